@@ -1,0 +1,3 @@
+from distrl.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The map φ under which a target moves like a source."""

@@ -1,0 +1,107 @@
+"""A task's random steps in whitened coordinates: the form in which tasks are compared."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrl.alignment.sensor_matching import SensorProfile
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.frames import Whitening
+from distrl.core.goals import Goal
+from distrl.core.regression import robust_ridge, with_constant
+from distrl.core.sensors import state_frame
+from distrl.core.transitions import Transitions
+
+_FRAME_FLOOR = 1e-3
+# Effects weaker than this share of the strongest are taken for noise.
+_WEAKEST_EFFECT = 0.2
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """How a task's observations and actions are written for alignment.
+
+    Attributes:
+        frame: whitens the observations of random behaviour.
+        codes: (choices, rank); each action by its effect on the state, within [-1, 1]. Actions
+            that push along one line get one number, whatever order they are listed in.
+        profile: the statistics by which single sensors are matched.
+    """
+
+    frame: Whitening
+    codes: Array
+    profile: SensorProfile
+
+    @classmethod
+    def of(
+        cls, steps: Transitions, action_set: ActionSet, rng: np.random.Generator
+    ) -> "Coordinates":
+        frame = state_frame(steps, action_set, _FRAME_FLOOR)
+        smooth = _smooth_features(frame(steps.observations), rng)
+        actions = action_set.features(steps.actions)
+        fit, _ = robust_ridge(np.hstack([actions, smooth]), steps.changes @ frame.matrix, 0.1)
+        effects = action_set.features(action_set.menu) @ fit[: actions.shape[1]]
+        axes, strengths, _ = np.linalg.svd(effects - effects.mean(0), full_matrices=False)
+        codes = axes[:, strengths >= _WEAKEST_EFFECT * strengths[0]]
+        return cls(frame, codes / np.abs(codes).max(0), SensorProfile.of(steps))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Steps as (x, u, Δx). In (s, a, s') the copy of s would hide the dynamics.
+
+    Rows that jump, such as contacts, are left out: no smooth map explains them.
+
+    Attributes:
+        rewards: standardised; all zero unless the reward depends on the state.
+    """
+
+    coordinates: Coordinates
+    goal: Goal
+    states: Array
+    choices: Array
+    changes: Array
+    rewards: Array
+    terminated: Array
+
+    @classmethod
+    def of(
+        cls,
+        steps: Transitions,
+        action_set: ActionSet,
+        coordinates: Coordinates,
+        rng: np.random.Generator,
+    ) -> "Probe":
+        goal = Goal.of(steps, action_set)
+        states, changes = (
+            coordinates.frame(steps.observations),
+            steps.changes @ coordinates.frame.matrix,
+        )
+        choices = action_set.nearest(steps.actions)
+        causes = np.hstack([coordinates.codes[choices], _smooth_features(states, rng)])
+        _, weights = robust_ridge(causes, changes, 0.1)
+        kept = weights > 0.5
+        rewards, running = np.zeros(len(steps)), kept & ~steps.terminated
+        if goal.reward_varies and running.any():
+            centred = steps.rewards[running] - steps.rewards[running].mean()
+            rewards[running] = centred / (centred.std() or 1.0)
+        columns = (states, choices, changes, rewards, steps.terminated)
+        return cls(coordinates, goal, *(column[kept] for column in columns))
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    @property
+    def codes(self) -> Array:
+        return self.coordinates.codes[self.choices]
+
+    def __getitem__(self, rows: Array) -> "Probe":
+        columns = (self.states, self.choices, self.changes, self.rewards, self.terminated)
+        return Probe(self.coordinates, self.goal, *(column[rows] for column in columns))
+
+
+def _smooth_features(states: Array, rng: np.random.Generator) -> Array:
+    size = states.shape[1]
+    projection = rng.normal(size=(size + 1, 32)) * 0.7 / np.sqrt(size)
+    return np.hstack([with_constant(states), np.tanh(with_constant(states) @ projection)])

@@ -1,0 +1,27 @@
+"""A solved task, with everything that transfer reads from it."""
+
+from dataclasses import dataclass
+
+from distrl.alignment.source_model import SourceModel
+from distrl.core.actions import ActionSet
+from distrl.core.transitions import Transitions
+from distrl.policies.network import QNetwork
+
+
+@dataclass(frozen=True)
+class Source:
+    """A library entry in memory.
+
+    Attributes:
+        probe: steps of random behaviour, taken as a target's probe is.
+        samples: steps from the whole history of learning, failures included.
+        solved: whether `policy` beat a random one.
+    """
+
+    name: str
+    action_set: ActionSet
+    probe: Transitions
+    samples: Transitions
+    policy: QNetwork
+    model: SourceModel
+    solved: bool

@@ -1,0 +1,75 @@
+"""The terminal around a command: progress and messages on stderr, results on stdout."""
+
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from distrl.core.errors import DistrlError, InputError
+
+if TYPE_CHECKING:
+    from distrl.core.workers import Progress
+
+
+@contextmanager
+def working(debug: bool) -> Iterator["Progress"]:
+    """Show progress bars, keep stdout for the result, and turn errors into exit statuses."""
+    from rich import progress
+    from rich.console import Console
+
+    logging.basicConfig(format="%(message)s")
+    bars = progress.Progress(
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        redirect_stdout=False,
+    )
+    tasks: dict[str, progress.TaskID] = {}
+
+    def report(label: str, done: int, total: int) -> None:
+        if label not in tasks:
+            bars.start()
+            tasks[label] = bars.add_task(label)
+        bars.update(tasks[label], completed=done, total=total)
+
+    try:
+        with _stdout_to_stderr():
+            try:
+                yield report
+            finally:
+                if tasks:
+                    bars.stop()
+    except DistrlError as error:
+        if debug:
+            traceback.print_exc()
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """At the descriptor too, since simulators written in C print as well."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def print_json(value: Any) -> None:
+    """NaN becomes null, since JSON has no NaN."""
+    from pydantic_core import to_json
+
+    print(to_json(value, indent=1, inf_nan_mode="null").decode())

@@ -1,0 +1,267 @@
+"""The commands. Heavy imports wait until a command needs them."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import distrl
+from distrl.cli import options, views
+from distrl.cli.console import print_json, working
+
+_TASK = "A library name, a Gymnasium id, a task YAML file or file.py:Name."
+_DEMO_SOURCES = ("MountainCar-v0", "CartPole-v1", "Pendulum-v1", "distrl/SingleMass-v0")
+_DEMO_TARGET = "Acrobot-v1"
+
+app = typer.Typer(
+    help="Learn a new control task in few steps, by transfer from a library of solved ones.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"distrl {version('distrl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command(epilog="Example: distrl demo --out demo")
+def demo(
+    out: Annotated[Path | None, Option(metavar="DIR", help="For its library and run.")] = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+    debug: options.Debug = False,
+    address: options.Address = None,
+    inline: options.Inline = False,
+    gpus: options.Gpus = None,
+) -> None:
+    """Build a small library, transfer to Acrobot, and compare with no transfer."""
+    with working(debug) as progress:
+        from distrl.store.runs import check_empty, fresh_folder
+
+        check_empty(out := out or fresh_folder("demo"))
+        with distrl.Library(
+            out / "library", address=address, inline=inline, gpus=gpus, progress=progress
+        ) as library:
+            added = library.add(*_DEMO_SOURCES, seed=seed)
+            run = library.transfer(_DEMO_TARGET, compare=True, out=out / "run", seed=seed)
+    if json:
+        return print_json({"runs": [run.summary]})
+    views.say("The library:")
+    views.entries(added.to_dict("records"))
+    views.say(f"Its ranking for {_DEMO_TARGET}:")
+    views.ranking(run.ranking.to_dict("records"), run.ranking.attrs["warnings"])
+    views.run(run.summary)
+
+
+@app.command(epilog="Example: distrl add Pendulum-v1 --set g=5 --name light-pendulum")
+def add(
+    tasks: Annotated[list[str] | None, Argument(metavar="TASK...", help=_TASK)] = None,
+    standard: Annotated[bool, Option("--standard", help="Add the standard library.")] = False,
+    name: Annotated[str | None, Option(help="The name to store it under.")] = None,
+    assignments: options.Set = None,
+    replace: Annotated[bool, Option("--replace", help="Replace an entry of that name.")] = False,
+    settings: options.SettingsFile = None,
+    library: options.LibraryDir = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+    debug: options.Debug = False,
+    address: options.Address = None,
+    inline: options.Inline = False,
+    gpus: options.Gpus = None,
+) -> None:
+    """Solve tasks and store them as sources."""
+    with working(debug) as progress:
+        opened = distrl.Library(
+            library, address=address, inline=inline, gpus=gpus, progress=progress
+        )
+        rows = opened.add(
+            *tasks or [],
+            standard=standard,
+            name=name,
+            set=options.constructor_arguments(assignments),
+            replace=replace,
+            settings=settings,
+            seed=seed,
+        ).to_dict("records")
+    (print_json if json else views.entries)(rows)
+
+
+@app.command("list", epilog="Example: distrl list --json")
+def list_sources(
+    library: options.LibraryDir = None, json: options.Json = False, debug: options.Debug = False
+) -> None:
+    """List the library's sources."""
+    from distrl.store.shelf import Shelf
+
+    with working(debug):
+        shelf = Shelf.at(library)
+        rows = shelf.summaries()
+    if json:
+        print_json(rows)
+    elif rows:
+        views.entries(rows)
+    else:
+        views.say(f"The library at {shelf.path} is empty. `distrl add --standard` fills it.")
+
+
+@app.command(epilog="Example: distrl show cart-pole")
+def show(
+    name: str,
+    library: options.LibraryDir = None,
+    json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Show one source."""
+    from distrl.store.shelf import Shelf
+
+    with working(debug):
+        row = Shelf.at(library).read(name)[0].details()
+    (print_json if json else views.details)(row)
+
+
+@app.command(epilog="Example: distrl remove cart-pole")
+def remove(
+    name: str,
+    library: options.LibraryDir = None,
+    json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Delete a source from the library."""
+    from distrl.store.shelf import Shelf
+
+    with working(debug):
+        Shelf.at(library).remove(name)
+    print_json({"removed": name}) if json else views.say(f"Removed {name}.")
+
+
+@app.command(epilog="Example: distrl rank Acrobot-v1 --top 5")
+def rank(
+    task: Annotated[str, Argument(help=_TASK)],
+    measure: options.Measure = "drbdist",
+    probe: Annotated[int, Option(metavar="STEPS", help="Target steps to spend.")] = 500,
+    top: Annotated[int | None, Option(metavar="K", help="Show only the best K.")] = None,
+    source: options.Sources = None,
+    exclude: options.Exclude = None,
+    assignments: options.Set = None,
+    settings: options.SettingsFile = None,
+    library: options.LibraryDir = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+    debug: options.Debug = False,
+    address: options.Address = None,
+    inline: options.Inline = False,
+    gpus: options.Gpus = None,
+) -> None:
+    """Probe a target, and rank the library's sources for it."""
+    with working(debug) as progress:
+        opened = distrl.Library(
+            library, address=address, inline=inline, gpus=gpus, progress=progress
+        )
+        table = opened.rank(
+            task,
+            measure=measure,
+            probe=probe,
+            top=top,
+            source=source or (),
+            exclude=exclude or (),
+            set=options.constructor_arguments(assignments),
+            settings=settings,
+            seed=seed,
+        )
+    if json:
+        for warning in table.attrs["warnings"]:
+            typer.echo(f"Note: {warning}", err=True)
+        print_json(table.to_dict("records"))
+    else:
+        views.ranking(table.to_dict("records"), table.attrs["warnings"])
+
+
+@app.command(epilog="Example: distrl transfer Acrobot-v1 --budget 3000 --compare --out run")
+def transfer(
+    tasks: Annotated[list[str], Argument(metavar="TASK...", help=_TASK)],
+    budget: Annotated[int, Option(metavar="STEPS", help="The most target steps a run.")] = 3000,
+    measure: options.Measure = "drbdist",
+    mapping: Annotated[
+        str, Option(help="What turns source samples into target samples.")
+    ] = "ftrrbm",
+    learner: Annotated[str, Option(help="What learns from real and transferred steps.")] = "nfq",
+    no_transfer: Annotated[bool, Option("--no-transfer", help="Use no source.")] = False,
+    compare: Annotated[
+        bool, Option("--compare", help="Also run without transfer. Its steps are extra.")
+    ] = False,
+    seeds: Annotated[int, Option(metavar="N", help="Runs a target, from --seed up.")] = 1,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Default: under ./distrl-runs.")] = None,
+    add_as: Annotated[
+        str | None, Option(metavar="NAME", help="Store the solved target as a source.")
+    ] = None,
+    source: options.Sources = None,
+    exclude: options.Exclude = None,
+    assignments: options.Set = None,
+    settings: options.SettingsFile = None,
+    library: options.LibraryDir = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+    debug: options.Debug = False,
+    address: options.Address = None,
+    inline: options.Inline = False,
+    gpus: options.Gpus = None,
+) -> None:
+    """Learn a policy for each target, within a budget of target steps."""
+    with working(debug) as progress:
+        opened = distrl.Library(
+            library, address=address, inline=inline, gpus=gpus, progress=progress
+        )
+        runs = opened.transfer_many(
+            tasks,
+            budget=budget,
+            seeds=seeds,
+            seed=seed,
+            measure=measure,
+            mapping=mapping,
+            learner=learner,
+            no_transfer=no_transfer,
+            compare=compare,
+            source=source or (),
+            exclude=exclude or (),
+            set=options.constructor_arguments(assignments),
+            settings=settings,
+            out=out,
+            add_as=add_as,
+        )
+    if json:
+        return print_json({"runs": [run.summary for run in runs]})
+    for run in runs:
+        views.run(run.summary)
+
+
+@app.command(epilog="Example: distrl evaluate run --episodes 50")
+def evaluate(
+    run: Annotated[Path, Argument(help="A run's folder.")],
+    episodes: Annotated[int, Option(metavar="N", help="Fresh episodes to play.")] = 20,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Play a run's policy on fresh episodes of its target."""
+    with working(debug) as progress:
+        result = distrl.Library(progress=progress).evaluate(run, episodes=episodes, seed=seed)
+    (print_json if json else views.evaluation)(result)
+
+
+def main() -> None:
+    app(prog_name="distrl")

@@ -1,0 +1,58 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from distrl.core.errors import InputError
+
+_RAY = "Where it runs"
+
+LibraryDir = Annotated[
+    Path | None,
+    Option("--library", metavar="DIR", help="Default: DISTRL_LIBRARY, or ./distrl-library."),
+]
+Json = Annotated[bool, Option("--json", help="Put one JSON value on stdout, and nothing else.")]
+Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="An argument of the environment. Repeatable."),
+]
+SettingsFile = Annotated[
+    Path | None, Option("--settings", metavar="FILE", help="YAML settings of the methods.")
+]
+Sources = Annotated[
+    list[str] | None, Option("--source", help="Use only these sources: a name or glob. Repeatable.")
+]
+Exclude = Annotated[
+    list[str] | None, Option(help="Leave out these sources: a name or glob. Repeatable.")
+]
+Measure = Annotated[str, Option(help="The distance: a name, or package.module:Name.")]
+Address = Annotated[
+    str | None,
+    Option(
+        help="A running Ray cluster. Default: RAY_ADDRESS, or a private Ray.", rich_help_panel=_RAY
+    ),
+]
+Inline = Annotated[
+    bool, Option("--inline", help="Run in this process, without Ray.", rich_help_panel=_RAY)
+]
+Gpus = Annotated[
+    float | None,
+    Option(help="GPUs for each trainer. Default: one, if there are any.", rich_help_panel=_RAY),
+]
+
+
+def constructor_arguments(assignments: list[str] | None) -> dict[str, Any]:
+    """Values are read as YAML, so 1e-3 is a number, true a boolean and [1, 2] a list."""
+    from distrl.envs.documents import parse_yaml
+
+    arguments = {}
+    for assignment in assignments or []:
+        key, equals, value = assignment.partition("=")
+        if not (equals and key.strip()):
+            raise InputError(f"--set takes KEY=VALUE, not '{assignment}'.")
+        arguments[key.strip()] = parse_yaml(value, f"The value of --set {key}")
+    return arguments

@@ -1,0 +1,19 @@
+"""The errors that distrl raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DistrlError(Exception):
+    """Something went wrong that distrl can explain in one message."""
+
+
+class InputError(DistrlError):
+    """The user's mistake. The message names the cause and the mend."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest known name, or nothing if none is near."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""

@@ -1,0 +1,57 @@
+"""What a task's rewards say about its goal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrl.core.actions import ActionSet
+from distrl.core.transitions import Transitions
+
+_FEWEST_INFORMATIVE_STEPS = 5
+
+
+def reward_varies(steps: Transitions, action_set: ActionSet) -> bool:
+    """Whether the reward depends on the state, prices of actions and prizes for ending aside."""
+    running = steps[~steps.terminated]
+    choices = action_set.nearest(running.actions)
+    unusual = 0
+    for choice in np.unique(choices):
+        rewards = running.rewards[choices == choice]
+        unusual += np.count_nonzero(~np.isclose(rewards, np.median(rewards), rtol=1e-6, atol=0))
+    return unusual >= _FEWEST_INFORMATIVE_STEPS
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The kind of goal that some steps show.
+
+    Attributes:
+        reward_varies: whether the reward depends on the state.
+        ends: whether a terminated episode was seen.
+        ending_is_good: whether ending beats going on; if none was seen, whether it would.
+    """
+
+    reward_varies: bool
+    ends: bool
+    ending_is_good: bool
+
+    @classmethod
+    def of(cls, steps: Transitions, action_set: ActionSet) -> "Goal":
+        running = steps.rewards[~steps.terminated]
+        usual = running.mean() if running.size else 0.0
+        prize = steps.rewards[steps.terminated].mean() if steps.terminated.any() else 0.0
+        return cls(
+            reward_varies=bool(reward_varies(steps, action_set)),
+            ends=bool(steps.terminated.any()),
+            ending_is_good=bool(prize >= 20 * usual),
+        )
+
+    @property
+    def unseen(self) -> bool:
+        """Whether nothing so far has told good behaviour from bad."""
+        return not (self.reward_varies or self.ends)
+
+
+def discovery_prize(worst_reward: float) -> float:
+    """A stand-in for the reward of a goal not yet reached: worth a hundred costly steps."""
+    return 100 * (abs(worst_reward) or 1.0)

@@ -1,0 +1,60 @@
+"""Running many episodes side by side, in a task or in a model of one."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.transitions import Transitions
+
+# Observations, one a lane, to rows of the action menu.
+Behaviour: TypeAlias = Callable[[Array], Array]
+
+
+class Lanes(Protocol):
+    """`count` independent copies of a task. `lanes` is an array of their indices."""
+
+    count: int
+    action_set: ActionSet
+
+    def reset(self, lanes: Array) -> Array:
+        """Start new episodes, and return their observations."""
+
+    def step(self, lanes: Array, choices: Array) -> tuple[Array, Array, Array, Array]:
+        """Next observations, rewards, terminated and truncated."""
+
+
+def collect(world: Lanes, behaviour: Behaviour, steps_per_lane: int) -> Transitions:
+    """Sample from fresh episodes, restarting each lane as it ends."""
+    lanes = np.arange(world.count)
+    observations = world.reset(lanes)
+    rows = []
+    for _ in range(steps_per_lane):
+        choices = behaviour(observations)
+        following, rewards, terminated, truncated = world.step(lanes, choices)
+        actions = world.action_set.menu[choices]
+        rows.append((observations, actions, rewards, following, terminated, truncated))
+        observations = following
+        if (ended := np.flatnonzero(terminated | truncated)).size:
+            observations = following.copy()
+            observations[ended] = world.reset(ended)
+    by_lane = [np.stack(column, axis=1) for column in zip(*rows, strict=True)]
+    steps = Transitions(*(column.reshape(-1, *column.shape[2:]) for column in by_lane))
+    cut = np.arange(len(steps)) % steps_per_lane == steps_per_lane - 1
+    return replace(steps, truncated=(steps.truncated | cut) & ~steps.terminated)
+
+
+def episode_returns(world: Lanes, behaviour: Behaviour) -> Array:
+    """The return of one whole episode in each lane."""
+    lanes = np.arange(world.count)
+    observations = world.reset(lanes)
+    returns = np.zeros(world.count)
+    while lanes.size:
+        observations, rewards, terminated, truncated = world.step(lanes, behaviour(observations))
+        returns[lanes] += rewards
+        running = ~(terminated | truncated)
+        lanes, observations = lanes[running], observations[running]
+    return returns

@@ -1,0 +1,30 @@
+"""Turning an option such as `--measure` into an object."""
+
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+from distrl.core.errors import InputError, did_you_mean
+
+
+def choose_method(option: str, choice: object, table: Mapping[str, str], protocol: type) -> Any:
+    """`choice` is a name in `table`, `package.module:Name`, or an instance."""
+    if isinstance(choice, str):
+        if choice not in table and ":" not in choice:
+            raise InputError(
+                f"There is no {option} named '{choice}'.{did_you_mean(choice, table)} "
+                f"Choose from {', '.join(table)}, or give package.module:Name."
+            )
+        try:
+            choice = resolve_name(table.get(choice, choice))()
+        except (ImportError, AttributeError, ValueError, TypeError) as error:
+            raise InputError(f"The {option} '{choice}' could not be built: {error}.") from error
+    if not isinstance(choice, protocol):
+        raise InputError(f"{choice!r} does not have the methods of distrl.{protocol.__name__}.")
+    return choice
+
+
+def method_name(method: object, table: Mapping[str, str]) -> str:
+    """The name under which a run records `method`."""
+    path = f"{type(method).__module__}:{type(method).__qualname__}"
+    return next((name for name, known in table.items() if known == path), path)

@@ -1,0 +1,28 @@
+"""What a learner is given."""
+
+from dataclasses import dataclass
+
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.transitions import Transitions
+
+
+@dataclass(frozen=True)
+class Experience:
+    """Every real step of the target so far.
+
+    Attributes:
+        horizon: the longest an episode lasts.
+    """
+
+    steps: Transitions
+    action_set: ActionSet
+    horizon: int
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Transferred steps, in the target's terms, each with a weight in (0, 1]."""
+
+    steps: Transitions
+    weights: Array

@@ -1,0 +1,7 @@
+"""How far a target is from a source. To add a measure, write a module and add a row."""
+
+MEASURES = {
+    "drbdist": "distrl.distances.drbdist:DRBDist",
+    "drbdist-published": "distrl.distances.drbdist_published:PublishedDRBDist",
+    "dynamics": "distrl.distances.dynamics:DynamicsResidual",
+}

@@ -1,0 +1,20 @@
+"""The alignment's own misfit, as a distance."""
+
+import numpy as np
+
+from distrl.alignment.source import Source
+from distrl.core.arrays import Array
+from distrl.core.settings import Settings
+from distrl.distances.protocol import Pair
+
+
+class DynamicsResidual:
+    """The root mean square of the whitened change that the source's dynamics leave unexplained."""
+
+    def prepare(
+        self, source: Source, settings: Settings, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        return {}
+
+    def distance(self, prepared: dict[str, Array], pair: Pair) -> float:
+        return float(np.sqrt(pair.phi.residual))

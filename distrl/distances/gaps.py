@@ -1,0 +1,31 @@
+"""What dynamics cannot tell: whether two tasks want the same thing, and are as large."""
+
+import numpy as np
+
+from distrl.distances.protocol import Pair
+
+
+def goal_gap(pair: Pair) -> float:
+    """0 when rewards agree through φ and ending is equally good or bad; 1 when they are opposed."""
+    source, target = pair.source.model.goal, pair.probe.goal
+    if source.reward_varies and target.reward_varies:
+        ends_only_here = target.ends and not source.ends
+        return min(1.0, _reward_disagreement(pair) + 0.25 * ends_only_here)
+    if source.reward_varies or target.reward_varies:
+        # A reward that has not varied yet may still do so.
+        return 0.5 if target.unseen else 1.0
+    return float(source.ending_is_good != target.ending_is_good)
+
+
+def _reward_disagreement(pair: Pair) -> float:
+    probe = pair.probe[~pair.probe.terminated]
+    states, codes, _ = pair.phi.view(probe)
+    expected = pair.source.model.predict(states, codes)[:, -1]
+    if len(probe) < 2 or not (expected.std() and probe.rewards.std()):
+        return 0.5
+    return float(1 - np.corrcoef(expected, probe.rewards)[0, 1]) / 2
+
+
+def size_gap(pair: Pair) -> float:
+    """|log| of the ratio of the numbers of state directions: a small source fits inside much."""
+    return float(abs(np.log(pair.source.model.size / pair.probe.states.shape[1])))

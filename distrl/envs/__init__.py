@@ -1,0 +1,1 @@
+"""Tasks: their descriptions, their spaces, the shipped families, and how to sample them."""

@@ -1,0 +1,48 @@
+"""The default learner: neural FQI on real steps and on steps imagined in a model (Sutton, 1991)."""
+
+import numpy as np
+
+from distrl.core.lanes import collect
+from distrl.core.samples import Experience, Samples
+from distrl.core.settings import Settings
+from distrl.core.transitions import Transitions
+from distrl.learners.fitted_q import fit_q, reward_scale
+from distrl.learners.regressor import QRegressor
+from distrl.models.simulation import ModelLanes, expected_return
+from distrl.models.tuning import tune
+from distrl.models.world import WorldModel
+from distrl.policies.exploration import Explorer
+from distrl.policies.network import QNetwork
+
+_STAGES = 5
+_LANES = 128
+_STEPS_PER_LANE = 64
+_WIDTH = 64
+
+
+class DynaNFQ:
+    """Transferred samples shape the model where real steps are missing, and give it more states
+    to practise from. Of the network's snapshots, the best in the model is tuned and returned."""
+
+    def learn(
+        self,
+        experience: Experience,
+        samples: Samples | None,
+        settings: Settings,
+        rng: np.random.Generator,
+    ) -> QNetwork:
+        model = WorldModel.fit(experience, samples, rng)
+        action_set, choices = experience.action_set, len(experience.action_set)
+        world = ModelLanes(model, _LANES, round(1 / (1 - settings.discount)), rng)
+        regressor = QRegressor(model.frame, choices, _WIDTH, rng)
+        scale = reward_scale(experience.steps.rewards)
+        rates = np.geomspace(0.01, 0.3, _LANES)
+        steps, behaviour, snapshots = experience.steps, Explorer(choices, rng), []
+        for _ in range(_STAGES):
+            steps = Transitions.concatenate([steps, collect(world, behaviour, _STEPS_PER_LANE)])
+            updates = settings.learner_updates // _STAGES
+            fit_q(regressor, steps, action_set, settings.discount, scale, updates, rng)
+            snapshots.append(regressor.network())
+            behaviour = Explorer(choices, rng, snapshots[-1].choose, rates)
+        best = max(reversed(snapshots[1:]), key=lambda policy: expected_return(model, policy, rng))
+        return tune(model, best, settings.tuning_generations // 2, 0.15, rng)

@@ -1,0 +1,90 @@
+"""A run against the same loop without transfer, by the thesis's five metrics (section 3.4).
+
+The episodes here only measure. They are counted apart, and no choice depends on them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrl.core.arrays import Array
+from distrl.core.lanes import Behaviour
+from distrl.core.seeds import generator
+from distrl.envs.checked import CheckedEnv
+from distrl.loop.ledger import Ledger
+from distrl.loop.transfer import Outcome
+
+FINAL_EPISODES = 20
+_CURVE_EPISODES = 5
+# Without a threshold of the task's own, it is this share of the better run's gain over random.
+_THRESHOLD_SHARE = 0.9
+
+
+def measure(env: CheckedEnv, behaviour: Behaviour, episodes: int, seed: int) -> tuple[Array, int]:
+    """Returns of fresh episodes, and their steps. One seed gives every policy the same starts."""
+    ledger = Ledger(env, episodes * env.time_limit, generator(seed, "measure"), lambda _: None)
+    played = [ledger.play(behaviour, "measure", "") for _ in range(episodes)]
+    return np.array([episode.episode_return for episode in played]), ledger.spent
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The return of the policy that a run would have returned after each number of steps."""
+
+    steps: Array
+    returns: Array
+    final_returns: Array
+    measuring_steps: int
+
+    @classmethod
+    def of(cls, outcome: Outcome, env: CheckedEnv, seed: int) -> "Curve":
+        policies = {id(policy): policy for _, policy in outcome.checkpoints}
+        final = id(outcome.winner.policy)
+        measured = {
+            key: measure(
+                env, policy.choose, FINAL_EPISODES if key == final else _CURVE_EPISODES, seed
+            )
+            for key, policy in policies.items()
+        }
+        return cls(
+            np.array([steps for steps, _ in outcome.checkpoints]),
+            np.array([measured[id(policy)][0].mean() for _, policy in outcome.checkpoints]),
+            measured[final][0],
+            sum(steps for _, steps in measured.values()),
+        )
+
+    def area(self, random_return: float, budget: int) -> float:
+        """The mean height above random over the budget, each policy holding until the next."""
+        return float(np.diff(self.steps, append=budget) @ (self.returns - random_return) / budget)
+
+    def steps_to(self, threshold: float) -> float:
+        return float(min(self.steps[self.returns >= threshold], default=np.nan))
+
+
+def five_metrics(
+    transfer: Curve, control: Curve, random_return: float, budget: int, threshold: float | None
+) -> list[dict[str, str | float]]:
+    """One row a metric. `difference` is transfer less control; NaN marks what is undefined."""
+    if threshold is None:
+        gain = max(transfer.returns[-1], control.returns[-1]) - random_return
+        threshold = random_return + _THRESHOLD_SHARE * gain if gain > 0 else np.inf
+    areas = [curve.area(random_return, budget) for curve in (transfer, control)]
+    pairs = {
+        "jumpstart": (transfer.returns[0], control.returns[0]),
+        "asymptotic_performance": (transfer.returns[-1], control.returns[-1]),
+        "total_reward": areas,
+        "transfer_ratio": (areas[0] / areas[1], 1.0) if areas[1] > 0 else (np.nan, np.nan),
+        "time_to_threshold": (transfer.steps_to(threshold), control.steps_to(threshold)),
+    }
+    return [
+        {"metric": name, "transfer": float(a), "no_transfer": float(b), "difference": float(a - b)}
+        for name, (a, b) in pairs.items()
+    ]
+
+
+def effect(transfer: Curve, control: Curve) -> str:
+    """ "helped", "hurt" or "no clear difference", by two standard errors over paired episodes."""
+    differences = transfer.final_returns - control.final_returns
+    if abs(differences.mean()) <= 2 * differences.std(ddof=1) / np.sqrt(len(differences)):
+        return "no clear difference"
+    return "helped" if differences.mean() > 0 else "hurt"

@@ -1,0 +1,108 @@
+"""What real episodes and a model's predictions together say about each contestant."""
+
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+
+from distrl.core.arrays import Array
+from distrl.loop.ledger import Episode
+from distrl.policies.network import QNetwork
+
+# Candidate sizes, as shares of the spread of returns, of a contestant's own gap between model and
+# reality, and of one episode's luck. The floor is above zero because the model has been fitted to
+# the very episodes that it is checked against.
+_GAPS = (0.08, 0.15, 0.3, 0.6)
+_LUCK = (0.04, 0.08, 0.15, 0.3, 0.6)
+_CUT_EPISODE_VARIANCE = 0.3**2
+
+
+@dataclass
+class Contestant:
+    """A policy in the race.
+
+    Attributes:
+        kind: "mapped" (a source's policy through φ), "seeded" (a learner given transferred
+            samples) or "plain" (a learner given none).
+        sources: the share that each source has in it.
+        predicted: (starts, horizon); the model's reward at each step, from each real start.
+    """
+
+    name: str
+    kind: str
+    policy: QNetwork
+    sources: dict[str, float]
+    episodes: list[Episode] = field(default_factory=list)
+    predicted: Array = field(default_factory=lambda: np.zeros((1, 1)))
+
+    @property
+    def returns(self) -> list[float]:
+        return [episode.episode_return for episode in self.episodes if episode.complete]
+
+    @property
+    def predicted_return(self) -> float:
+        return float(self.predicted.sum(1).mean())
+
+
+@dataclass(frozen=True)
+class Standings:
+    """Each contestant's expected return and its uncertainty; `scale` is the spread of returns."""
+
+    means: Array
+    deviations: Array
+    scale: float
+
+
+def estimate(contestants: list[Contestant], random_return: float) -> Standings:
+    """The posterior of a Gaussian linear model of each episode:
+
+        return = a + ρ * (the model's return from the same start) + the contestant's gap + luck
+
+    A good model (ρ near 1, small gaps) takes the luck of the start out of the comparison and
+    speaks for untried contestants. With a poor one, the real episodes decide.
+    """
+    predicted = np.array([contestant.predicted_return for contestant in contestants])
+    rows = [
+        (i, *_observation(c, e), e.ending == "cut")
+        for i, c in enumerate(contestants)
+        for e in c.episodes
+    ]
+    if not rows:
+        scale = float(max(predicted.max() - random_return, predicted.std(), 1e-9))
+        return Standings(predicted, np.full(len(predicted), 0.3 * scale), scale)
+    owners, real, expected, cut = map(np.array, zip(*rows, strict=True))
+    best_mean = max(real[owners == owner].mean() for owner in set(owners))
+    scale = float(max(best_mean - random_return, real.std(), np.abs(real - expected).mean(), 1e-9))
+    centre = real.mean()
+
+    def features(model_returns: Array) -> Array:
+        """Scaled by the prior deviations of a and of ρ - 1."""
+        return np.column_stack(
+            [np.full(len(model_returns), 0.3), 0.3 * (model_returns - centre) / scale]
+        )
+
+    seen, asked, surprises = features(expected), features(predicted), (real - expected) / scale
+    own = (owners[:, None] == np.arange(len(contestants))).astype(float)
+    evidence, shifts, variances = [], [], []
+    for gap, luck in product(_GAPS, _LUCK):
+        known = np.hstack([seen, gap * own])
+        wanted = np.hstack([asked, gap * np.eye(len(contestants))])
+        covariance = known @ known.T + np.diag(luck**2 + _CUT_EPISODE_VARIANCE * cut)
+        precision, cross = np.linalg.inv(covariance), wanted @ known.T
+        evidence.append(-(surprises @ precision @ surprises + np.linalg.slogdet(covariance)[1]) / 2)
+        shifts.append(cross @ precision @ surprises)
+        variances.append((wanted**2).sum(1) - (cross @ precision * cross).sum(1))
+    belief = np.exp(np.array(evidence) - max(evidence))
+    belief /= belief.sum()
+    shift = belief @ np.array(shifts)
+    variance = belief @ (np.array(variances) + (np.array(shifts) - shift) ** 2)
+    return Standings(predicted + scale * shift, scale * np.sqrt(variance), scale)
+
+
+def _observation(contestant: Contestant, episode: Episode) -> tuple[float, float]:
+    """The episode's return, completed by the model if it was stopped, and the model's own."""
+    predicted = contestant.predicted
+    # The model has not seen the start of an episode played since it was fitted.
+    rewards = predicted[episode.episode] if episode.episode < len(predicted) else predicted.mean(0)
+    rest = 0.0 if episode.complete else rewards[episode.steps :].sum()
+    return episode.episode_return + rest, rewards.sum()

@@ -1,0 +1,133 @@
+"""From a source's samples to target samples: states by φ, changes by a mapping, and rewards and
+endings from the source, checked against the real ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrl.alignment.phi import Phi
+from distrl.alignment.probe import Coordinates, Probe
+from distrl.alignment.source import Source
+from distrl.core.arrays import Array
+from distrl.core.goals import discovery_prize
+from distrl.core.regression import ridge
+from distrl.core.samples import Experience
+from distrl.core.settings import Settings
+from distrl.core.transitions import Transitions
+from distrl.mappings.protocol import Mapping
+from distrl.models.endings import Endings
+
+# A source state further than this from every image of a target state has no counterpart.
+_FURTHEST_FROM_IMAGE = 0.7
+_FEWEST_SAMPLES = 50
+
+
+@dataclass(frozen=True)
+class Translation:
+    """Transferred steps.
+
+    Attributes:
+        error: how far the mapping missed held-out real steps, as a share of their change.
+    """
+
+    steps: Transitions
+    error: float
+
+
+def translate(
+    source: Source,
+    phi: Phi,
+    coordinates: Coordinates,
+    experience: Experience,
+    mapping: Mapping,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Translation | None:
+    """None if too few of the source's samples have a counterpart in the target."""
+    real = Probe.of(experience.steps, experience.action_set, coordinates, rng)
+    back = np.linalg.pinv(phi.states.matrix, rcond=0.05)
+    drawn, states, choices = _counterparts(source, phi, back, real, settings, rng)
+    if len(drawn) < _FEWEST_SAMPLES:
+        return None
+
+    def source_rows(states: Array, choices: Array, changes: Array) -> Array:
+        return np.hstack([states, coordinates.codes[choices], changes @ source.model.change_scale])
+
+    source_codes = source.model.coordinates.codes[phi.actions[real.choices]]
+    expected = source.model.predict(phi.states(real.states), source_codes)
+    carry = phi.time_scale * back
+    paired = source_rows(real.states, real.choices, expected[:, :-1])
+    unexplained = real.changes - expected[:, :-1] @ carry
+    held_out = np.arange(len(real)) // 20 % 5 == 0
+    queries = np.vstack([source_rows(states, choices, drawn.changes), paired[held_out]])
+    answers = mapping.translate(paired[~held_out], unexplained[~held_out], queries, settings, rng)
+    changes = drawn.changes @ carry + answers[: len(drawn)]
+    missed = np.abs(answers[len(drawn) :] - unexplained[held_out]).sum()
+
+    steps = Transitions(
+        observations=coordinates.frame.inverse(states),
+        actions=experience.action_set.menu[choices],
+        rewards=_rewards(source, phi, coordinates, experience, drawn, choices),
+        next_observations=coordinates.frame.inverse(states + changes),
+        terminated=drawn.terminated,
+        truncated=~drawn.terminated,
+    )
+    error = missed / (np.abs(real.changes[held_out]).sum() or 1.0)
+    return Translation(steps[~_past_a_real_ending(steps, experience, coordinates)], float(error))
+
+
+def _counterparts(
+    source: Source, phi: Phi, back: Array, real: Probe, settings: Settings, rng: np.random.Generator
+) -> tuple[Probe, Array, Array]:
+    """Some of the source's samples, with the target state and action that stand for each."""
+    samples = Probe.of(source.samples, source.action_set, source.model.coordinates, rng)
+    # Whatever φ does not see of the target is borrowed from a real step.
+    borrowed = real.states[rng.integers(len(real), size=len(samples))]
+    states = borrowed + (samples.states - phi.states(borrowed)) @ back
+    off_image = np.sqrt(((phi.states(states) - samples.states) ** 2).mean(1))
+    candidates = phi.actions == samples.choices[:, None]
+    choices = (candidates * rng.uniform(1, 2, candidates.shape)).argmax(1)
+    usable = np.flatnonzero(candidates.any(1) & (off_image < _FURTHEST_FROM_IMAGE))
+    # Endings are rare and teach the most, so they are drawn first.
+    priority = rng.random(len(usable)) * np.where(samples.terminated[usable], 0.2, 1)
+    rows = usable[np.argsort(priority)[: settings.transferred_samples]]
+    return samples[rows], states[rows], choices[rows]
+
+
+def _rewards(
+    source: Source,
+    phi: Phi,
+    coordinates: Coordinates,
+    experience: Experience,
+    drawn: Probe,
+    choices: Array,
+) -> Array:
+    """The source's rewards on the target's scale, with the target's own price for each action."""
+    steps, action_set = experience.steps, experience.action_set
+    real_choices, running = action_set.nearest(steps.actions), ~steps.terminated
+    codes = source.model.coordinates.codes[phi.actions[real_choices]]
+    expected = source.model.predict(phi.states(coordinates.frame(steps.observations)), codes)[:, -1]
+
+    def causes(source_rewards: Array, choices: Array) -> Array:
+        return np.column_stack([source_rewards, np.eye(len(action_set))[choices]])
+
+    usual = np.median(steps.rewards)
+    fit = ridge(causes(expected, real_choices), steps.rewards - usual, 1e-6, running.astype(float))
+    rewards = usual + causes(drawn.rewards, choices) @ fit
+    if steps.terminated.any():
+        rewards[drawn.terminated] = steps.rewards[steps.terminated].mean()
+    elif source.model.goal.ending_is_good:
+        rewards[drawn.terminated] = discovery_prize(steps.rewards.min())
+    return rewards
+
+
+def _past_a_real_ending(
+    samples: Transitions, experience: Experience, coordinates: Coordinates
+) -> Array:
+    """A mask of the samples that go on where real steps say that the target ends."""
+    real = experience.steps
+    if not real.terminated.any():
+        return np.zeros(len(samples), bool)
+    states = coordinates.frame(real.next_observations)
+    endings = Endings.fit(states, real.terminated, real.rewards, np.ones(len(real)))
+    return endings.reached(coordinates.frame(samples.next_observations)) & ~samples.terminated

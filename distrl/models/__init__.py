@@ -1,0 +1,1 @@
+"""A simulator of the target, learned from its steps."""

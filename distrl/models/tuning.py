@@ -1,0 +1,67 @@
+"""Adjust how a policy sees its observations until it does well in the model.
+
+For a mapped policy this tunes φ: the search is over the affine view and a bias for each action,
+while the network between them stays as the source learned it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from distrl.core.arrays import Array
+from distrl.core.frames import Frame
+from distrl.core.regression import with_constant
+from distrl.models.simulation import PRACTICE_HORIZON, play, practice_starts
+from distrl.models.world import WorldModel
+from distrl.policies.network import QNetwork
+
+_POPULATION = 32
+_ELITE = 8
+_STARTS = 8
+
+
+def tune(
+    model: WorldModel, policy: QNetwork, generations: int, spread: float, rng: np.random.Generator
+) -> QNetwork:
+    """The cross-entropy method (Rubinstein, 1999), with mirrored draws of size `spread`."""
+    inside = policy.behind(model.frame.inverse)
+    seen = model.visited[rng.integers(len(model.visited), size=500)]
+    size, view_size, choices = model.frame.size, inside.frame.size, len(model.menu_features)
+    view_scale = np.tile(inside.frame(seen).std(0) / np.sqrt(size), size + 1)
+    bias_scale = np.full(choices, np.median(np.ptp(inside.values(seen), axis=1)) / 2)
+    scale = np.concatenate([view_scale, bias_scale])
+    horizon = min(model.horizon, PRACTICE_HORIZON)
+
+    def unpack(moves: Array) -> tuple[Array, Array]:
+        views, biases = np.split(moves * scale, [len(view_scale)], axis=-1)
+        return views.reshape(*moves.shape[:-1], size + 1, view_size), biases
+
+    def returns(moves: Array, starts: Array) -> Array:
+        views, biases = (np.repeat(part, len(starts), axis=0) for part in unpack(moves))
+
+        def choose(states: Array, lanes: Array) -> Array:
+            framed = inside.frame(states) + np.einsum(
+                "ni,nij->nj", with_constant(states), views[lanes]
+            )
+            return (inside.head(framed) + biases[lanes]).argmax(1)
+
+        rewards = play(model, choose, np.tile(starts, (len(moves), 1)), horizon, rng)
+        return rewards.sum(1).reshape(len(moves), -1).mean(1)
+
+    means, deviation = [np.zeros(len(scale))], np.full(len(scale), spread)
+    for _ in range(generations):
+        draws = rng.standard_normal((_POPULATION // 2, len(scale))) * deviation
+        moves = np.vstack([draws, -draws])
+        scores = returns(means[-1] + moves, practice_starts(model, _STARTS, rng))
+        elite = moves[scores >= np.sort(scores)[-_ELITE]]
+        means.append(means[-1] + elite.mean(0))
+        deviation = np.sqrt(0.6 * deviation**2 + 0.4 * (elite**2).mean(0)) * 0.93
+    # The search can drift, so the policy as it came competes too, and wins a tie.
+    finalists = np.array([means[0], *means[:0:-2]])
+    view, bias = unpack(finalists[returns(finalists, practice_starts(model, 64, rng)).argmax()])
+    nudge = model.frame.then(Frame(view[:-1], view[-1]))
+    return replace(
+        policy,
+        frame=Frame(policy.frame.matrix + nudge.matrix, policy.frame.offset + nudge.offset),
+        biases=(*policy.biases[:-1], (policy.biases[-1] + bias).astype(np.float32)),
+    )

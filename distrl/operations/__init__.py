@@ -1,0 +1,1 @@
+"""What each command does: the loop, the workers and the store, joined."""

@@ -1,0 +1,1 @@
+"""Policies as data, and the ways to explore around them."""

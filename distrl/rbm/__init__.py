@@ -1,0 +1,1 @@
+"""Boltzmann machines. Needs torch and NumPy alone."""

@@ -1,0 +1,63 @@
+"""Between a source in memory and the files of its entry."""
+
+from dataclasses import asdict, dataclass
+
+from distrl.alignment.source import Source
+from distrl.alignment.source_model import SourceModel
+from distrl.core.arrays import Array
+from distrl.core.settings import Settings
+from distrl.envs.spaces import Spaces
+from distrl.policies.network import QNetwork
+from distrl.store.manifests import EntryManifest, StoredTask
+from distrl.store.shelf import Shelf, digest
+from distrl.store.steps import decode_steps, encode_steps
+from distrl.store.tensors import decode_arrays, decode_model, encode_arrays, encode_model
+
+
+@dataclass(frozen=True)
+class Entry:
+    manifest: EntryManifest
+    source: Source
+    belief_network: dict[str, Array]
+
+
+def encode_entry(
+    source: Source,
+    belief_network: dict[str, Array],
+    task: StoredTask,
+    settings: Settings,
+    **figures: float | int | None,
+) -> tuple[EntryManifest, dict[str, bytes]]:
+    files = {
+        "probe.parquet": encode_steps(source.probe, source.action_set),
+        "samples.parquet": encode_steps(source.samples, source.action_set),
+        "policy.safetensors": encode_model(source.policy),
+        "model.safetensors": encode_model(source.model),
+        "drbdist.safetensors": encode_arrays(belief_network),
+    }
+    hashes = {file: digest(content) for file, content in files.items()}
+    known = {
+        "name": source.name,
+        "content_hash": digest("".join(hashes.values()).encode()),
+        "files": hashes,
+        "task": task,
+        "observation_dim": source.probe.observations.shape[1],
+        "actions": len(source.action_set),
+        "solved": source.solved,
+        "settings": asdict(settings),
+    }
+    return EntryManifest.model_validate(known | figures), files
+
+
+def read_entry(shelf: Shelf, name: str) -> Entry:
+    manifest, files = shelf.read(name)
+    source = Source(
+        name=name,
+        action_set=Spaces.from_description(manifest.task.spaces).action_set,
+        probe=decode_steps(files["probe.parquet"]),
+        samples=decode_steps(files["samples.parquet"]),
+        policy=decode_model(QNetwork, files["policy.safetensors"]),
+        model=decode_model(SourceModel, files["model.safetensors"]),
+        solved=manifest.solved,
+    )
+    return Entry(manifest, source, decode_arrays(files["drbdist.safetensors"]))

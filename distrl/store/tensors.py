@@ -1,0 +1,54 @@
+"""Networks and fitted models as safetensors."""
+
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar, get_origin, get_type_hints
+
+import numpy as np
+import safetensors.numpy
+
+from distrl.core.arrays import Array
+
+Model = TypeVar("Model")
+
+
+def encode_arrays(arrays: dict[str, Array]) -> bytes:
+    return safetensors.numpy.save({key: np.array(a, order="C") for key, a in arrays.items()})
+
+
+def decode_arrays(content: bytes) -> dict[str, Array]:
+    return safetensors.numpy.load(content)
+
+
+def encode_model(model: object) -> bytes:
+    """A dataclass of arrays, numbers, tuples of arrays and further such dataclasses.
+
+    Each tensor is named by its dotted path, so field names are part of the stored format.
+    """
+    return encode_arrays(_flatten(model, ""))
+
+
+def decode_model(kind: type[Model], content: bytes) -> Model:
+    model: Model = _rebuild(kind, decode_arrays(content), "")
+    return model
+
+
+def _flatten(value: Any, prefix: str) -> dict[str, Array]:
+    if is_dataclass(value):
+        parts = {field.name: getattr(value, field.name) for field in fields(value)}
+    elif isinstance(value, tuple):
+        parts = {str(index): part for index, part in enumerate(value)}
+    else:
+        return {prefix[:-1]: np.asarray(value)}
+    return {
+        k: a for name, part in parts.items() for k, a in _flatten(part, f"{prefix}{name}.").items()
+    }
+
+
+def _rebuild(kind: Any, arrays: dict[str, Array], prefix: str) -> Any:
+    if isinstance(kind, type) and is_dataclass(kind):
+        hints = get_type_hints(kind)
+        return kind(*(_rebuild(hints[f.name], arrays, f"{prefix}{f.name}.") for f in fields(kind)))
+    if get_origin(kind) is tuple:
+        count = sum(key.startswith(prefix) for key in arrays)
+        return tuple(arrays[f"{prefix}{index}"] for index in range(count))
+    return kind(arrays[prefix[:-1]]) if kind in (bool, float) else arrays[prefix[:-1]]

@@ -1,0 +1,2 @@
+# Swing a pole up on a cart.
+env: distrl/CartPoleSwingUp-v0

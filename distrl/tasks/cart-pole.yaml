@@ -1,0 +1,2 @@
+# Balance a pole on a cart.
+env: distrl/CartPoleBalance-v0

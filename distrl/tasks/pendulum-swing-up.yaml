@@ -1,0 +1,2 @@
+# Swing a pendulum up from hanging.
+env: distrl/PendulumSwingUp-v0
