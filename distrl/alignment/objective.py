@@ -9,7 +9,7 @@ from distrl.alignment.source_model import SourceModel
 from distrl.core.arrays import Array
 from distrl.core.regression import with_constant
 
-_PULL = 0.05**0.5
+_PULL = 0.12**0.5
 _REWARD_WEIGHT = 0.5
 
 

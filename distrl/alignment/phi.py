@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from distrl.alignment.objective import Unknowns
 from distrl.alignment.probe import Probe
@@ -63,4 +64,8 @@ def assign_actions(target_codes: Array, gain: Array, source_codes: Array) -> tup
     left, strengths, right = np.linalg.svd(gain, full_matrices=False)
     pushes = target_codes @ (left * np.maximum(strengths, 1)) @ right
     distances = np.linalg.norm(pushes[:, None] - source_codes, axis=-1)
-    return distances.argmin(1), distances.min(1)
+    nearest = distances.argmin(1)
+    # As many actions that push in several directions are taken to be the same ones, reordered.
+    if len(target_codes) == len(source_codes) and min(gain.shape) > 1:
+        nearest = linear_sum_assignment(distances**2)[1]
+    return nearest, distances[np.arange(len(nearest)), nearest]

@@ -10,6 +10,7 @@ from distrl.core.arrays import Array
 from distrl.core.frames import Whitening
 from distrl.core.goals import Goal
 from distrl.core.regression import robust_ridge, with_constant
+from distrl.core.samples import Experience
 from distrl.core.sensors import state_frame
 from distrl.core.transitions import Transitions
 
@@ -44,7 +45,7 @@ class Coordinates:
         effects = action_set.features(action_set.menu) @ fit[: actions.shape[1]]
         axes, strengths, _ = np.linalg.svd(effects - effects.mean(0), full_matrices=False)
         codes = axes[:, strengths >= _WEAKEST_EFFECT * strengths[0]]
-        return cls(frame, codes / np.abs(codes).max(0), SensorProfile.of(steps))
+        return cls(frame, codes / np.abs(codes).max(0), SensorProfile.of(steps, actions))
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,9 @@ class Probe:
         action_set: ActionSet,
         coordinates: Coordinates,
         rng: np.random.Generator,
+        noisy: bool = False,
     ) -> "Probe":
+        """For `noisy` sensors each change is replaced by its regression on (x, u)."""
         goal = Goal.of(steps, action_set)
         states, changes = (
             coordinates.frame(steps.observations),
@@ -80,7 +83,8 @@ class Probe:
         )
         choices = action_set.nearest(steps.actions)
         causes = np.hstack([coordinates.codes[choices], _smooth_features(states, rng)])
-        _, weights = robust_ridge(causes, changes, 0.1)
+        fit, weights = robust_ridge(causes, changes, 0.1)
+        changes = causes @ fit if noisy else changes
         kept = weights > 0.5
         rewards, running = np.zeros(len(steps)), kept & ~steps.terminated
         if goal.reward_varies and running.any():
@@ -88,6 +92,15 @@ class Probe:
             rewards[running] = centred / (centred.std() or 1.0)
         columns = (states, choices, changes, rewards, steps.terminated)
         return cls(coordinates, goal, *(column[kept] for column in columns))
+
+    @classmethod
+    def of_target(
+        cls, experience: Experience, coordinates: Coordinates | None, rng: np.random.Generator
+    ) -> "Probe":
+        """In `coordinates`, or else in those of the steps themselves."""
+        steps, action_set = experience.steps, experience.action_set
+        coordinates = coordinates or Coordinates.of(steps, action_set, rng)
+        return cls.of(steps, action_set, coordinates, rng, experience.sensor_noise is not None)
 
     def __len__(self) -> int:
         return len(self.states)

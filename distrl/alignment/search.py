@@ -1,5 +1,7 @@
 """Find φ from unpaired steps: the affine view under which the target moves like the source."""
 
+import math
+
 import numpy as np
 
 from distrl.alignment.objective import Objective, Unknowns
@@ -12,8 +14,7 @@ from distrl.core.frames import Frame
 
 _ROWS = 200
 _FINALISTS = 6
-# A one-to-one map has almost no freedom to fit with, so it is allowed a larger cost.
-_MATCHED_DISCOUNT = 0.6
+_MATCHED_SHARE = 0.8
 
 
 def align(source: SourceModel, probe: Probe, rng: np.random.Generator) -> list[Phi]:
@@ -23,8 +24,9 @@ def align(source: SourceModel, probe: Probe, rng: np.random.Generator) -> list[P
     rough = Objective(source, rows[np.arange(min(len(rows), _ROWS // 3))])
     free = _refine(rough, free_starts(source, rows, rng), 8)
     found = _finish(source, rows, free[np.argsort(_costs(objective, free))[:_FINALISTS]], 10, False)
-    if (matched := matched_starts(source, rows)) is not None:
-        paired = _finish(source, rows, matched, 4, True)
+    if (matched := matched_starts(source, rows, rng)) is not None:
+        starts = (matched[np.array([start])] for start in range(len(matched.affine)))
+        paired = [phi for start in starts for phi in _finish(source, rows, start, 4, True)]
         found += paired + _finish(source, rows, min(paired, key=_cost).solution, 8, False)
     return sorted(found, key=_cost)
 
@@ -64,10 +66,14 @@ def _refine(objective: Objective, unknowns: Unknowns, iterations: int, fixed: in
 def _finish(
     source: SourceModel, probe: Probe, unknowns: Unknowns, iterations: int, one_to_one: bool
 ) -> list[Phi]:
+    if one_to_one:
+        # A fixed map cannot look away from rows that the source never modelled, such as contacts.
+        misses = Objective(source, probe).residuals(unknowns)[0].reshape(-1, len(probe)) ** 2
+        probe = probe[np.argsort(misses.sum(0))[: math.ceil(_MATCHED_SHARE * len(probe))]]
     objective = Objective(source, probe)
     unknowns = _refine(objective, unknowns, iterations, one_to_one * unknowns.affine[0].size)
     residuals, reward, pull = ((part**2).sum(1) for part in objective.residuals(unknowns))
-    costs = _MATCHED_DISCOUNT * (residuals + reward) if one_to_one else residuals + reward + pull
+    costs = residuals + reward + pull * (not one_to_one)
     unwhiten = source.coordinates.frame.inverse
     found = []
     for start, gain in enumerate(unknowns.gain):

@@ -15,13 +15,17 @@ _SHARP_FEATURES = 32
 _CHANGE_FLOOR = 1e-2
 
 
+def typical_size(changes: Array) -> float:
+    return float(np.quantile(np.linalg.norm(changes, axis=1), 0.7)) + 1e-6
+
+
 @dataclass(frozen=True)
 class SourceModel:
     """(Δz, r) = F(z, u): linear in (z, u), plus random tanh features.
 
     Attributes:
         change_scale: (size, size); whitens Δz, so that slow directions count as much as fast.
-        speed: the spread of Δz under random behaviour.
+        speed: the typical size of Δz under random behaviour.
         linear: the best linear fit of Δz on (z, u, 1) under random behaviour.
     """
 
@@ -57,7 +61,7 @@ class SourceModel:
             projection,
             np.column_stack([changes, rewards]),
             change_scale,
-            float(random.changes.std()) or 1.0,
+            typical_size(random.changes),
             linear,
         )
 

@@ -5,7 +5,7 @@ import numpy as np
 from distrl.alignment.objective import Unknowns
 from distrl.alignment.probe import Probe
 from distrl.alignment.sensor_matching import sensor_maps
-from distrl.alignment.source_model import SourceModel
+from distrl.alignment.source_model import SourceModel, typical_size
 from distrl.core.arrays import Array
 from distrl.core.regression import ridge, with_constant
 
@@ -35,10 +35,10 @@ def free_starts(source: SourceModel, probe: Probe, rng: np.random.Generator) -> 
     return _stack(starts)
 
 
-def matched_starts(source: SourceModel, probe: Probe) -> Unknowns | None:
+def matched_starts(source: SourceModel, probe: Probe, rng: np.random.Generator) -> Unknowns | None:
     """Maps that pair the sensors one to one, if both tasks have as many."""
     target, starts = probe.coordinates, []
-    for raw in sensor_maps(target.profile, source.coordinates.profile):
+    for raw in sensor_maps(target.profile, source.coordinates.profile, rng):
         whole = target.frame.inverse.then(raw).then(source.coordinates.frame)
         affine = np.vstack([whole.matrix, whole.offset])
         log_time = _log_time_guess(source, probe.changes @ whole.matrix)
@@ -47,7 +47,7 @@ def matched_starts(source: SourceModel, probe: Probe) -> Unknowns | None:
 
 
 def _log_time_guess(source: SourceModel, changes: Array) -> float:
-    return float(np.log(changes.std() / source.speed + 1e-6))
+    return float(np.log(typical_size(changes) / source.speed))
 
 
 def _linear_fit(source: SourceModel, probe: Probe, rotation: Array, log_time: float) -> Array:

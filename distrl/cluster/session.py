@@ -38,8 +38,8 @@ def loopback_only() -> Iterator[None]:
         }
         stack.enter_context(mock.patch.dict(os.environ, variables))
         # Ray reads these two on import, which the caller may already have done.
-        constants = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
-        stack.enter_context(mock.patch.multiple("ray._private.ray_constants", **constants))
+        for constant in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
+            stack.enter_context(mock.patch(f"ray._private.ray_constants.{constant}", False))
         stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
         yield
 

@@ -17,7 +17,7 @@ def reward_varies(steps: Transitions, action_set: ActionSet) -> bool:
     unusual = 0
     for choice in np.unique(choices):
         rewards = running.rewards[choices == choice]
-        unusual += np.count_nonzero(~np.isclose(rewards, np.median(rewards), rtol=1e-6, atol=0))
+        unusual += int((~np.isclose(rewards, np.median(rewards), rtol=1e-6, atol=0)).sum())
     return unusual >= _FEWEST_INFORMATIVE_STEPS
 
 
@@ -41,7 +41,7 @@ class Goal:
         usual = running.mean() if running.size else 0.0
         prize = steps.rewards[steps.terminated].mean() if steps.terminated.any() else 0.0
         return cls(
-            reward_varies=bool(reward_varies(steps, action_set)),
+            reward_varies=reward_varies(steps, action_set),
             ends=bool(steps.terminated.any()),
             ending_is_good=bool(prize >= 20 * usual),
         )

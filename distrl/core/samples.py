@@ -13,11 +13,14 @@ class Experience:
 
     Attributes:
         horizon: the longest an episode lasts.
+        sensor_noise: if noise was taken out of `steps`, standard normal draws times this matrix
+            put it back.
     """
 
     steps: Transitions
     action_set: ActionSet
     horizon: int
+    sensor_noise: Array | None = None
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,10 @@ class Settings:
     source_samples: int = 8000
     sources_tried: int = 3
     rounds: int = 4
-    learner_updates: int = 3000
+    learner_updates: int = 2400
     tuning_generations: int = 8
     transferred_samples: int = 2500
-    rbm_updates: int = 800
+    rbm_updates: int = 500
     rbm_hidden: int = 32
     rbm_factors: int = 48
 

@@ -7,8 +7,8 @@ from distrl.core.samples import Experience, Samples
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.learners.fitted_q import fit_q, reward_scale
-from distrl.learners.regressor import QRegressor
-from distrl.models.simulation import ModelLanes, expected_return
+from distrl.policies.regressor import QRegressor
+from distrl.models.simulation import ModelLanes, most_promising
 from distrl.models.tuning import tune
 from distrl.models.world import WorldModel
 from distrl.policies.exploration import Explorer
@@ -44,5 +44,5 @@ class DynaNFQ:
             fit_q(regressor, steps, action_set, settings.discount, scale, updates, rng)
             snapshots.append(regressor.network())
             behaviour = Explorer(choices, rng, snapshots[-1].choose, rates)
-        best = max(reversed(snapshots[1:]), key=lambda policy: expected_return(model, policy, rng))
+        best = most_promising(model, snapshots[:0:-1], rng)
         return tune(model, best, settings.tuning_generations // 2, 0.15, rng)

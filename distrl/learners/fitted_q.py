@@ -5,7 +5,7 @@ import numpy as np
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.transitions import Transitions
-from distrl.learners.regressor import QRegressor
+from distrl.policies.regressor import QRegressor
 
 _BATCH = 128
 _UPDATES_PER_BACKUP = 16

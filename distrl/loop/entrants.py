@@ -21,14 +21,14 @@ from distrl.loop.select import Candidate
 from distrl.loop.standings import Contestant
 from distrl.mappings.protocol import Mapping
 from distrl.mappings.translation import Translation, translate
-from distrl.models.simulation import expected_return
+from distrl.models.simulation import most_promising
 from distrl.models.tuning import tune
 from distrl.models.world import WorldModel
 from distrl.policies.network import QNetwork
 
 _TUNING_SPREAD = 0.4
-# Samples that miss held-out real steps by this share of their change predict nothing.
-_WORST_USABLE_ERROR = 0.8
+# A pool in which the leading source has this share would only repeat that source's learner.
+_DOMINANT = 0.8
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Lead:
 
     candidate: Candidate
     maps: list[Phi]
+    close: bool
     tuned: QNetwork | None = None
 
     @property
@@ -134,15 +135,17 @@ class Round:
             for lead in leads
         }
         done = {name: job.result() for name, job in jobs.items()}
-        return {name: t for name, t in done.items() if t and t.error < _WORST_USABLE_ERROR}
+        return {name: t for name, t in done.items() if t and t.usable}
 
     def _seeded(self, leads: Sequence[Lead], coordinates: Coordinates | None) -> list[Contestant]:
         """One learner for the leading source, and one for all of them together."""
         translations = self.translations(leads, coordinates)
-        groups = [
-            dict(list(translations.items())[:size]) for size in sorted({1, len(translations)})
-        ]
-        seeds = [pooled(group) for group in groups if group]
+        seeds = [pooled(dict([first])) for first in list(translations.items())[:1]]
+        if (
+            len(translations) > 1
+            and (together := pooled(translations))[1][next(iter(translations))] < _DOMINANT
+        ):
+            seeds.append(together)
         jobs = [self.learn(samples, "+".join(shares)) for samples, shares in seeds]
         return [
             self._entrant("seeded", job.result(), shares)
@@ -179,11 +182,11 @@ def _adapt(
 ) -> tuple[list[Phi], QNetwork]:
     """Refit the maps to the later steps, and tune the most promising policy in the model."""
     if later_steps:
-        probe = Probe.of(later_steps.steps, later_steps.action_set, coordinates, rng)
+        probe = Probe.of_target(later_steps, coordinates, rng)
         maps = sorted(
             (realign(source.model, probe, phi, rng) for phi in maps), key=lambda phi: phi.cost
         )
     policies = ([tuned] if tuned else []) + [phi.carry(source.policy) for phi in maps]
-    best = max(policies, key=lambda policy: expected_return(model, policy, rng))
+    best = most_promising(model, policies, rng)
     spread = _TUNING_SPREAD / 2 if best is tuned else _TUNING_SPREAD
     return maps, tune(model, best, settings.tuning_generations, spread, rng)

@@ -73,7 +73,7 @@ class Ledger:
     ) -> Episode:
         allowed = min(self.remaining, most_steps or self.remaining)
         observation = self._env.reset(draw_seed(self._rng))
-        rows, total, ending = [], 0.0, ""
+        rows, total, ending = list[tuple[object, ...]](), 0.0, ""
         while not ending:
             action = self.action_set.menu[behaviour(observation[None])[0]]
             self.spent += 1

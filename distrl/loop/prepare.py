@@ -26,13 +26,15 @@ def fit_source(name: str, action_set: ActionSet, solution: Solution, seed: int) 
     # Targets are aligned from random steps, so those must not be outnumbered.
     random = solution.probe.sample(len(solution.history) // 2, rng)
     samples = Transitions.concatenate([random, solution.history])
-    probes = (Probe.of(steps, action_set, coordinates, rng) for steps in (solution.probe, samples))
+    probe, everything = (
+        Probe.of(steps, action_set, coordinates, rng) for steps in (solution.probe, samples)
+    )
     return Source(
         name=name,
         action_set=action_set,
         probe=solution.probe,
         samples=samples,
         policy=solution.policy,
-        model=SourceModel.fit(*probes, rng),
+        model=SourceModel.fit(probe, everything, rng),
         solved=beats_random(solution.returns, solution.random_returns),
     )

@@ -1,6 +1,6 @@
 """Spend real episodes on finding the best contestant."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,12 +8,14 @@ from distrl.core.arrays import Array
 from distrl.core.goals import Goal
 from distrl.loop.ledger import Ledger
 from distrl.loop.standings import Contestant, Standings, estimate
-from distrl.models.simulation import predict_rewards
+from distrl.models.simulation import play_each
 from distrl.models.world import WorldModel
 from distrl.policies.exploration import Explorer
 
 _VETERANS_KEPT = 6
-_SIMULATED_EPISODES = 96
+_SIMULATED_EPISODES = 32
+_UNCHARTED = 0.3
+_TRIAL_SHARE = 0.3
 _EXPLORATION_RATE = 0.03
 # Differences under this share of the spread of returns are ties.
 _TIE = 0.03
@@ -49,35 +51,50 @@ class Race:
         self.contestants += newcomers
         self.everyone += newcomers
         self._model = model
-        self._predict()
+        self._predict(self.contestants)
 
-    def _predict(self) -> None:
-        assert self._model
-        steps = self._ledger.experience.steps
-        model = replace(self._model, starts=self._model.frame(steps.observations[steps.first_rows]))
-        repeats = 1 + _SIMULATED_EPISODES // len(model.starts)
-        for contestant in self.contestants:
-            contestant.predicted = predict_rewards(model, contestant.policy, repeats, self._rng)
+    def _predict(self, contestants: list[Contestant]) -> None:
+        model, steps = self._model, self._ledger.experience.steps
+        assert model
+        starts = model.frame(steps.observations[steps.first_rows])
+        repeats, policies = 1 + _SIMULATED_EPISODES // len(starts), [c.policy for c in contestants]
+        rewards, strayed = play_each(
+            model, policies, starts.repeat(repeats, 0), model.horizon, self._rng
+        )
+        for contestant, own, lost in zip(contestants, rewards, strayed, strict=True):
+            contestant.predicted = own.reshape(len(starts), repeats, -1).mean(1)
+            contestant.uncharted = bool(lost.mean() > _UNCHARTED)
 
-    def run(self, until: int, first: Contestant | None = None) -> None:
+    def try_each(self, contestants: Sequence[Contestant]) -> None:
+        """One episode each whatever the model thinks, the first always and the rest while cheap."""
+        limit = self._ledger.spent + _TRIAL_SHARE * self._ledger.budget
+        for contestant in contestants:
+            self._try_out(contestant)
+            if self.perfect() or self._ledger.spent + self._episode_length() > min(
+                limit, self._ledger.budget
+            ):
+                break
+
+    def run(self, until: int) -> None:
         """Give each episode to whoever could still be best, and at the end to whoever is."""
         ledger = self._ledger
         while ledger.remaining and ledger.spent < until and not self.settled():
             standings = self.standings()
             optimism = 1.0 if ledger.remaining > 2 * self._episode_length() else -0.5
             hopes = standings.means + optimism * standings.deviations + self._preference(standings)
-            chosen, first = first or self.perfect() or self.contestants[int(hopes.argmax())], None
+            chosen = self.perfect() or self.contestants[int(hopes.argmax())]
             if until < ledger.budget and self._should_explore(chosen):
                 explorer = Explorer(
                     len(ledger.action_set), self._rng, chosen.policy.choose, _EXPLORATION_RATE
                 )
                 ledger.play(explorer, "explore", chosen.name, abandon_below=self._hopeless_return())
             else:
-                self.try_out(chosen)
-        self._predict()
+                self._try_out(chosen)
+        if not self.perfect():
+            self._predict(self.contestants)
         self._note_guides()
 
-    def try_out(self, contestant: Contestant) -> None:
+    def _try_out(self, contestant: Contestant) -> None:
         floor = self._hopeless_return()
         played = self._ledger.play(contestant.policy.choose, "race", contestant.name, None, floor)
         contestant.episodes.append(played)

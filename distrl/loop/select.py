@@ -120,7 +120,10 @@ def _match(
         if all(np.mean(choices != other) > _DIFFERENT_ACTIONS for other in behaviours):
             maps.append(phi)
             behaviours.append(choices)
-    return _measure(source, prepared, probe, maps[:_MAPS_KEPT], measure)
+    # Fitted maps crowd out a one-to-one map, which is often the right one at a higher cost.
+    paired = [phi for phi in maps[1:] if phi.one_to_one][:1]
+    others = paired + [phi for phi in maps[1:] if not phi.one_to_one]
+    return _measure(source, prepared, probe, [maps[0], *others][:_MAPS_KEPT], measure)
 
 
 def _measure(

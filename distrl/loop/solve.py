@@ -14,7 +14,7 @@ from distrl.core.transitions import Transitions
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.lanes import open_lanes
 from distrl.learners.fitted_q import fit_q, reward_scale
-from distrl.learners.regressor import QRegressor
+from distrl.policies.regressor import QRegressor
 from distrl.policies.exploration import Explorer, leaning, uniform
 from distrl.policies.network import QNetwork
 

@@ -26,6 +26,7 @@ class Contestant:
             samples) or "plain" (a learner given none).
         sources: the share that each source has in it.
         predicted: (starts, horizon); the model's reward at each step, from each real start.
+        uncharted: whether it often leaves the region in which the model can speak for it.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Contestant:
     sources: dict[str, float]
     episodes: list[Episode] = field(default_factory=list)
     predicted: Array = field(default_factory=lambda: np.zeros((1, 1)))
+    uncharted: bool = False
 
     @property
     def returns(self) -> list[float]:

@@ -16,6 +16,7 @@ from distrl.loop.ledger import Episode, Ledger
 from distrl.loop.race import Race
 from distrl.loop.select import Candidate, Ranking, rank
 from distrl.loop.standings import Contestant
+from distrl.models.denoising import denoised
 from distrl.policies.exploration import Explorer
 from distrl.policies.network import QNetwork
 
@@ -54,8 +55,7 @@ def take_probe(ledger: Ledger, steps: int, seed: int) -> None:
 
 
 def as_probe(experience: Experience, seed: int, coordinates: Coordinates | None = None) -> Probe:
-    rng, steps, action_set = generator(seed, "coordinates"), experience.steps, experience.action_set
-    return Probe.of(steps, action_set, coordinates or Coordinates.of(steps, action_set, rng), rng)
+    return Probe.of_target(experience, coordinates, generator(seed, "coordinates"))
 
 
 def transfer(
@@ -74,16 +74,19 @@ def transfer(
     )
     take_probe(ledger, probe_steps(budget), seed)
     race = Race(ledger, generator(seed, "race"))
-    ranking, leads, checkpoints = None, list[Lead](), []
+    ranking, leads, checkpoints = None, list[Lead](), list[tuple[int, QNetwork]]()
     for number, until in enumerate(_round_ends(ledger.spent, budget, methods.settings.rounds)):
         if ledger.spent >= until or race.settled():
             continue
-        first = None
         if not race.perfect():
-            experience = ledger.experience
+            experience = workers.submit(
+                denoised, ledger.experience, generator(seed, "noise", number)
+            ).result()
             fresh = bool(candidates) and _needs_ranking(ranking, experience)
             if fresh:
-                probe = as_probe(experience, seed, ranking.coordinates if ranking else None)
+                probe = workers.submit(
+                    as_probe, experience, seed, ranking and ranking.coordinates
+                ).result()
                 ranking = rank(candidates, probe, methods.measure, seed, workers, progress)
                 leads = _leads(ranking, candidates, methods.settings.sources_tried)
             elif leads:
@@ -93,13 +96,11 @@ def transfer(
                 leads, ranking.coordinates if ranking else None, fresh, not fresh or until == budget
             )
             race.admit(entrants, model)
-            if fresh and ranking and leads and ranking.matches[0].close:
-                # The model cannot foresee what a good policy finds beyond the probe's reach.
-                own = [c for c in entrants if c.kind == "mapped" and leads[0].name in c.sources]
-                first = max(own, key=lambda contestant: contestant.predicted_return)
+            trials = _trials(leads, entrants) if fresh else []
             if not checkpoints:
-                checkpoints.append((ledger.spent, (first or race.leader()).policy))
-        race.run(until, first)
+                checkpoints.append((ledger.spent, (trials or [race.leader()])[0].policy))
+            race.try_each(trials)
+        race.run(until)
         checkpoints.append((ledger.spent, race.leader().policy))
     progress(label, budget, budget)
     winner = race.leader()
@@ -134,7 +135,23 @@ def _needs_ranking(ranking: Ranking | None, experience: Experience) -> bool:
 def _leads(ranking: Ranking, candidates: Sequence[Candidate], count: int) -> list[Lead]:
     by_name = {candidate.source.name: candidate for candidate in candidates}
     usable = [m for m in ranking.matches if m.solved and m.goal_gap < _OPPOSED_GOALS]
-    return [Lead(by_name[match.source], match.maps) for match in usable[:count]]
+    return [Lead(by_name[match.source], match.maps, match.close) for match in usable[:count]]
+
+
+def _trials(leads: list[Lead], entrants: list[Contestant]) -> list[Contestant]:
+    """Mapped policies that get a real episode, since a model of random steps cannot foresee what
+    a good policy finds: the first source's most promising and its best map, then close sources'
+    maps that leave the model's reach."""
+    mapped = [
+        [c for c in entrants if c.kind == "mapped" and lead.name in c.sources]
+        for lead in leads
+        if lead.close or lead is leads[0]
+    ]
+    if not mapped:
+        return []
+    first = [max(mapped[0], key=lambda contestant: contestant.predicted_return), mapped[0][0]]
+    rest = [contestant for own in mapped for contestant in own if contestant.uncharted]
+    return list({contestant.name: contestant for contestant in first + rest}.values())
 
 
 def _survivors(leads: list[Lead], race: Race) -> list[Lead]:

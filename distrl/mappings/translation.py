@@ -20,6 +20,8 @@ from distrl.models.endings import Endings
 # A source state further than this from every image of a target state has no counterpart.
 _FURTHEST_FROM_IMAGE = 0.7
 _FEWEST_SAMPLES = 50
+# Samples that miss held-out real steps by this share of their change predict nothing.
+_WORST_USABLE_ERROR = 0.8
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Translation:
     steps: Transitions
     error: float
 
+    @property
+    def usable(self) -> bool:
+        return self.error < _WORST_USABLE_ERROR
+
 
 def translate(
     source: Source,
@@ -44,7 +50,7 @@ def translate(
     rng: np.random.Generator,
 ) -> Translation | None:
     """None if too few of the source's samples have a counterpart in the target."""
-    real = Probe.of(experience.steps, experience.action_set, coordinates, rng)
+    real = Probe.of_target(experience, coordinates, rng)
     back = np.linalg.pinv(phi.states.matrix, rcond=0.05)
     drawn, states, choices = _counterparts(source, phi, back, real, settings, rng)
     if len(drawn) < _FEWEST_SAMPLES:

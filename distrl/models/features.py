@@ -9,17 +9,12 @@ from distrl.core.regression import with_constant
 
 # Bandwidths of the random Fourier features, and how many there are of each.
 _FREQUENCIES = (0.35, 0.9, 2.5)
-_COUNTS = (128, 160, 64)
+_COUNTS = (80, 128, 32)
 _ACTION_FREQUENCY = 0.25
 _MOST_SQUARED_DIRECTIONS = 10
 
 # Prior variances of (products, then the waves of each bandwidth): from almost linear to sharp.
-SMOOTHNESS_PRIORS = (
-    (1e-3, 1e-3, 1e-6, 1e-9),
-    (0.1, 1.0, 1e-2, 1e-5),
-    (0.1, 1.0, 1.0, 1e-3),
-    (0.1, 1.0, 1.0, 1.0),
-)
+SMOOTHNESS_PRIORS = ((1e-3, 1e-3, 1e-6, 1e-9), (0.1, 1.0, 1e-2, 1e-5), (0.1, 1.0, 1.0, 1e-2))
 
 
 def products(states: Array) -> Array:
@@ -53,8 +48,15 @@ class Features:
         waves = inputs @ self.projection
         return [inputs, products(inputs[:, : self.state_size]), np.cos(waves, out=waves)]
 
+    @property
+    def _products(self) -> int:
+        return products(np.zeros((1, self.state_size))).size
+
+    def split(self, coefficients: Array) -> tuple[Array, ...]:
+        """The rows that belong to each of `blocks`."""
+        return tuple(np.split(coefficients, np.cumsum([len(self.projection), self._products])))
+
     def penalties(self, prior: tuple[float, ...]) -> Array:
-        """The ridge penalty of each feature under one of `SMOOTHNESS_PRIORS`."""
-        squares = products(np.zeros((1, self.state_size))).size
-        counts = np.array([1, squares, *_COUNTS])
+        """The ridge penalty of each feature under a prior such as those of `SMOOTHNESS_PRIORS`."""
+        counts = np.array([1, self._products, *_COUNTS])
         return np.repeat(counts / [100.0, *prior], [len(self.projection), *counts[1:]])

@@ -1,6 +1,7 @@
 """Episodes in a model. They cost no target step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,37 +18,47 @@ def play(
     starts: Array,
     horizon: int,
     rng: np.random.Generator,
-) -> Array:
-    """(lanes, horizon): the rewards of `choose(states, lanes)`, and zeros once a lane has ended."""
-    rewards = np.zeros((len(starts), horizon))
+) -> tuple[Array, Array]:
+    """Play `choose(states, lanes)`: each lane's rewards, zero after its end, and if it was lost."""
+    rewards, strayed = np.zeros((len(starts), horizon)), np.zeros(len(starts), bool)
     lanes, states = np.arange(len(starts)), starts
     for age in range(horizon):
-        shocks = rng.standard_normal(states.shape, np.float32)
-        states, earned, ended = model.step(states, choose(states, lanes), horizon - age, shocks)
-        rewards[lanes, age] = earned
+        choices = choose(model.sensed(states, rng), lanes)
+        states, rewards[lanes, age], ended, lost = model.step(states, choices, horizon - age, rng)
         if ended.any():
+            strayed[lanes[lost]] = True
             lanes, states = lanes[~ended], states[~ended]
             if not lanes.size:
                 break
-    return rewards
+    return rewards, strayed
 
 
-def predict_rewards(
-    model: WorldModel, policy: QNetwork, repeats: int, rng: np.random.Generator
-) -> Array:
-    """(real episodes, horizon): the policy's mean reward at each step, from each real start."""
-    inside = policy.behind(model.frame.inverse)
-    starts = np.repeat(model.starts, repeats, axis=0)
-    rewards = play(model, lambda states, _: inside.choose(states), starts, model.horizon, rng)
-    return rewards.reshape(len(model.starts), repeats, -1).mean(1)
+def play_each(
+    model: WorldModel,
+    policies: Sequence[QNetwork],
+    starts: Array,
+    horizon: int,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
+    """`play` for every policy from every start, with leading axes (policies, starts)."""
+    inside = [policy.behind(model.frame.inverse) for policy in policies]
+    edges = len(starts) * np.arange(len(policies) + 1)
+
+    def choose(states: Array, lanes: Array) -> Array:
+        spans = pairwise(np.searchsorted(lanes, edges))
+        parts = [p.choose(states[a:b]) for p, (a, b) in zip(inside, spans, strict=True) if b > a]
+        return np.concatenate(parts)
+
+    rewards, strayed = play(model, choose, np.tile(starts, (len(policies), 1)), horizon, rng)
+    return rewards.reshape(len(policies), len(starts), -1), strayed.reshape(len(policies), -1)
 
 
-def expected_return(model: WorldModel, policy: QNetwork, rng: np.random.Generator) -> float:
-    """Over short practice episodes: for choosing among policies, not for reporting."""
-    inside, starts = policy.behind(model.frame.inverse), practice_starts(model, 64, rng)
-    horizon = min(model.horizon, PRACTICE_HORIZON)
-    rewards = play(model, lambda states, _: inside.choose(states), starts, horizon, rng)
-    return float(rewards.sum(1).mean())
+def most_promising(
+    model: WorldModel, policies: Sequence[QNetwork], rng: np.random.Generator
+) -> QNetwork:
+    """The best over short practice episodes, and the first of equals."""
+    starts, horizon = practice_starts(model, 48, rng), min(model.horizon, PRACTICE_HORIZON)
+    return policies[int(play_each(model, policies, starts, horizon, rng)[0].sum((1, 2)).argmax())]
 
 
 def practice_starts(model: WorldModel, count: int, rng: np.random.Generator) -> Array:
@@ -69,11 +80,13 @@ class ModelLanes:
     def reset(self, lanes: Array) -> Array:
         starts = practice_starts(self._model, 2 * len(lanes), self._rng)
         self._states[lanes] = self._rng.permutation(starts)[: len(lanes)]
-        return self._model.frame.inverse(self._states[lanes])
+        return self._observed(lanes)
 
     def step(self, lanes: Array, choices: Array) -> tuple[Array, Array, Array, Array]:
-        states = self._states[lanes]
-        shocks = self._rng.standard_normal(states.shape, np.float32)
-        states, rewards, ended = self._model.step(states, choices, self._lookahead, shocks)
-        self._states[lanes] = states
-        return self._model.frame.inverse(states), rewards, ended, np.zeros(len(lanes), bool)
+        self._states[lanes], rewards, ended, _ = self._model.step(
+            self._states[lanes], choices, self._lookahead, self._rng
+        )
+        return self._observed(lanes), rewards, ended, np.zeros(len(lanes), bool)
+
+    def _observed(self, lanes: Array) -> Array:
+        return self._model.frame.inverse(self._model.sensed(self._states[lanes], self._rng))

@@ -45,7 +45,7 @@ def tune(
             )
             return (inside.head(framed) + biases[lanes]).argmax(1)
 
-        rewards = play(model, choose, np.tile(starts, (len(moves), 1)), horizon, rng)
+        rewards, _ = play(model, choose, np.tile(starts, (len(moves), 1)), horizon, rng)
         return rewards.sum(1).reshape(len(moves), -1).mean(1)
 
     means, deviation = [np.zeros(len(scale))], np.full(len(scale), spread)
@@ -58,7 +58,7 @@ def tune(
         deviation = np.sqrt(0.6 * deviation**2 + 0.4 * (elite**2).mean(0)) * 0.93
     # The search can drift, so the policy as it came competes too, and wins a tie.
     finalists = np.array([means[0], *means[:0:-2]])
-    view, bias = unpack(finalists[returns(finalists, practice_starts(model, 64, rng)).argmax()])
+    view, bias = unpack(finalists[returns(finalists, practice_starts(model, 48, rng)).argmax()])
     nudge = model.frame.then(Frame(view[:-1], view[-1]))
     return replace(
         policy,

@@ -15,25 +15,30 @@ from distrl.core.transitions import Transitions
 from distrl.models.cross_validation import cross_validated_ridge
 from distrl.models.endings import Endings
 from distrl.models.features import SMOOTHNESS_PRIORS, Features
+from distrl.models.rewards import RewardNetwork
 
 _FRAME_FLOOR = 0.02
 _MOST_ROWS = 6000
 # How far past the data the model is believed, as a share of the data's range.
 _MARGIN = 0.15
-_TRANSFERRED_ENDING_WEIGHT = 0.1
+# What a transferred ending or reward counts for, beside a real one.
+_TRANSFERRED_WEIGHT = 0.1
+# The share of the reward's variance past which the smooth features have failed to follow it.
+_ROUGH_REWARD = 0.1
 
 
 @dataclass(frozen=True)
 class WorldModel:
     """A simulator on whitened states.
 
-    A lane that leaves the region that the data covers ends there, and each step it had left pays
-    halfway between its last reward and the worst, so no policy profits from guesses. While
-    nothing is known of the goal, leaving is rewarded instead: the goal can only be out there.
+    A lane that leaves the region that the data covers is lost. It ends there, and each step it had
+    left pays halfway between its last reward and the worst, so no policy profits from guesses.
+    While nothing is known of the goal, leaving is rewarded instead: the goal can only be out there.
 
     Attributes:
+        coefficients: for each block of `features`, onto the change and then the reward.
         noise: (size,); the typical error on held-out real steps, which simulation adds.
-        error: that error, as a share of the typical change.
+        sensor_noise: turns standard normal draws into the sensors' noise, if they have any.
         starts: the first state of each real episode.
         visited: states of real and transferred steps.
     """
@@ -44,12 +49,13 @@ class WorldModel:
     horizon: int
     features: Features
     coefficients: tuple[Array, ...]
+    rough_reward: RewardNetwork | None
     endings: Endings | None
     reward_range: tuple[float, float]
     bounds: tuple[Array, Array]
     exploring: bool
     noise: Array
-    error: float
+    sensor_noise: Array | None
     starts: Array
     visited: Array
 
@@ -59,69 +65,78 @@ class WorldModel:
     ) -> "WorldModel":
         real, action_set = experience.steps, experience.action_set
         steps = Transitions.concatenate([real, samples.steps]) if samples else real
-        frame = state_frame(steps, action_set, _FRAME_FLOOR)
+        trust = np.append(
+            np.ones(len(real)), _TRANSFERRED_WEIGHT * samples.weights if samples else []
+        )
+        frame, goal = state_frame(steps, action_set, _FRAME_FLOOR), Goal.of(steps, action_set)
         menu_features = action_set.features(action_set.menu).astype(np.float32)
         features = Features.draw(frame.size, menu_features.shape[1], rng)
         running = steps.rewards[~steps.terminated] if not steps.terminated.all() else steps.rewards
+        reward_range = float(running.min()), float(running.max())
+        visited, reached = frame(steps.observations), frame(steps.next_observations)
+        choices, rewards = action_set.nearest(steps.actions), steps.rewards.clip(*reward_range)
 
-        def regression(rows: Transitions) -> tuple[Array, Array]:
-            blocks = features.blocks(frame(rows.observations), action_set.features(rows.actions))
-            rewards = np.clip(rows.rewards, running.min(), running.max())
-            outputs = np.column_stack([rows.changes @ frame.matrix, rewards])
-            return np.hstack(blocks, dtype=float), outputs
-
-        design, outputs = regression(real[np.sort(rng.permutation(len(real))[:_MOST_ROWS])])
+        design = np.hstack(
+            features.blocks(visited, action_set.features(steps.actions)), dtype=float
+        )
+        outputs = np.column_stack([reached - visited, rewards])
+        rows = np.sort(rng.permutation(len(real))[:_MOST_ROWS])
         penalties = [features.penalties(prior) for prior in SMOOTHNESS_PRIORS]
-        _, weights = robust_ridge(design, outputs[:, :-1], 1e-3 * penalties[1])
-        prior = (*regression(samples.steps), samples.weights) if samples else None
-        coefficients, errors = cross_validated_ridge(design, outputs, weights, penalties, prior)
-        widths = [
-            block.shape[1]
-            for block in features.blocks(frame(real.observations[:1]), menu_features[:1])
-        ]
+        _, inliers = robust_ridge(design[rows], outputs[rows, :-1], 1e-3 * penalties[1])
+        prior = (design[len(real) :], outputs[len(real) :], samples.weights) if samples else None
+        fit, errors = cross_validated_ridge(design[rows], outputs[rows], inliers, penalties, prior)
 
-        states = frame(steps.next_observations)
-        row_weights = np.ones(len(steps))
-        row_weights[len(real) :] = _TRANSFERRED_ENDING_WEIGHT * samples.weights if samples else 0
-        ends = steps.terminated.any()
-        visited = frame(steps.observations)
-        low, high = np.vstack([visited, states]).min(0), np.vstack([visited, states]).max(0)
-        goal = Goal.of(steps, action_set)
+        rough_reward = None
+        if goal.reward_varies and np.mean(errors[:, -1] ** 2) > _ROUGH_REWARD * rewards[rows].var():
+            rough_reward = RewardNetwork.fit(reached, choices, rewards, trust, len(action_set), rng)
+        low, high = np.vstack([visited, reached]).min(0), np.vstack([visited, reached]).max(0)
+        noisy = experience.sensor_noise
         return cls(
             frame=frame,
             action_set=action_set,
             menu_features=menu_features,
             horizon=experience.horizon,
             features=features,
-            coefficients=tuple(np.split(coefficients.astype(np.float32), np.cumsum(widths)[:-1])),
-            endings=Endings.fit(states, steps.terminated, steps.rewards, row_weights)
-            if ends
+            coefficients=features.split(fit.astype(np.float32)),
+            rough_reward=rough_reward,
+            endings=Endings.fit(reached, steps.terminated, steps.rewards, trust)
+            if goal.ends
             else None,
-            reward_range=(float(running.min()), float(running.max())),
+            reward_range=reward_range,
             bounds=(low - _MARGIN * (high - low), high + _MARGIN * (high - low)),
             exploring=goal.unseen and goal.ending_is_good,
             noise=np.median(np.abs(errors[:, :-1]), axis=0),
-            error=float(np.abs(errors[:, :-1]).sum() / (np.abs(outputs[:, :-1]).sum() or 1)),
+            sensor_noise=None if noisy is None else noisy @ frame.matrix,
             starts=visited[: len(real)][real.first_rows],
             visited=visited,
         )
 
+    def sensed(self, states: Array, rng: np.random.Generator) -> Array:
+        """The states as a policy would see them."""
+        if self.sensor_noise is None:
+            return states
+        return (
+            states + rng.standard_normal((len(states), len(self.sensor_noise))) @ self.sensor_noise
+        )
+
     def step(
-        self, states: Array, choices: Array, steps_left: Array | int, shocks: Array
-    ) -> tuple[Array, Array, Array]:
-        """Next states, rewards and terminations; `shocks` are standard normal draws."""
+        self, states: Array, choices: Array, steps_left: int, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array, Array]:
+        """Next states, rewards, which lanes ended, and which of those were lost."""
         blocks = self.features.blocks(states, self.menu_features[choices])
-        outputs = sum(block @ part for block, part in zip(blocks, self.coefficients, strict=True))
-        following = states + outputs[:, :-1] + self.noise * shocks
+        linear, squares, waves = map(np.matmul, blocks, self.coefficients)
+        outputs = linear + squares + waves
+        following = states + outputs[:, :-1] + self.noise * rng.standard_normal(states.shape)
+        rewards = (
+            self.rough_reward.predict(following, choices) if self.rough_reward else outputs[:, -1]
+        )
         worst, best = self.reward_range
-        rewards = np.clip(outputs[:, -1], worst, best).astype(float)
-        lost = ((following < self.bounds[0]) | (following > self.bounds[1])).any(1)
+        rewards = rewards.astype(float).clip(worst, best)
+        ended = lost = ((following < self.bounds[0]) | (following > self.bounds[1])).any(1)
         if lost.any():
             charge = (min(worst, 0) + rewards) / 2 * steps_left
             rewards = np.where(lost, discovery_prize(worst) if self.exploring else charge, rewards)
-        if self.endings is None:
-            return following, rewards, lost
-        ended = self.endings.reached(following)
-        if ended.any():
-            rewards[ended] = self.endings.prizes(following[ended])
-        return following, rewards, ended | lost
+        if self.endings and (reached := self.endings.reached(following)).any():
+            rewards[reached] = self.endings.prizes(following[reached])
+            ended, lost = lost | reached, lost & ~reached
+        return following, rewards, ended, lost

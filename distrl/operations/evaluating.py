@@ -21,7 +21,7 @@ def evaluate(
     manifest, network = run_manifest(folder), run_network(folder)
     recipe = recipe or stored_recipe(manifest.runs[0]["target"], manifest.task)
     learned_on = Spaces.from_description(manifest.task.spaces)
-    rng, returns, steps = generator(seed, "evaluate"), [], 0
+    rng, returns, steps = generator(seed, "evaluate"), list[float](), 0
     with recipe.build() as env:
         if (env.spaces.sensors, env.spaces.action_set) != (
             learned_on.sensors,

@@ -21,6 +21,7 @@ from distrl.loop import select
 from distrl.loop.ledger import Ledger
 from distrl.loop.select import Candidate, Ranking
 from distrl.loop.transfer import as_probe, take_probe
+from distrl.models.denoising import denoised
 from distrl.operations.context import Context
 from distrl.store.entries import Entry, read_entry
 from distrl.store.shelf import Shelf, each_whole
@@ -66,7 +67,7 @@ def candidates(
             for e, source in zip(entries, shared, strict=True)
         ]
         prepared = [job.result() for job in jobs]
-    return [Candidate(e.source, *rest) for e, *rest in zip(entries, shared, prepared, strict=True)]
+    return list(map(Candidate, (entry.source for entry in entries), shared, prepared))
 
 
 def ranking_table(ranking: Ranking | None, entries: Sequence[Entry]) -> pd.DataFrame:
@@ -119,6 +120,7 @@ def rank(
         experience, spent = ledger.experience, ledger.spent
     with context.workers() as workers:
         sources = candidates(entries, measure, settings, workers)
+        experience = workers.submit(denoised, experience, generator(seed, "noise", 0)).result()
         probe = workers.submit(as_probe, experience, seed).result()
         ranking = select.rank(sources, probe, measure, seed, workers, context.progress)
     return ranking_table(ranking, entries).assign(target_steps=spent)

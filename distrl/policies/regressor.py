@@ -12,13 +12,19 @@ from distrl.core.arrays import Array
 from distrl.core.frames import Frame
 from distrl.policies.network import QNetwork
 
-# Differences between actions are small beside the value of a state, so they move more slowly.
-_ADVANTAGE_SCALE = 0.2
 _HUBER = 1.0
 
 
 class QRegressor:
-    def __init__(self, frame: Frame, choices: int, width: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        frame: Frame,
+        choices: int,
+        width: int,
+        rng: np.random.Generator,
+        advantage_scale: float = 0.2,
+    ) -> None:
+        """Actions differ little beside the value of a state, so `advantage_scale` slows them."""
         self.frame = Frame(frame.matrix, frame.offset)
         sizes = list(pairwise([frame.size, width, width, choices + 1]))
         self._shapes = [*sizes, *((outputs,) for _, outputs in sizes)]
@@ -30,7 +36,7 @@ class QRegressor:
             bound = len(matrix) ** -0.5
             matrix[:] = rng.uniform(-bound, bound, matrix.shape)
             bias[:] = rng.uniform(-bound, bound, bias.shape)
-        advantages = _ADVANTAGE_SCALE * (np.eye(choices) - 1 / choices)
+        advantages = advantage_scale * (np.eye(choices) - 1 / choices)
         self._dueling = np.vstack([np.ones(choices), advantages]).astype(np.float32)
 
     def _layers(self, flat: Array) -> tuple[list[Array], list[Array]]:
