@@ -11,6 +11,14 @@ from rich.table import Column, Table
 Row = dict[Any, Any]
 
 _UNSOLVED = "did not beat random"
+_SCORE_COLUMNS = {
+    "score": "score",
+    "distance": "distance",
+    "misfit": "misfit",
+    "goal_gap": "goal",
+    "size_gap": "size",
+    "rehearsal_gap": "rehearsal",
+}
 _METRICS = {
     "jumpstart": "Jumpstart: return of the first policy",
     "asymptotic_performance": "Asymptotic performance: final return",
@@ -73,16 +81,17 @@ def ranking(rows: Sequence[Row], warnings: Sequence[str]) -> None:
     cells = [
         (
             row["source"],
-            *(f"{row[part]:.2f}" for part in ("score", "distance", "goal_gap", "size_gap")),
+            *(f"{row[part]:.2f}" for part in _SCORE_COLUMNS),
             f"{row['chance_first']:.0%}",
             _UNSOLVED if not row["solved"] else "close" if row["close"] else "",
         )
         for row in rows
     ]
-    _table(["source", "score", "distance", "goal gap", "size gap", "first", ""], cells)
+    _table(["source", *_SCORE_COLUMNS.values(), "first", ""], cells)
     say(
-        "Lower is better: the score adds unlike dynamics (distance), unlike aims (goal gap) and "
-        "unlike size; 'first' is how often the source leads on resampled probes.",
+        "Lower is better. The score weighs unlike dynamics (distance, misfit), aims and size, and "
+        "how far the source's policy trails in a model of the probe; 'first' is how often the "
+        "source leads when the probe is resampled.",
         *(f"Note: {warning}" for warning in warnings),
     )
 

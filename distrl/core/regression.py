@@ -28,5 +28,14 @@ def robust_ridge(features: Array, outputs: Array, penalty: float | Array) -> tup
     return coefficients, weights
 
 
+def correlation(first: Array, second: Array) -> float:
+    """0 where either is constant."""
+    return (
+        float(np.corrcoef(first, second)[0, 1])
+        if len(first) and first.std() and second.std()
+        else 0.0
+    )
+
+
 def with_constant(points: Array) -> Array:
     return np.concatenate([points, np.ones((*points.shape[:-1], 1), points.dtype)], axis=-1)

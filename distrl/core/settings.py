@@ -22,6 +22,7 @@ class Settings:
     learner_updates: int = 2400
     tuning_generations: int = 8
     transferred_samples: int = 2500
+    dbn_updates: int = 1000
     rbm_updates: int = 500
     rbm_hidden: int = 32
     rbm_factors: int = 48

@@ -30,7 +30,7 @@ class PublishedDRBDist:
     ) -> dict[str, Array]:
         probe = Probe.of(source.probe, source.action_set, source.model.coordinates, rng)
         layers = (*_LOWER_LAYERS, _TOP_LAYER)
-        return BeliefNetwork.train(_triples(probe), layers, settings.rbm_updates, rng).arrays()
+        return BeliefNetwork.train(_triples(probe), layers, settings.dbn_updates, rng).arrays()
 
     def distance(self, prepared: dict[str, Array], pair: Pair) -> float:
         activities = self._target_activities(_triples(pair.probe))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from distrl.core.regression import correlation
 from distrl.distances.protocol import Pair
 
 
@@ -21,9 +22,9 @@ def _reward_disagreement(pair: Pair) -> float:
     probe = pair.probe[~pair.probe.terminated]
     states, codes, _ = pair.phi.view(probe)
     expected = pair.source.model.predict(states, codes)[:, -1]
-    if len(probe) < 2 or not (expected.std() and probe.rewards.std()):
-        return 0.5
-    return float(1 - np.corrcoef(expected, probe.rewards)[0, 1]) / 2
+    # A smooth model follows a sharp reward only so far, even on the source itself.
+    agreement = correlation(expected, probe.rewards) / max(pair.source.model.reward_fit, 0.3)
+    return float(np.clip((1 - agreement) / 2, 0, 1))
 
 
 def size_gap(pair: Pair) -> float:

@@ -7,12 +7,12 @@ from distrl.core.samples import Experience, Samples
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.learners.fitted_q import fit_q, reward_scale
-from distrl.policies.regressor import QRegressor
 from distrl.models.simulation import ModelLanes, most_promising
 from distrl.models.tuning import tune
 from distrl.models.world import WorldModel
 from distrl.policies.exploration import Explorer
 from distrl.policies.network import QNetwork
+from distrl.policies.regressor import QRegressor
 
 _STAGES = 5
 _LANES = 128

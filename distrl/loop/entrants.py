@@ -45,7 +45,6 @@ class Lead:
 
     candidate: Candidate
     maps: list[Phi]
-    close: bool
     tuned: QNetwork | None = None
 
     @property

@@ -1,12 +1,12 @@
 """Learn a source's policy, with one setting for every task: growing-batch neural FQI."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from distrl.core.arrays import Array
-from distrl.core.frames import whitening
+from distrl.core.frames import Frame, whitening
 from distrl.core.lanes import Behaviour, collect, episode_returns
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
@@ -14,9 +14,9 @@ from distrl.core.transitions import Transitions
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.lanes import open_lanes
 from distrl.learners.fitted_q import fit_q, reward_scale
-from distrl.policies.regressor import QRegressor
 from distrl.policies.exploration import Explorer, leaning, uniform
 from distrl.policies.network import QNetwork
+from distrl.policies.regressor import QRegressor
 
 _LANES = 8
 _STEPS_PER_LANE = 700
@@ -25,7 +25,10 @@ _WIDTH = 64
 _REMEMBERED_STEPS = 150_000
 _ROUNDS_PER_CHECK = 2
 _CHECK_EPISODES = 12
-_FINALISTS = 4
+_FINALISTS = 5
+_ASKEW_VIEWS = 8
+_ASKEW = 0.25
+_STURDINESS_WEIGHT = 0.3
 _REPORTED_EPISODES = 40
 # Learning has levelled off when this many checks lie this near the best, as a share of its gain.
 _LEVEL_CHECKS = 5
@@ -89,9 +92,17 @@ def solve(make: Callable[[], CheckedEnv], name: str, settings: Settings, seed: i
             explorer = Explorer(choices, rng, guide, np.geomspace(0.003, wildest, _LANES))
             history.append(collect(world, explorer, _STEPS_PER_LANE))
             steps = Transitions.concatenate([steps, history[-1]])[-_REMEMBERED_STEPS:]
-    # The return swings from round to round, so the best checks are confirmed on other episodes.
-    finalists = [snapshots[i] for i in np.argsort(checks, kind="stable")[::-1][:_FINALISTS]]
-    best = max(finalists, key=lambda policy: returns(policy.choose, 40, "confirm").mean())
+
+    def merit(policy: QNetwork) -> float:
+        """On other episodes than the checks', and also seen askew, as through an imperfect φ."""
+        views = (_askew(policy, generator(seed, name, "view", n)) for n in range(_ASKEW_VIEWS))
+        sturdiness = np.mean([returns(view.choose, 3, "askew").mean() for view in views])
+        return float(returns(policy.choose, 40, "confirm").mean() + _STURDINESS_WEIGHT * sturdiness)
+
+    # The return swings from round to round, so the last policy is seldom the best.
+    best = max(
+        (snapshots[i] for i in np.argsort(checks, kind="stable")[::-1][:_FINALISTS]), key=merit
+    )
     everything = Transitions.concatenate(history)
     return Solution(
         policy=best,
@@ -101,6 +112,12 @@ def solve(make: Callable[[], CheckedEnv], name: str, settings: Settings, seed: i
         random_returns=random_returns,
         steps=len(everything),
     )
+
+
+def _askew(policy: QNetwork, rng: np.random.Generator) -> QNetwork:
+    size = policy.frame.size
+    errors = rng.normal(size=(size + 1, size)) * _ASKEW / np.sqrt(size)
+    return replace(policy, frame=policy.frame.then(Frame(np.eye(size) + errors[:-1], errors[-1])))
 
 
 def _levelled_off(gains: Array) -> bool:

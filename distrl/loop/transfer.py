@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distrl.alignment.probe import Coordinates, Probe
 from distrl.core.goals import reward_varies
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
@@ -54,10 +53,6 @@ def take_probe(ledger: Ledger, steps: int, seed: int) -> None:
     ledger.probe(Explorer(len(ledger.action_set), generator(seed, "probe")), steps)
 
 
-def as_probe(experience: Experience, seed: int, coordinates: Coordinates | None = None) -> Probe:
-    return Probe.of_target(experience, coordinates, generator(seed, "coordinates"))
-
-
 def transfer(
     env: CheckedEnv,
     candidates: Sequence[Candidate],
@@ -84,10 +79,10 @@ def transfer(
             ).result()
             fresh = bool(candidates) and _needs_ranking(ranking, experience)
             if fresh:
-                probe = workers.submit(
-                    as_probe, experience, seed, ranking and ranking.coordinates
-                ).result()
-                ranking = rank(candidates, probe, methods.measure, seed, workers, progress)
+                known = ranking.coordinates if ranking else None
+                ranking = rank(
+                    candidates, experience, known, methods.measure, seed, workers, progress
+                )
                 leads = _leads(ranking, candidates, methods.settings.sources_tried)
             elif leads:
                 leads = _survivors(leads, race)
@@ -135,17 +130,15 @@ def _needs_ranking(ranking: Ranking | None, experience: Experience) -> bool:
 def _leads(ranking: Ranking, candidates: Sequence[Candidate], count: int) -> list[Lead]:
     by_name = {candidate.source.name: candidate for candidate in candidates}
     usable = [m for m in ranking.matches if m.solved and m.goal_gap < _OPPOSED_GOALS]
-    return [Lead(by_name[match.source], match.maps, match.close) for match in usable[:count]]
+    return [Lead(by_name[match.source], match.maps) for match in usable[:count]]
 
 
 def _trials(leads: list[Lead], entrants: list[Contestant]) -> list[Contestant]:
     """Mapped policies that get a real episode, since a model of random steps cannot foresee what
-    a good policy finds: the first source's most promising and its best map, then close sources'
+    a good policy finds: the first source's most promising and its best map, then the other
     maps that leave the model's reach."""
     mapped = [
-        [c for c in entrants if c.kind == "mapped" and lead.name in c.sources]
-        for lead in leads
-        if lead.close or lead is leads[0]
+        [c for c in entrants if c.kind == "mapped" and lead.name in c.sources] for lead in leads
     ]
     if not mapped:
         return []

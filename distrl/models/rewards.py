@@ -1,4 +1,4 @@
-"""A network for rewards that smooth features cannot follow, such as a prize inside a narrow band."""
+"""A network for rewards that smooth features cannot follow, such as a prize in a narrow band."""
 
 from dataclasses import dataclass
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.models.world import WorldModel
+from distrl.policies.exploration import uniform
 from distrl.policies.network import QNetwork
 
 PRACTICE_HORIZON = 200
@@ -59,6 +60,20 @@ def most_promising(
     """The best over short practice episodes, and the first of equals."""
     starts, horizon = practice_starts(model, 48, rng), min(model.horizon, PRACTICE_HORIZON)
     return policies[int(play_each(model, policies, starts, horizon, rng)[0].sum((1, 2)).argmax())]
+
+
+def shortfalls(model: WorldModel, policies: Sequence[QNetwork], rng: np.random.Generator) -> Array:
+    """How far each policy is behind the best of them: 0 if level, 1 if no better than random."""
+    starts, horizon = (
+        np.resize(model.starts, (16, model.frame.size)),
+        min(model.horizon, PRACTICE_HORIZON),
+    )
+    returns = play_each(model, policies, starts, horizon, rng)[0].sum(2).mean(1)
+    random = uniform(len(model.action_set), rng)
+    baseline = play(model, lambda states, _: random(states), starts, horizon, rng)[0].sum(1).mean()
+    if returns.max() <= baseline:
+        return np.ones(len(policies))
+    return np.minimum((returns.max() - returns) / (returns.max() - baseline), 1)
 
 
 def practice_starts(model: WorldModel, count: int, rng: np.random.Generator) -> Array:

@@ -20,16 +20,13 @@ from distrl.envs.task import Recipe
 from distrl.loop import select
 from distrl.loop.ledger import Ledger
 from distrl.loop.select import Candidate, Ranking
-from distrl.loop.transfer import as_probe, take_probe
+from distrl.loop.transfer import take_probe
 from distrl.models.denoising import denoised
 from distrl.operations.context import Context
 from distrl.store.entries import Entry, read_entry
 from distrl.store.shelf import Shelf, each_whole
 
-_COLUMNS = [
-    "source", "score", "distance", "goal_gap", "size_gap", "chance_first", "close", "solved",
-    "content_hash",
-]  # fmt: skip
+_COLUMNS = ["source", "score", *select.WEIGHTS, "chance_first", "close", "solved", "content_hash"]
 
 
 def chosen_entries(shelf: Shelf, only: Sequence[str], exclude: Sequence[str]) -> list[Entry]:
@@ -121,6 +118,5 @@ def rank(
     with context.workers() as workers:
         sources = candidates(entries, measure, settings, workers)
         experience = workers.submit(denoised, experience, generator(seed, "noise", 0)).result()
-        probe = workers.submit(as_probe, experience, seed).result()
-        ranking = select.rank(sources, probe, measure, seed, workers, context.progress)
+        ranking = select.rank(sources, experience, None, measure, seed, workers, context.progress)
     return ranking_table(ranking, entries).assign(target_steps=spent)

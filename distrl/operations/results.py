@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from distrl.loop.comparison import Curve
+from distrl.loop.select import NOTHING_CLOSE
 from distrl.loop.transfer import Outcome
 from distrl.store.steps import steps_table
 
@@ -44,8 +45,8 @@ def _verdict(outcome: Outcome, transferred: bool) -> str:
 
 def _warnings(outcome: Outcome, returns: list[float]) -> list[str]:
     warnings = []
-    if outcome.ranking and not outcome.ranking.matches[0].close:
-        warnings.append(outcome.ranking.warnings[0])
+    if outcome.ranking and not outcome.ranking.anything_close:
+        warnings.append(NOTHING_CLOSE)
     if not returns:
         warnings.append("The chosen policy played no whole episode; `distrl evaluate` measures it.")
     elif np.mean(returns) <= outcome.random_return:

@@ -1,0 +1,1 @@
+"""Measurements of distrl against controls and peers. Not part of the package."""

@@ -1,0 +1,33 @@
+"""The library, and the returns that normalised returns are measured against."""
+
+import distrl
+from benchmarks.cache import CACHE, cached
+from benchmarks.suite import SOURCES
+from distrl.envs.resolve import resolve
+from distrl.loop.solve import solve
+
+
+def library():
+    return distrl.Library(CACHE / "library", inline=True)
+
+
+def add_source(name):
+    if name not in set(library().list()["name"]):
+        library().add(SOURCES[name], name=name)
+    return []
+
+
+def reference(target):
+    """The returns of a random policy, and of one trained at length on the undisguised target."""
+
+    def train():
+        solution = solve(resolve(target.plain)[0].build, "reference", distrl.Settings(), 0)
+        return [{"random": solution.random_returns.mean(), "trained": solution.returns.mean()}]
+
+    plain = target.plain
+    return cached("references", f"{plain.func.__name__}{plain.args}{plain.keywords}", train)
+
+
+def normalised(target, mean_return):
+    (known,) = reference(target)
+    return (mean_return - known["random"]) / (known["trained"] - known["random"])

@@ -1,0 +1,141 @@
+"""The machines' gradients against autograd of free energies that are enumerated exactly."""
+
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from distrl.core.settings import Settings
+from distrl.mappings.affine import Affine
+from distrl.mappings.ftrrbm import FTrRBM
+from distrl.rbm.belief_network import BeliefNetwork
+from distrl.rbm.factored import FactoredRBM, train_factored
+from distrl.rbm.restricted import RBM, train_rbm
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+
+
+def binary_states(units):
+    return torch.tensor(list(itertools.product([0.0, 1.0], repeat=units)), dtype=torch.float64)
+
+
+def draw(rng, *shape, gradient=False):
+    return torch.tensor(rng.normal(size=shape), requires_grad=gradient)
+
+
+def rbm_energies(machine, visible):
+    """(models, rows, hidden states), straight from the definition."""
+    weights, a, b = machine.parameters
+    hidden = binary_states(weights.shape[2])
+    own = ((visible - a) ** 2).sum(-1) / 2 if machine.gaussian else -(visible * a).sum(-1)
+    return own[..., None] - visible @ weights @ hidden.T - b @ hidden.T
+
+
+def factored_energies(machine, source, target):
+    """Through the expanded three-way tensor, which the machine never forms."""
+    tensor = torch.einsum("mif,mjf,mkf->mijk", *machine.parameters)
+    hidden = binary_states(tensor.shape[3] - 1)
+    layers = [torch.cat([x, torch.ones_like(x[..., :1])], -1) for x in (source, target, hidden)]
+    own = ((source**2).sum(-1) + (target**2).sum(-1)) / 2
+    return own[..., None] - torch.einsum("mijk,mni,mnj,hk->mnh", tensor, *layers)
+
+
+def assert_gradients(machine, energies, gradients):
+    free_energy = -torch.logsumexp(-energies, -1).mean(1).sum()
+    for ours, exact in zip(
+        gradients, torch.autograd.grad(free_energy, machine.parameters), strict=True
+    ):
+        torch.testing.assert_close(ours, exact)
+
+
+@pytest.mark.parametrize("gaussian", [True, False])
+def test_rbm_gradients_and_conditionals_match_enumeration(rng, gaussian):
+    shapes = (2, 4, 3), (2, 1, 4), (2, 1, 3)
+    machine = RBM(*(draw(rng, *shape, gradient=True) for shape in shapes), gaussian)
+    visible = draw(rng, 2, 5, 4) if gaussian else (draw(rng, 2, 5, 4) > 0).double()
+    energies = rbm_energies(machine, visible)
+    torch.testing.assert_close(
+        machine.hidden_means(visible), (-energies).softmax(-1) @ binary_states(3)
+    )
+    assert_gradients(machine, energies, machine.free_energy_gradients(visible))
+
+
+def test_factored_gradients_and_conditionals_match_enumeration(rng):
+    machine = FactoredRBM(*(draw(rng, 2, units + 1, 5, gradient=True) for units in (4, 2, 3)))
+    source, target = draw(rng, 2, 6, 4), draw(rng, 2, 6, 2)
+    energies, gates = factored_energies(machine, source, target), machine.gates(source)
+    exact_hidden = (-energies).softmax(-1) @ binary_states(3)
+    torch.testing.assert_close(machine.hidden_means(gates, target), exact_hidden)
+    assert_gradients(machine, energies, machine.free_energy_gradients(source, target))
+
+    # Given h, the energy is least at the mean of the target layer.
+    means = (
+        machine.target_means(gates, binary_states(3)[5].expand(2, 6, 3)).detach().requires_grad_()
+    )
+    (slope,) = torch.autograd.grad(factored_energies(machine, source, means)[..., 5].sum(), means)
+    torch.testing.assert_close(slope, torch.zeros_like(slope))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_training_puts_the_exact_probability_on_the_data(device):
+    states = binary_states(4)
+    data = states[[3, 12]].repeat(100, 1)[None].float().to(device)
+    trained = train_rbm(data, 3, False, 1500, torch.Generator(device).manual_seed(0))
+    machine = RBM(*(parameter.double().cpu() for parameter in trained.parameters), False)
+    probabilities = torch.logsumexp(-rbm_energies(machine, states[None]), -1).softmax(-1)[0]
+    assert probabilities[[3, 12]].sum() > 0.8
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_factored_rbm_learns_true_pairs_and_not_shuffled_ones(rng, device):
+    source = rng.normal(size=(1500, 3))
+    target = np.column_stack([source[:, 0] - source[:, 2], np.tanh(2 * source[:, 1])]) / 0.3
+    given, paired, shuffled = (
+        torch.tensor(rows, dtype=torch.float32, device=device)
+        for rows in (source, target, rng.permutation(target))
+    )
+    machines = train_factored(
+        given[:1000].expand(2, -1, -1),
+        torch.stack([paired, shuffled])[:, :1000],
+        16, 24, 1500, torch.Generator(device).manual_seed(0),
+    )  # fmt: skip
+    answers = machines.translate(given[1000:].expand(2, -1, -1))
+    explained = 1 - ((answers - paired[1000:]) ** 2).mean((1, 2)) / paired.var()
+    assert explained[0] > 0.9
+    assert explained[1] < 0.1
+
+
+def test_the_ftrrbm_mapping_learns_what_the_affine_one_cannot(rng):
+    rows = rng.normal(size=(1500, 2))
+    bent = np.abs(rows[:, :1]) + 0.5 * rows[:, 1:]
+    ftrrbm, affine = (
+        np.abs(
+            m.translate(rows[:1000], bent[:1000], rows[1000:], Settings(), rng) - bent[1000:]
+        ).mean()
+        for m in (FTrRBM(), Affine())
+    )
+    assert ftrrbm < 0.5 * affine
+
+
+def test_a_belief_network_reconstructs_its_own_data_best(rng):
+    angles = rng.uniform(0, 2 * np.pi, 1000)
+    ring = 4 * np.column_stack([np.cos(angles), np.sin(angles), np.cos(2 * angles)])
+    network = BeliefNetwork.from_arrays(BeliefNetwork.train(ring, (32, 24), 600, rng).arrays())
+    own, other = (
+        np.abs(network.reconstruct(x) - x).mean() for x in (ring, rng.permuted(ring, axis=0))
+    )
+    assert own < 0.5 * other
+
+
+def test_the_machines_import_with_torch_and_numpy_alone():
+    code = (
+        "import sys; sys.modules.update(dict.fromkeys(['ray', 'gymnasium', 'pydantic', 'pandas']));"
+        "import distrl.rbm.factored, distrl.rbm.restricted, distrl.rbm.belief_network"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
