@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cache, partial
 
 import numpy as np
+from distrl.mappings.translation import translate
 
 from benchmarks.peer import LADDER, THRESHOLDS
 from benchmarks.references import library, normalised
@@ -28,7 +29,6 @@ from distrl.loop.solve import fresh_returns
 from distrl.loop.transfer import transfer
 from distrl.mappings.affine import Affine
 from distrl.mappings.ftrrbm import FTrRBM
-from distrl.mappings.translation import translate
 from distrl.models.denoising import denoised
 from distrl.operations.ranking import candidates, chosen_entries
 from distrl.operations.results import summary

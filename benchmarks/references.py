@@ -3,8 +3,8 @@
 import distrl
 from benchmarks.cache import CACHE, cached
 from benchmarks.suite import SOURCES
-from distrl.envs.resolve import resolve
 from distrl.loop.solve import solve
+from distrl.operations.resolve import resolve
 
 
 def library():

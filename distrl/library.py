@@ -1,9 +1,10 @@
 """The public face of distrl: a library of solved tasks, and what can be asked of it."""
 
 import os
+from collections.abc import Callable, Iterable, Sequence
 from collections.abc import Mapping as Table
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace as changed
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -17,16 +18,25 @@ from distrl.core.settings import Settings, require_whole
 from distrl.core.workers import Progress, Workers, silent
 from distrl.distances import MEASURES
 from distrl.distances.protocol import Measure
+from distrl.envs.checked import Safety
 from distrl.envs.documents import read_yaml, validated
-from distrl.envs.resolve import TaskLike, standard_tasks
+from distrl.envs.task import Task
 from distrl.learners import LEARNERS
 from distrl.learners.protocol import Learner
 from distrl.loop.entrants import Methods
 from distrl.loop.transfer import MAX_BUDGET, MIN_BUDGET
 from distrl.mappings import MAPPINGS
 from distrl.mappings.protocol import Mapping
-from distrl.operations import adding, evaluating, ranking, transferring
+from distrl.operations import evaluating, exporting
+from distrl.operations.adding import Addition
+from distrl.operations.catalogue import Catalogue, chosen_names
 from distrl.operations.context import Context
+from distrl.operations.inspection import Inspected
+from distrl.operations.ranking import Query, stored_target
+from distrl.operations.resolve import TaskLike, guarded, require_single, standard_tasks
+from distrl.operations.teachers import load_teacher
+from distrl.operations.transferring import Transfer
+from distrl.store.entries import read_entry
 from distrl.store.manifests import SUMMARY_KEYS
 from distrl.store.runs import Run
 from distrl.store.shelf import Shelf
@@ -95,18 +105,25 @@ class Library:
         standard: bool = False,
         name: str | None = None,
         set: dict[str, Any] | None = None,
+        policy: object = None,
+        vecnormalize: PathLike | None = None,
         replace: bool = False,
         settings: SettingsLike = None,
         seed: int = 0,
     ) -> pd.DataFrame:
         """Solve and store the tasks, and return their rows of `list`.
 
-        If some fail, the others are stored before the error is raised.
+        `policy` is a function, a Stable-Baselines3 model, or the file of either. If some tasks
+        fail, the others are stored before the error is raised.
         """
         require_whole("seed", seed, 0, _MAX_SEED)
-        everything = [*tasks, *(standard_tasks() if standard else [])]
-        added = adding.add(self._context, everything, name, set, replace, _settings(settings), seed)
-        return pd.DataFrame([manifest.summary() for manifest in added])
+        if policy is None and vecnormalize is not None:
+            raise InputError("--vecnormalize goes with --policy.")
+        teacher = None if policy is None else load_teacher(policy, vecnormalize)
+        addition = Addition(self._context, _settings(settings), int(seed), replace, teacher)
+        return pd.DataFrame(
+            addition.add([*tasks, *(standard_tasks() if standard else [])], name, set)
+        )
 
     def show(self, name: str) -> dict[str, Any]:
         return self._context.shelf.read(name)[0].details()
@@ -116,35 +133,52 @@ class Library:
 
     def rank(
         self,
-        task: TaskLike,
+        task: TaskLike | None = None,
         *,
+        all: bool = False,
         measure: str | Measure = "drbdist",
         probe: int = 500,
         top: int | None = None,
         source: Patterns = (),
         exclude: Patterns = (),
         set: dict[str, Any] | None = None,
+        explore: Callable[[Any], Any] | None = None,
+        action_filter: Callable[..., Any] | None = None,
         settings: SettingsLike = None,
+        out: PathLike | None = None,
         seed: int = 0,
     ) -> pd.DataFrame:
-        """The sources, best first. `attrs["warnings"]` lists reasons to doubt the ranking."""
+        """The sources, best first. `attrs["warnings"]` lists reasons to doubt the ranking.
+
+        With `all` in place of a task, each source is the `target` in turn.
+        """
         require_whole("seed", seed, 0, _MAX_SEED)
         require_whole("probe", probe, MIN_BUDGET // 2, MAX_BUDGET // 10)
+        if (task is None) != all:
+            raise InputError("Name one target, or use --all for the library's pairwise table.")
+        chosen, tuning = choose_method("measure", measure, MEASURES, Measure), _settings(settings)
         if top is not None:
-            require_whole("top", top, 1, 10**9)
-        chosen = choose_method("measure", measure, MEASURES, Measure)
-        target = ranking.ranking_target(self._context, task, set)
-        entries = ranking.chosen_entries(self._context.shelf, _listed(source), _listed(exclude))
-        table = ranking.rank(
-            self._context, target, entries, chosen, probe, _settings(settings), seed
-        )
-        return table[:top]
+            require_whole("top", top, 1, 10**6)
+            tuning = changed(tuning, shortlist=max(int(top), tuning.shortlist))
+        context, shelf, safety = self._context, self._context.shelf, Safety(explore, action_filter)
+        target = None
+        if isinstance(task, str) and task in shelf and not set:
+            target = stored_target(read_entry(shelf, task))
+        elif task is not None:
+            target = Inspected.of(guarded(context.task(task, set), safety), tuning)
+        names = chosen_names(shelf, _listed(source), _listed(exclude))
+        catalogue = Catalogue(shelf, names, chosen, tuning)
+        query = Query(context, catalogue, chosen, tuning, int(seed), _path(out))
+        if target:
+            return query.rank(target, int(probe))[:top]
+        return query.rank_all().groupby("target").head(top or len(names))
 
     def transfer(self, task: TaskLike, **options: Any) -> Run:
         """Learn a policy for one target, with the options of `transfer_many`."""
-        if "seeds" in options:
+        if options.get("seeds", 1) != 1:
             raise InputError("transfer makes one run. For several seeds use transfer_many.")
-        ranking.one_recipe(self._context, task, options.get("set"))
+        if isinstance(given := task.env if isinstance(task, Task) else task, str | os.PathLike):
+            require_single(given)
         return self.transfer_many([task], **options)[0]
 
     def transfer_many(
@@ -162,11 +196,20 @@ class Library:
         source: Patterns = (),
         exclude: Patterns = (),
         set: dict[str, Any] | None = None,
+        data: PathLike | Sequence[PathLike] | None = None,
+        explore: Callable[[Any], Any] | None = None,
+        action_filter: Callable[..., Any] | None = None,
         settings: SettingsLike = None,
         out: PathLike | None = None,
+        resume: bool = False,
         add_as: str | None = None,
     ) -> list[Run]:
-        """One run for each target and each of the `seeds` seeds that count up from `seed`."""
+        """One run for each target and each of the `seeds` seeds that count up from `seed`.
+
+        `explore(observation)` acts wherever distrl would act at random, and
+        `action_filter(observation, action)` returns the action that may really be applied. If some
+        runs fail, the others finish before the error is raised.
+        """
         require_whole("budget", budget, MIN_BUDGET, MAX_BUDGET)
         require_whole("seeds", seeds, 1, _MAX_SEEDS)
         require_whole("seed", seed, 0, _MAX_SEED - _MAX_SEEDS)
@@ -174,36 +217,56 @@ class Library:
             raise InputError(
                 "--no-transfer uses no source, so drop --compare, --source and --exclude."
             )
-        methods = Methods(
-            choose_method("measure", measure, MEASURES, Measure),
-            choose_method("mapping", mapping, MAPPINGS, Mapping),
-            choose_method("learner", learner, LEARNERS, Learner),
-            _settings(settings),
+        if not (listed := _listed(targets)):
+            raise InputError("Name at least one target.")
+        transfer = Transfer(
+            context=self._context,
+            budget=int(budget),
+            methods=Methods(
+                choose_method("measure", measure, MEASURES, Measure),
+                choose_method("mapping", mapping, MAPPINGS, Mapping),
+                choose_method("learner", learner, LEARNERS, Learner),
+                _settings(settings),
+            ),
+            no_transfer=no_transfer,
+            source=_listed(source),
+            exclude=_listed(exclude),
+            data=_listed(data),
+            safety=Safety(explore, action_filter),
+            compare=compare,
+            resume=resume,
+            add_as=add_as,
+            out=_path(out),
         )
-        context = self._context
-        recipes = [recipe for task in _listed(targets) for recipe in context.recipes(task, set)]
-        patterns = _listed(source), _listed(exclude)
-        entries = [] if no_transfer else ranking.chosen_entries(context.shelf, *patterns)
-        request = transferring.Request(entries, int(budget), methods, compare, add_as)
-        folder = None if out is None else Path(out)
-        return transferring.transfer_all(
-            context, recipes, range(seed, seed + seeds), request, folder
-        )
+        return transfer.run(listed, set, range(seed, seed + seeds))
 
     def evaluate(
         self,
-        run: Run | PathLike,
+        run: PathLike,
         *,
         episodes: int = 20,
         seed: int = 0,
         task: TaskLike | None = None,
+        action_filter: Callable[..., Any] | None = None,
     ) -> dict[str, Any]:
         """Play a run's policy on fresh episodes of its own task, or of `task`."""
         require_whole("episodes", episodes, 1, 10_000)
         require_whole("seed", seed, 0, _MAX_SEED)
-        recipe = None if task is None else ranking.one_recipe(self._context, task, None)
-        folder = run.path if isinstance(run, Run) else Path(run)
-        return evaluating.evaluate(folder, recipe, episodes, seed, self._context.progress)
+        other, safety = (
+            None if task is None else self._context.task(task, None),
+            Safety(None, action_filter),
+        )
+        return evaluating.evaluate(Path(run), other, safety, episodes, seed, self._context.progress)
+
+    def export(self, run: PathLike, file: PathLike) -> None:
+        """Write the policy as `.py`, or the samples as `.parquet` or as a Minari folder."""
+        exporting.export(Path(run), Path(file))
+
+    def report(self, run: PathLike) -> Path:
+        """Rebuild the page of a run or a saved ranking, and return its path."""
+        from distrl.report.pages import write_report
+
+        return write_report(Path(run))
 
     # Last, so that `list` above still means the built-in.
     def list(self) -> pd.DataFrame:
@@ -211,7 +274,13 @@ class Library:
 
 
 def _listed(items: Any) -> list[Any]:
-    return [items] if isinstance(items, str) else list(items)
+    if items is None:
+        return []
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given)
 
 
 def _settings(given: SettingsLike) -> Settings:

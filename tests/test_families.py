@@ -6,7 +6,7 @@ from gymnasium.utils.env_checker import check_env
 from distrl.core.lanes import collect
 from distrl.envs.families import FAMILIES
 from distrl.envs.lanes import EnvLanes, FamilyLanes, open_lanes
-from distrl.envs.resolve import resolve, standard_tasks
+from distrl.operations.resolve import resolve, standard_tasks
 from distrl.policies.exploration import Explorer
 from tests.conftest import ENVS
 

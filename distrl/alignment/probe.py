@@ -7,7 +7,7 @@ import numpy as np
 from distrl.alignment.sensor_matching import SensorProfile
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
-from distrl.core.frames import Whitening
+from distrl.core.frames import Frame, Whitening
 from distrl.core.goals import Goal
 from distrl.core.regression import robust_ridge, with_constant
 from distrl.core.samples import Experience
@@ -15,6 +15,8 @@ from distrl.core.sensors import state_frame
 from distrl.core.transitions import Transitions
 
 _FRAME_FLOOR = 1e-3
+# The fit of φ costs the square of the product of both tasks' directions.
+MOST_DIRECTIONS = 24
 # Effects weaker than this share of the strongest are taken for noise.
 _WEAKEST_EFFECT = 0.2
 
@@ -39,6 +41,9 @@ class Coordinates:
         cls, steps: Transitions, action_set: ActionSet, rng: np.random.Generator
     ) -> "Coordinates":
         frame = state_frame(steps, action_set, _FRAME_FLOOR)
+        if frame.size > MOST_DIRECTIONS:
+            widest = Frame(np.eye(frame.size)[:, -MOST_DIRECTIONS:], np.zeros(MOST_DIRECTIONS))
+            frame = Whitening.with_inverse(frame.then(widest), steps.observations)
         smooth = _smooth_features(frame(steps.observations), rng)
         actions = action_set.features(steps.actions)
         fit, _ = robust_ridge(np.hstack([actions, smooth]), steps.changes @ frame.matrix, 0.1)
@@ -56,6 +61,7 @@ class Probe:
 
     Attributes:
         rewards: standardised; all zero unless the reward depends on the state.
+        rows: where each step stands among the raw steps.
     """
 
     coordinates: Coordinates
@@ -65,6 +71,7 @@ class Probe:
     changes: Array
     rewards: Array
     terminated: Array
+    rows: Array
 
     @classmethod
     def of(
@@ -90,7 +97,7 @@ class Probe:
         if goal.reward_varies and running.any():
             centred = steps.rewards[running] - steps.rewards[running].mean()
             rewards[running] = centred / (centred.std() or 1.0)
-        columns = (states, choices, changes, rewards, steps.terminated)
+        columns = (states, choices, changes, rewards, steps.terminated, np.arange(len(steps)))
         return cls(coordinates, goal, *(column[kept] for column in columns))
 
     @classmethod
@@ -110,7 +117,14 @@ class Probe:
         return self.coordinates.codes[self.choices]
 
     def __getitem__(self, rows: Array) -> "Probe":
-        columns = (self.states, self.choices, self.changes, self.rewards, self.terminated)
+        columns = (
+            self.states,
+            self.choices,
+            self.changes,
+            self.rewards,
+            self.terminated,
+            self.rows,
+        )
         return Probe(self.coordinates, self.goal, *(column[rows] for column in columns))
 
 

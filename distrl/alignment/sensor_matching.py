@@ -13,6 +13,7 @@ from distrl.core.transitions import Transitions
 
 # Pairwise swaps cost the fourth power of the number of sensors.
 _MOST_SENSORS_TO_SWAP = 16
+_MOST_SENSORS = 64
 _RESTARTS = 6
 
 
@@ -64,7 +65,7 @@ def sensor_maps(
     """Maps from target to source observations: the identity, the best signed permutation in the
     sensors' own units, and the best with each sensor rescaled. None if the counts differ."""
     size = len(source.means)
-    if len(target.means) != size:
+    if len(target.means) != size or size > _MOST_SENSORS:
         return []
     rescaled = _best_pairing(target, source, source.deviations / target.deviations[:, None], rng)
     return [

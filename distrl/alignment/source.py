@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from distrl.alignment.source_model import SourceModel
 from distrl.core.actions import ActionSet
+from distrl.core.privileges import FiniteModel
 from distrl.core.transitions import Transitions
 from distrl.policies.network import QNetwork
 
@@ -15,13 +16,17 @@ class Source:
     Attributes:
         probe: steps of random behaviour, taken as a target's probe is.
         samples: steps from the whole history of learning, failures included.
-        solved: whether `policy` beat a random one.
+        solved: whether `policy` beat a random one; None if it was learned from a log, and so
+            never evaluated.
+        table: its transition table, if its states and actions can be listed.
     """
 
     name: str
+    sensor_names: tuple[str, ...]
     action_set: ActionSet
     probe: Transitions
     samples: Transitions
     policy: QNetwork
     model: SourceModel
-    solved: bool
+    solved: bool | None
+    table: FiniteModel | None

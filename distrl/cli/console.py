@@ -2,9 +2,10 @@
 
 import logging
 import os
+import signal
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +18,16 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def working(debug: bool) -> Iterator["Progress"]:
-    """Show progress bars, keep stdout for the result, and turn errors into exit statuses."""
+def working(debug: bool, show: Callable[[list[Any]], None] | None = None) -> Iterator["Progress"]:
+    """Show progress bars, keep stdout for the result, and turn errors into exit statuses.
+
+    `show` prints the results of the tasks that finished, if others failed.
+    """
     from rich import progress
     from rich.console import Console
 
-    logging.basicConfig(format="%(message)s")
+    if not (logger := logging.getLogger("distrl")).handlers:
+        logger.addHandler(_Notes())
     bars = progress.Progress(
         progress.SpinnerColumn(),
         progress.TextColumn("{task.description}", markup=False),
@@ -41,7 +46,7 @@ def working(debug: bool) -> Iterator["Progress"]:
         bars.update(tasks[label], completed=done, total=total)
 
     try:
-        with _stdout_to_stderr():
+        with _stdout_to_stderr(), _terminating_as_interrupt():
             try:
                 yield report
             finally:
@@ -51,7 +56,29 @@ def working(debug: bool) -> Iterator["Progress"]:
         if debug:
             traceback.print_exc()
         print(f"Error: {error}", file=sys.stderr)
+        if show and error.finished:
+            show(list(error.finished))
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt as stop:
+        print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
+        raise typer.Exit(128 + (stop.args[0] if stop.args else signal.SIGINT)) from None
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"Note: {record.getMessage()}", file=sys.stderr)
+
+
+@contextmanager
+def _terminating_as_interrupt() -> Iterator[None]:
+    def interrupt(number: int, _frame: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The commands. Heavy imports wait until a command needs them."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ import distrl
 from distrl.cli import options, views
 from distrl.cli.console import print_json, working
 
-_TASK = "A library name, a Gymnasium id, a task YAML file or file.py:Name."
+_TASK = "A library name, a Gymnasium id, a task YAML file, file.py:Name, or a log."
 _DEMO_SOURCES = ("MountainCar-v0", "CartPole-v1", "Pendulum-v1", "distrl/SingleMass-v0")
 _DEMO_TARGET = "Acrobot-v1"
 
@@ -51,7 +52,7 @@ def demo(
 ) -> None:
     """Build a small library, transfer to Acrobot, and compare with no transfer."""
     with working(debug) as progress:
-        from distrl.store.runs import check_empty, fresh_folder
+        from distrl.store.files import check_empty, fresh_folder
 
         check_empty(out := out or fresh_folder("demo"))
         with distrl.Library(
@@ -65,7 +66,7 @@ def demo(
     views.entries(added.to_dict("records"))
     views.say(f"Its ranking for {_DEMO_TARGET}:")
     views.ranking(run.ranking.to_dict("records"), run.ranking.attrs["warnings"])
-    views.run(run.summary)
+    views.runs([run.summary])
 
 
 @app.command(epilog="Example: distrl add Pendulum-v1 --set g=5 --name light-pendulum")
@@ -74,6 +75,13 @@ def add(
     standard: Annotated[bool, Option("--standard", help="Add the standard library.")] = False,
     name: Annotated[str | None, Option(help="The name to store it under.")] = None,
     assignments: options.Set = None,
+    policy: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Distil this policy: file.py:function, or an SB3 model.zip."),
+    ] = None,
+    vecnormalize: Annotated[
+        Path | None, Option(metavar="FILE", help="The model's statistics, if not beside it.")
+    ] = None,
     replace: Annotated[bool, Option("--replace", help="Replace an entry of that name.")] = False,
     settings: options.SettingsFile = None,
     library: options.LibraryDir = None,
@@ -85,7 +93,8 @@ def add(
     gpus: options.Gpus = None,
 ) -> None:
     """Solve tasks and store them as sources."""
-    with working(debug) as progress:
+    show = print_json if json else views.entries
+    with working(debug, show) as progress:
         opened = distrl.Library(
             library, address=address, inline=inline, gpus=gpus, progress=progress
         )
@@ -94,11 +103,13 @@ def add(
             standard=standard,
             name=name,
             set=options.constructor_arguments(assignments),
+            policy=policy,
+            vecnormalize=vecnormalize,
             replace=replace,
             settings=settings,
             seed=seed,
         ).to_dict("records")
-    (print_json if json else views.entries)(rows)
+    show(rows)
 
 
 @app.command("list", epilog="Example: distrl list --json")
@@ -151,10 +162,14 @@ def remove(
 
 @app.command(epilog="Example: distrl rank Acrobot-v1 --top 5")
 def rank(
-    task: Annotated[str, Argument(help=_TASK)],
+    task: Annotated[str | None, Argument(help=_TASK)] = None,
+    pairwise: Annotated[bool, Option("--all", help="Rank for each source in turn.")] = False,
     measure: options.Measure = "drbdist",
     probe: Annotated[int, Option(metavar="STEPS", help="Target steps to spend.")] = 500,
     top: Annotated[int | None, Option(metavar="K", help="Show only the best K.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Save the ranking, its probe and a report.")
+    ] = None,
     source: options.Sources = None,
     exclude: options.Exclude = None,
     assignments: options.Set = None,
@@ -175,6 +190,8 @@ def rank(
         table = opened.rank(
             task,
             measure=measure,
+            all=pairwise,
+            out=out,
             probe=probe,
             top=top,
             source=source or (),
@@ -187,8 +204,13 @@ def rank(
         for warning in table.attrs["warnings"]:
             typer.echo(f"Note: {warning}", err=True)
         print_json(table.to_dict("records"))
+        return
+    if pairwise:
+        views.pairwise(table.to_dict("records"))
     else:
         views.ranking(table.to_dict("records"), table.attrs["warnings"])
+    if out:
+        views.say(f"Report: {out / 'report.html'}")
 
 
 @app.command(epilog="Example: distrl transfer Acrobot-v1 --budget 3000 --compare --out run")
@@ -196,16 +218,19 @@ def transfer(
     tasks: Annotated[list[str], Argument(metavar="TASK...", help=_TASK)],
     budget: Annotated[int, Option(metavar="STEPS", help="The most target steps a run.")] = 3000,
     measure: options.Measure = "drbdist",
-    mapping: Annotated[
-        str, Option(help="What turns source samples into target samples.")
-    ] = "ftrrbm",
-    learner: Annotated[str, Option(help="What learns from real and transferred steps.")] = "nfq",
+    mapping: options.Mapping = "ftrrbm",
+    learner: options.Learner = "nfq",
+    data: Annotated[
+        list[Path] | None,
+        Option(metavar="PATH", help="Reuse the steps of a log, a ranking or a run. Repeatable."),
+    ] = None,
     no_transfer: Annotated[bool, Option("--no-transfer", help="Use no source.")] = False,
     compare: Annotated[
         bool, Option("--compare", help="Also run without transfer. Its steps are extra.")
     ] = False,
     seeds: Annotated[int, Option(metavar="N", help="Runs a target, from --seed up.")] = 1,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: under ./distrl-runs.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
     add_as: Annotated[
         str | None, Option(metavar="NAME", help="Store the solved target as a source.")
     ] = None,
@@ -222,7 +247,12 @@ def transfer(
     gpus: options.Gpus = None,
 ) -> None:
     """Learn a policy for each target, within a budget of target steps."""
-    with working(debug) as progress:
+
+    def show(runs: list["distrl.Run"]) -> None:
+        summaries = [run.summary for run in runs]
+        print_json({"runs": summaries}) if json else views.runs(summaries)
+
+    with working(debug, show) as progress:
         opened = distrl.Library(
             library, address=address, inline=inline, gpus=gpus, progress=progress
         )
@@ -241,27 +271,60 @@ def transfer(
             set=options.constructor_arguments(assignments),
             settings=settings,
             out=out,
+            data=data,
+            resume=resume,
             add_as=add_as,
         )
-    if json:
-        return print_json({"runs": [run.summary for run in runs]})
-    for run in runs:
-        views.run(run.summary)
+    show(runs)
 
 
 @app.command(epilog="Example: distrl evaluate run --episodes 50")
 def evaluate(
     run: Annotated[Path, Argument(help="A run's folder.")],
     episodes: Annotated[int, Option(metavar="N", help="Fresh episodes to play.")] = 20,
+    task: Annotated[str | None, Option(help="Play this task, not the run's own.")] = None,
+    library: options.LibraryDir = None,
     seed: options.Seed = 0,
     json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
     """Play a run's policy on fresh episodes of its target."""
     with working(debug) as progress:
-        result = distrl.Library(progress=progress).evaluate(run, episodes=episodes, seed=seed)
+        result = distrl.Library(library, progress=progress).evaluate(
+            run, episodes=episodes, seed=seed, task=task
+        )
     (print_json if json else views.evaluation)(result)
 
 
+@app.command(epilog="Example: distrl report run")
+def report(
+    run: Annotated[Path, Argument(help="The folder of a run, or of a saved ranking.")],
+    json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Rebuild a run's HTML report from what it stored."""
+    with working(debug):
+        page = distrl.Library().report(run)
+    print_json({"report": str(page)}) if json else views.say(f"Report: {page}")
+
+
+@app.command(epilog="Example: distrl export run policy.py")
+def export(
+    run: Annotated[Path, Argument(help="A run's folder.")],
+    file: Annotated[
+        Path,
+        Argument(help="The policy as NAME.py; the samples as NAME.parquet, or NAME for Minari."),
+    ],
+    json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Write a policy that needs NumPy alone, or the real and transferred samples."""
+    with working(debug):
+        distrl.Library().export(run, file)
+    print_json({"exported": str(file)}) if json else views.say(f"Wrote {file}")
+
+
 def main() -> None:
+    # So that `module:Name` finds a module in the working folder, as it does under `python -m`.
+    sys.path.append(str(Path.cwd()))
     app(prog_name="distrl")

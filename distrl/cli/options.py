@@ -6,6 +6,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from distrl.core.errors import InputError
+from distrl.distances import MEASURES
+from distrl.learners import LEARNERS
+from distrl.mappings import MAPPINGS
 
 _RAY = "Where it runs"
 
@@ -29,7 +32,11 @@ Sources = Annotated[
 Exclude = Annotated[
     list[str] | None, Option(help="Leave out these sources: a name or glob. Repeatable.")
 ]
-Measure = Annotated[str, Option(help="The distance: a name, or package.module:Name.")]
+Measure = Annotated[str, Option(help=f"The distance: {', '.join(MEASURES)}, or module:Name.")]
+Mapping = Annotated[
+    str, Option(help=f"What makes target samples: {', '.join(MAPPINGS)}, or module:Name.")
+]
+Learner = Annotated[str, Option(help=f"What learns: {', '.join(LEARNERS)}, or module:Name.")]
 Address = Annotated[
     str | None,
     Option(

@@ -1,6 +1,5 @@
 """Results as text for people. Users' names are never read as markup."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,28 +7,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from distrl.report import wording
+from distrl.report.wording import number
+
 Row = dict[Any, Any]
 
-_UNSOLVED = "did not beat random"
-_SCORE_COLUMNS = {
-    "score": "score",
-    "distance": "distance",
-    "misfit": "misfit",
-    "goal_gap": "goal",
-    "size_gap": "size",
-    "rehearsal_gap": "rehearsal",
-}
-_METRICS = {
-    "jumpstart": "Jumpstart: return of the first policy",
-    "asymptotic_performance": "Asymptotic performance: final return",
-    "total_reward": "Total reward: mean gain over random",
-    "transfer_ratio": "Transfer ratio of total rewards",
-    "time_to_threshold": "Time to threshold, in target steps",
-}
-_BASES = {
-    "race episodes": "race episodes, which flatter a winner; `distrl evaluate` plays fresh ones",
-    "fresh episodes": "fresh episodes",
-}
+_NEAREST = 3
 
 
 def _console() -> Console:
@@ -39,12 +22,6 @@ def _console() -> Console:
 def say(*lines: str) -> None:
     for line in lines:
         _console().print(line, soft_wrap=True)
-
-
-def _number(value: float | None) -> str:
-    if value is None or math.isnan(value):
-        return "-"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -64,53 +41,67 @@ def entries(rows: Sequence[Row]) -> None:
             row["name"],
             str(row["observation_dim"]),
             str(row["actions"]),
-            _number(row["mean_return"]),
-            _number(row["random_return"]),
-            "" if row["solved"] else _UNSOLVED,
+            number(row["mean_return"]),
+            number(row["random_return"]),
+            wording.standing(row["solved"]),
         )
         for row in rows
     ]
     _table(["source", "sensors", "actions", "return", "random", ""], cells)
+    for row in rows:
+        if (lost := number(row["return_lost"])) != "-":
+            say(
+                f"{row['name']}: the policy that you brought returns "
+                f"{number(row['policy_return'])}. Return lost in distilling it: {lost}."
+            )
 
 
 def details(row: Row) -> None:
     say(*(f"{key}: {value}" for key, value in row.items()))
 
 
-def ranking(rows: Sequence[Row], warnings: Sequence[str]) -> None:
-    cells = [
-        (
-            row["source"],
-            *(f"{row[part]:.2f}" for part in _SCORE_COLUMNS),
-            f"{row['chance_first']:.0%}",
-            _UNSOLVED if not row["solved"] else "close" if row["close"] else "",
-        )
-        for row in rows
-    ]
-    _table(["source", *_SCORE_COLUMNS.values(), "first", ""], cells)
-    say(
-        "Lower is better. The score weighs unlike dynamics (distance, misfit), aims and size, and "
-        "how far the source's policy trails in a model of the probe; 'first' is how often the "
-        "source leads when the probe is resampled.",
-        *(f"Note: {warning}" for warning in warnings),
-    )
+def ranking(rows: list[Row], warnings: Sequence[str]) -> None:
+    headers, cells, reading = wording.ranking_cells(rows)
+    _table(headers, cells)
+    say(reading, *(f"Note: {warning}" for warning in warnings))
 
 
-def run(summary: Row) -> None:
+def pairwise(rows: Sequence[Row]) -> None:
+    nearest: dict[str, list[str]] = {row["target"]: [] for row in rows}
+    for row in rows:
+        if row["source"] != row["target"] and row["comparable"]:
+            nearest[row["target"]].append(f"{row['source']} {row['score']:.2f}")
+    cells = [(target, ", ".join(names[:_NEAREST])) for target, names in nearest.items()]
+    _table(["target", ""], cells)
+    say("Each task's nearest other sources, with their scores. --json and --out give every pair.")
+
+
+def runs(summaries: Sequence[Row]) -> None:
+    for summary in summaries:
+        _run(summary)
+
+
+def _run(summary: Row) -> None:
+    spent = f"{summary['target_steps']:,} of {summary['budget']:,} target steps"
     say(
         "",
-        f"{summary['target']}, seed {summary['seed']}: "
-        f"{summary['target_steps']:,} of {summary['budget']:,} target steps",
+        f"{summary['target']}, seed {summary['seed']}: {spent if summary['budget'] else 'a log'}",
         summary["verdict"],
+        *wording.extra_access(summary),
         f"Chosen: {summary['chosen']}",
     )
     if summary["mean_return"] is not None:
-        basis = f"{summary['episodes']} {_BASES[summary['return_basis']]}"
-        say(f"Mean return: {_number(summary['mean_return'])} over {basis}")
+        basis = f"{summary['episodes']} {wording.BASES[summary['return_basis']]}"
+        say(f"Mean return: {number(summary['mean_return'])} over {basis}")
+    if bound := summary["loss_bound"]:
+        say(
+            f"The policy carried from {bound['source']} loses at most {number(bound['bound'])} of "
+            f"discounted value; its true loss is {number(bound['true_loss'])}."
+        )
     say(*(f"Note: {warning}" for warning in summary["warnings"]))
     if comparison := summary["comparison"]:
         cells = [
-            (_METRICS[row["metric"]], _number(row["transfer"]), _number(row["no_transfer"]))
+            (wording.METRICS[row["metric"]], number(row["transfer"]), number(row["no_transfer"]))
             for row in comparison["metrics"]
         ]
         _table(["at an equal budget", "transfer", "no transfer"], cells)
@@ -118,12 +109,12 @@ def run(summary: Row) -> None:
             f"Effect of transfer on the final return, on this one seed: {comparison['effect']}. "
             f"Measuring it took {summary['measuring_steps']:,} more steps."
         )
-    say(f"Saved in {summary['path']}")
+    say(f"Saved in {summary['path']}", f"Report: {summary['report']}")
 
 
 def evaluation(result: Row) -> None:
     say(
-        f"{result['target']}: mean return {_number(result['mean_return'])}, standard deviation "
-        f"{_number(result['std_return'])}, over {result['episodes']} fresh episodes "
+        f"{result['target']}: mean return {number(result['mean_return'])}, standard deviation "
+        f"{number(result['std_return'])}, over {result['episodes']} fresh episodes "
         f"({result['measuring_steps']:,} steps)."
     )

@@ -1,98 +1,133 @@
 """Jobs on pools of Ray actors."""
 
+import logging
 import os
-import queue
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any, cast
 
 from distrl.cluster.inline import run_job
+from distrl.cluster.pool import Pool
 from distrl.cluster.session import connected
+from distrl.cluster.shipping import pack, unpack
 from distrl.core.errors import DistrlError, InputError
 from distrl.core.workers import Result, Value
 
+_TRIES = 4
+# On a cluster that may grow, this many tasks or runs are driven at once however small it is.
+_HEADROOM = 16
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """An argument that travels through the object store."""
+
+    reference: Any
+
 
 class Worker:
-    """Holds no state. It is an actor so that its imports are paid for once."""
+    """Samples, aligns and learns. It holds no state, so a job that dies is simply run again."""
 
-    def run(self, function: Callable[..., Any], trainer: bool, *args: Any) -> Any:
+    def ready(self) -> None:
+        import ray
+
+        # Ray may leave every GPU of the node visible to an actor that holds none.
+        if not ray.get_gpu_ids():
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+    def run(self, packed: bytes, trainer: bool, places: list[int], *shared: Any) -> Any:
+        function, args = unpack(packed)
+        for place, value in zip(places, shared, strict=True):
+            args[place] = value
         return run_job(function, args, trainer)
 
 
-class _Pool:
-    """Up to `size` actors, started as they are needed. A job goes to whichever is idle."""
-
-    def __init__(self, size: int, **resources: float) -> None:
-        import ray
-
-        self._actor_class: Any = ray.remote(Worker).options(
-            scheduling_strategy="SPREAD", **resources
-        )
-        self._actors: list[Any] = []
-        self._idle: queue.LifoQueue[Any] = queue.LifoQueue()
-        self.threads = ThreadPoolExecutor(size)
-
-    def run(self, function: Callable[..., Any], trainer: bool, *args: Any) -> Any:
-        import ray
-
-        try:
-            actor = self._idle.get_nowait()
-        except queue.Empty:
-            self._actors.append(actor := self._actor_class.remote())
-        try:
-            result = ray.get(actor.run.remote(function, trainer, *args))
-        except ray.exceptions.RayTaskError as error:
-            self._idle.put(actor)
-            raise error.cause if isinstance(error.cause, DistrlError) else error from None
-        except ray.exceptions.RayActorError as error:
-            raise DistrlError(f"A Ray worker died while it ran a job: {error}") from error
-        self._idle.put(actor)
-        return result
-
-    def close(self) -> None:
-        import ray
-
-        self.threads.shutdown(wait=False, cancel_futures=True)
-        for actor in self._actors:
-            ray.kill(actor)
-        self.threads.shutdown()
+class Trainer(Worker):
+    """A worker that holds a GPU."""
 
 
 class RayWorkers:
-    """One actor a CPU samples, aligns and learns. Trainers are actors that hold `gpus` each;
-    where there is no GPU, the CPU actors train too."""
+    """One worker a CPU. Trainers hold `gpus` each; where there is no GPU, the workers train too."""
 
     def __init__(self, address: str | None, gpus: float | None) -> None:
         with ExitStack() as stack:
-            stack.enter_context(connected(address))
+            private = stack.enter_context(connected(address))
             import ray
 
-            resources = ray.cluster_resources()
-            self.capacity = max(1, int(resources.get("CPU", 1)))
-            self._workers = self._trainers = _Pool(self.capacity, num_cpus=1)
-            stack.callback(self._workers.close)
-            present = resources.get("GPU", 0)
-            if gpus and gpus > present and not (address or os.environ.get("RAY_ADDRESS")):
-                raise InputError(f"--gpus {gpus:g} was asked for, but Ray has {present:g}.")
+            cpus, present = (ray.cluster_resources().get(kind, 0) for kind in ("CPU", "GPU"))
+            if private and gpus and gpus > present:
+                raise InputError(
+                    f"--gpus {gpus:g} was asked for, but this machine has {present:g}."
+                )
+            self.capacity = max(1, int(cpus)) if private else max(_HEADROOM, int(2 * cpus))
+            most = self.capacity if private else 4 * self.capacity
+
+            def pool(
+                kind: type, wanted: str, **resources: float
+            ) -> tuple[Pool, ThreadPoolExecutor]:
+                remote: Any = ray.remote(kind).options(scheduling_strategy="SPREAD", **resources)
+                actors, threads = Pool(remote.remote, most, wanted), ThreadPoolExecutor(most)
+                stack.callback(threads.shutdown, cancel_futures=True)
+                stack.callback(actors.close)
+                return actors, threads
+
+            self._workers = self._trainers = pool(Worker, "1 CPU for a worker", num_cpus=1)
             if gpus := min(present, 1) if gpus is None else gpus:
-                # Trainers take no CPU, since idle workers hold them all.
-                self._trainers = _Pool(max(1, int(present / gpus)), num_cpus=0, num_gpus=gpus)
-                stack.callback(self._trainers.close)
+                # Trainers take no CPU, since idle workers may hold them all.
+                wanted = f"{gpus:g} GPU for a trainer (--gpus 0 trains on CPUs)"
+                self._trainers = pool(Trainer, wanted, num_cpus=0, num_gpus=gpus)
             self._resources = stack.pop_all()
+        self._closed = False
 
     def submit(
         self, function: Callable[..., Result], *args: Any, trainer: bool = False
     ) -> Future[Result]:
-        pool = self._trainers if trainer else self._workers
-        return pool.threads.submit(pool.run, function, trainer, *args)
+        self._require_open()
+        shared = {
+            place: arg.reference for place, arg in enumerate(args) if isinstance(arg, _Shared)
+        }
+        packed = pack((function, [None if isinstance(arg, _Shared) else arg for arg in args]))
+        actors, threads = self._trainers if trainer else self._workers
+        return threads.submit(self._run, actors, packed, trainer, list(shared), *shared.values())
+
+    def _run(self, actors: Pool, *job: Any) -> Any:
+        import ray
+
+        for _ in range(_TRIES):
+            actor = actors.acquire()
+            try:
+                result = ray.get(actor.run.remote(*job))
+            except ray.exceptions.RayTaskError as error:
+                actors.release(actor)
+                raise error.cause from RuntimeError(error.traceback_str)
+            except ray.exceptions.RayError as error:
+                actors.discard(actor)
+                self._require_open()
+                logging.getLogger("distrl").warning("A Ray worker was lost. Its job runs again.")
+                cause = str(error).splitlines()[0]
+            else:
+                actors.release(actor)
+                return result
+        raise DistrlError(
+            f"A job ended its Ray worker {_TRIES} times, perhaps by a crash in an environment or "
+            f"for lack of memory: {cause}"
+        )
 
     def share(self, value: Value) -> Value:
         import ray
 
-        return cast(Value, ray.put(value))
+        self._require_open()
+        return cast(Value, _Shared(ray.put(value)))
+
+    def _require_open(self) -> None:
+        # Any call on a Ray that has been shut down would start one, with its defaults.
+        if self._closed:
+            raise DistrlError("The work was stopped.")
 
     def close(self) -> None:
+        self._closed = True
         self._resources.close()
 
 

@@ -3,17 +3,20 @@
 import logging
 import os
 import secrets
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
+from urllib.parse import urlsplit
 
 from distrl.core.errors import InputError
 
 # Ray keeps the first token that it reads for the life of the process.
 _TOKEN = secrets.token_hex(32)
+_CONNECT_SECONDS = 10
 
 
 @contextmanager
@@ -45,25 +48,50 @@ def loopback_only() -> Iterator[None]:
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
-    """Use the caller's Ray if there is one, else join `address`, else start a private one."""
+def connected(address: str | None) -> Iterator[bool]:
+    """Use the caller's Ray if there is one, else join `address`, else start a private one.
+
+    Yields whether it is private.
+    """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        yield
+        yield False
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         if address == "local":
             stack.enter_context(loopback_only())
+        else:
+            _require_listener(address)
         import ray
 
         stack.callback(ray.shutdown)
         # Workers' output stays in Ray's logs, since stdout may be carrying JSON.
         options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-        if address == "local":
-            ray.init(address, include_dashboard=False, resources={"TPU": 0}, **options)
-        else:
-            try:
-                ray.init(address, **options)
-            except (ConnectionError, ValueError) as error:
-                raise InputError(f"No Ray cluster answers at '{address}': {error}") from error
-        yield
+        # Ray would put its own handler in place of the caller's, and keep it there.
+        with mock.patch("ray._private.utils.set_sigterm_handler"):
+            if address == "local":
+                ray.init(address, include_dashboard=False, resources={"TPU": 0}, **options)
+            else:
+                try:
+                    ray.init(address, **options)
+                except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+                    raise InputError(
+                        f"The Ray cluster at '{address}' cannot be joined: {error}"
+                    ) from error
+        yield address == "local"
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself would keep trying a mistyped address for many minutes."""
+    if address == "auto":
+        return
+    try:
+        place = urlsplit(f"//{address}")
+        if "://" in address or not (place.hostname and place.port):
+            raise ValueError("an address is HOST:PORT of the head node, or auto")
+        socket.create_connection((place.hostname, place.port), _CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Ray cluster answers at '{address}': {error}. Check --address and RAY_ADDRESS. "
+            "From outside a cluster, use `ray job submit`."
+        ) from error

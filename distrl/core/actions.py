@@ -9,25 +9,31 @@ import numpy as np
 
 from distrl.core.arrays import Array
 
-MAX_MENU = 128
+_LARGEST_GRID = 128
 
 
 @dataclass(frozen=True)
 class Control:
-    """One column of an action: every integer, or every real number, from `low` to `high`."""
+    """One column of an action: every integer, or every real number, from `low` to `high`.
+
+    With `values`, policies choose among those alone.
+    """
 
     low: float
     high: float
     discrete: bool
+    values: tuple[float, ...] = ()
 
     def levels(self, resolution: int) -> Array:
+        if self.values:
+            return np.array(self.values, dtype=float)
         if self.discrete:
             return np.arange(self.low, self.high + 1)
         return np.unique(np.linspace(self.low, self.high, resolution))
 
     def features(self, values: Array) -> Array:
         if self.discrete:
-            return (values[:, None] == np.arange(self.low, self.high + 1)).astype(float)
+            return (values[:, None] == self.levels(0)).astype(float)
         half_range = (self.high - self.low) / 2 or 1.0
         return (values[:, None] - (self.low + self.high) / 2) / half_range
 
@@ -41,7 +47,7 @@ class ActionSet:
         """(choices, controls): a grid, or one control at a time where a grid is too large."""
         resolution = 5 if len(self.controls) == 1 else 3
         levels = [control.levels(resolution) for control in self.controls]
-        if math.prod(map(len, levels)) <= MAX_MENU:
+        if math.prod(map(len, levels)) <= _LARGEST_GRID:
             return np.array(list(itertools.product(*levels)), dtype=float)
         rest = np.array([values[(len(values) - 1) // 2] for values in levels], dtype=float)
         moves = [
@@ -62,3 +68,13 @@ class ActionSet:
         """The menu row closest to each action."""
         menu = self.features(self.menu)
         return np.argmax(2 * self.features(actions) @ menu.T - (menu**2).sum(1), axis=1)
+
+    def holds(self, actions: Array) -> Array:
+        """A mask of the actions whose discrete controls are known, and whose others are finite."""
+        inside = np.ones(len(actions), bool)
+        for control, values in zip(self.controls, actions.T, strict=True):
+            if control.discrete:
+                inside &= np.isin(values, control.levels(0))
+            else:
+                inside &= np.isfinite(values)
+        return inside

@@ -1,11 +1,18 @@
 """The errors that distrl raises on purpose."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class DistrlError(Exception):
-    """Something went wrong that distrl can explain in one message."""
+    """Something went wrong that distrl can explain in one message.
+
+    Attributes:
+        finished: where several tasks were given, the results of those that did not fail.
+    """
+
+    finished: Sequence[Any] = ()
 
 
 class InputError(DistrlError):

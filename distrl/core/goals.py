@@ -29,11 +29,15 @@ class Goal:
         reward_varies: whether the reward depends on the state.
         ends: whether a terminated episode was seen.
         ending_is_good: whether ending beats going on; if none was seen, whether it would.
+        steady: whether every step that goes on pays the very same.
+        pays: whether any reward is positive.
     """
 
     reward_varies: bool
     ends: bool
     ending_is_good: bool
+    steady: bool
+    pays: bool
 
     @classmethod
     def of(cls, steps: Transitions, action_set: ActionSet) -> "Goal":
@@ -44,6 +48,8 @@ class Goal:
             reward_varies=reward_varies(steps, action_set),
             ends=bool(steps.terminated.any()),
             ending_is_good=bool(prize >= 20 * usual),
+            steady=not (running.size and np.ptp(running)),
+            pays=bool(steps.rewards.max() > 0),
         )
 
     @property

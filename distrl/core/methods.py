@@ -9,6 +9,8 @@ from distrl.core.errors import InputError, did_you_mean
 
 def choose_method(option: str, choice: object, table: Mapping[str, str], protocol: type) -> Any:
     """`choice` is a name in `table`, `package.module:Name`, or an instance."""
+    if isinstance(choice, type):
+        choice = choice()
     if isinstance(choice, str):
         if choice not in table and ":" not in choice:
             raise InputError(
@@ -16,7 +18,8 @@ def choose_method(option: str, choice: object, table: Mapping[str, str], protoco
                 f"Choose from {', '.join(table)}, or give package.module:Name."
             )
         try:
-            choice = resolve_name(table.get(choice, choice))()
+            found = resolve_name(table.get(choice, choice))
+            choice = found() if isinstance(found, type) else found
         except (ImportError, AttributeError, ValueError, TypeError) as error:
             raise InputError(f"The {option} '{choice}' could not be built: {error}.") from error
     if not isinstance(choice, protocol):

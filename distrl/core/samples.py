@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
+from distrl.core.privileges import FiniteModel, Simulator
 from distrl.core.transitions import Transitions
 
 
@@ -15,12 +18,17 @@ class Experience:
         horizon: the longest an episode lasts.
         sensor_noise: if noise was taken out of `steps`, standard normal draws times this matrix
             put it back.
+        table: the target's own, for a measure that says `reads_table`.
+        simulator: the target's own, for a learner that says `needs_simulator`.
     """
 
     steps: Transitions
     action_set: ActionSet
     horizon: int
+    sensor_names: tuple[str, ...] = ()
     sensor_noise: Array | None = None
+    table: FiniteModel | None = None
+    simulator: Simulator | None = None
 
 
 @dataclass(frozen=True)
@@ -29,3 +37,13 @@ class Samples:
 
     steps: Transitions
     weights: Array
+
+
+def together(experience: Experience, samples: Samples | None) -> tuple[Transitions, Array]:
+    """Real and transferred steps as one batch, and each row's weight."""
+    real = experience.steps
+    if samples is None:
+        return real, np.ones(len(real))
+    return Transitions.concatenate([real, samples.steps]), np.append(
+        np.ones(len(real)), samples.weights
+    )

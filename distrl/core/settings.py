@@ -1,13 +1,22 @@
 """What a user may set about the methods. Hardware is kept out, so that a run can be repeated."""
 
-from dataclasses import dataclass, fields
-from numbers import Integral
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Literal
 
 from distrl.core.errors import InputError
 
-_LARGEST = {"source_steps": 10**7, "source_samples": 10**6, "rbm_hidden": 4096, "rbm_factors": 4096}
-_LARGEST_OTHERWISE = 10**6
-_SMALLEST = {"source_steps": 1000, "source_samples": 500, "transferred_samples": 100}
+_RANGES = {
+    "source_steps": (1000, 10**7),
+    "live_source_steps": (100, 10**6),
+    "source_samples": (500, 10**6),
+    "transferred_samples": (100, 10**6),
+    "rounds": (1, 1000),
+    "rbm_hidden": (1, 4096),
+    "rbm_factors": (1, 4096),
+    "features": (2, 2048),
+}
+_RANGE_OTHERWISE = (1, 10**6)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +25,9 @@ class Settings:
 
     discount: float = 0.99
     source_steps: int = 500_000
+    live_source_steps: int = 20_000
     source_samples: int = 8000
+    shortlist: int = 30
     sources_tried: int = 3
     rounds: int = 4
     learner_updates: int = 2400
@@ -26,13 +37,20 @@ class Settings:
     rbm_updates: int = 500
     rbm_hidden: int = 32
     rbm_factors: int = 48
+    features: int = 64
+    fqi_regressor: Literal["linear", "trees"] = "linear"
+    shared_variables: dict[str, str] = field(default_factory=dict)
+    step_timeout: float = 60.0
 
     def __post_init__(self) -> None:
         if not (isinstance(self.discount, float) and 0 < self.discount < 1):
             raise InputError(f"discount must lie between 0 and 1, not {self.discount!r}.")
-        for name in (field.name for field in fields(self) if field.type is int):
-            low, high = _SMALLEST.get(name, 1), _LARGEST.get(name, _LARGEST_OTHERWISE)
-            require_whole(name, getattr(self, name), low, high)
+        if not (isinstance(self.step_timeout, Real) and 0 < self.step_timeout < 1e9):
+            raise InputError(f"step_timeout must be some seconds, not {self.step_timeout!r}.")
+        if self.fqi_regressor not in ("linear", "trees"):
+            raise InputError(f"fqi_regressor is linear or trees, not {self.fqi_regressor!r}.")
+        for name in (setting.name for setting in fields(self) if setting.type is int):
+            require_whole(name, getattr(self, name), *_RANGES.get(name, _RANGE_OTHERWISE))
 
 
 def require_whole(name: str, value: object, low: int, high: int) -> None:

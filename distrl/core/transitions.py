@@ -1,7 +1,8 @@
 """Steps of a task, as parallel arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -51,7 +52,29 @@ class Transitions:
         """A mask of the rows that start an episode."""
         return np.concatenate([[True], (self.terminated | self.truncated)[:-1]])
 
+    def triples(self) -> Array:
+        """(s, a, s') a row, as the thesis's methods take them."""
+        return np.hstack([self.observations, self.actions, self.next_observations])
+
+    def episodes(self) -> Iterator[tuple[int, Self]]:
+        """Each episode's first row, and its steps."""
+        for first, end in pairwise([*np.flatnonzero(self.first_rows).tolist(), len(self)]):
+            yield first, self[first:end]
+
     def sample(self, count: int, rng: np.random.Generator) -> Self:
         """At most `count` distinct rows. Each is then an episode of its own."""
         rows = self[rng.permutation(len(self))[:count]]
         return replace(rows, truncated=~rows.terminated)
+
+    def thinned(self, count: int) -> Self:
+        """At most `count` rows, as runs of steps that are spread evenly over all of them."""
+        if len(self) <= count:
+            return self
+        rows, firsts = np.arange(len(self)), self.first_rows
+        ages = rows - np.maximum.accumulate(rows * firsts)
+        opens = ages % max(1, count // 20) == 0
+        runs, share = np.cumsum(opens) - 1, count / len(self)
+        kept = np.flatnonzero(np.floor(runs * share) > np.floor((runs - 1) * share))[:count]
+        breaks = np.append(np.diff(kept) > 1, True)
+        thin = self[kept]
+        return replace(thin, truncated=(thin.truncated | breaks) & ~thin.terminated)

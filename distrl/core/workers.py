@@ -18,7 +18,7 @@ def silent(label: str, done: int, total: int) -> None:
 class Workers(Protocol):
     @property
     def capacity(self) -> int:
-        """How many jobs run at once."""
+        """How many tasks or runs it pays to drive at once."""
 
     def submit(
         self, function: Callable[..., Result], *args: Any, trainer: bool = False

@@ -3,5 +3,8 @@
 MEASURES = {
     "drbdist": "distrl.distances.drbdist:DRBDist",
     "drbdist-published": "distrl.distances.drbdist_published:PublishedDRBDist",
+    "rbdist": "distrl.distances.rbdist:RBDist",
     "dynamics": "distrl.distances.dynamics:DynamicsResidual",
+    "gromov-wasserstein": "distrl.distances.gromov_wasserstein:GromovWasserstein",
+    "bisimulation": "distrl.distances.bisimulation:Bisimulation",
 }

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from distrl.alignment.pair import Pair
 from distrl.alignment.probe import Probe
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
-from distrl.distances.protocol import Pair
 from distrl.rbm.belief_network import BeliefNetwork
 
 _LOWER_LAYERS = (32, 16)

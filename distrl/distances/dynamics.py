@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from distrl.alignment.pair import Pair
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.settings import Settings
-from distrl.distances.protocol import Pair
 
 
 class DynamicsResidual:

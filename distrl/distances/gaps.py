@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from distrl.alignment.pair import Pair
 from distrl.core.regression import correlation
-from distrl.distances.protocol import Pair
 
 
 def goal_gap(pair: Pair) -> float:

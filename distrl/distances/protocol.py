@@ -1,24 +1,14 @@
 """What a measure of distance must do."""
 
-from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from distrl.alignment.phi import Phi
-from distrl.alignment.probe import Probe
+from distrl.alignment.pair import Pair
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.settings import Settings
-
-
-@dataclass(frozen=True)
-class Pair:
-    """A source, a target's probe, and the map between them."""
-
-    source: Source
-    probe: Probe
-    phi: Phi
+from distrl.policies.network import QNetwork
 
 
 @runtime_checkable
@@ -29,4 +19,14 @@ class Measure(Protocol):
         """Whatever can be computed from the source alone. It runs on a trainer, once a source."""
 
     def distance(self, prepared: dict[str, Array], pair: Pair) -> float:
-        """0 for the same task; about 1 for an unrelated one."""
+        """0 for the same task; about 1 for an unrelated one; NaN if they cannot be compared."""
+
+
+@runtime_checkable
+class Carrier(Protocol):
+    """A measure that finds its own correspondence. Its distance alone is then the score."""
+
+    def carry(
+        self, prepared: dict[str, Array], pair: Pair
+    ) -> tuple[QNetwork | None, dict[str, float]]:
+        """The source's policy for the target, and the ranking's figures, `distance` among them."""

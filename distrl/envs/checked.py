@@ -1,7 +1,9 @@
 """One environment behind flat vectors, with everything that it returns checked."""
 
+import inspect
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import gymnasium as gym
@@ -10,67 +12,149 @@ import numpy as np
 from distrl.core.arrays import Array
 from distrl.core.errors import InputError
 from distrl.envs.spaces import Spaces
+from distrl.envs.watchdog import pulse
 
 # Episodes of a task that declares no time limit are cut here.
 DEFAULT_TIME_LIMIT = 1000
+OLD_GYM = (
+    "It follows the old Gym interface. Port it to Gymnasium, or take Gymnasium's compatibility "
+    "route and wrap it in shimmy.GymV21CompatibilityV0"
+)
 
 
-def time_limit(env: gym.Env[Any, Any]) -> int | None:
-    return env.spec.max_episode_steps if env.spec else None
+@dataclass(frozen=True)
+class Safety:
+    """The user's say over a target's actions. Both take and give the task's own values.
+
+    Attributes:
+        explore: observation to action; it acts wherever distrl would have acted at random.
+        action_filter: (observation, action), or the action alone, to the action to apply.
+    """
+
+    explore: Callable[[Any], Any] | None = None
+    action_filter: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        for name, given in vars(self).items():
+            if not (given is None or callable(given)):
+                raise InputError(f"{name} must be a function, not {given!r}.")
+
+    def __bool__(self) -> bool:
+        return self.explore is not None or self.action_filter is not None
+
+
+def time_limit(env: gym.Env[Any, Any]) -> int:
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            return int(env._max_episode_steps)
+        env = env.env
+    return (env.spec and env.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
 
 
 class CheckedEnv:
-    def __init__(self, env: gym.Env[Any, Any], name: str) -> None:
-        self.env, self.name = env, name
+    """An environment that is not `owned` is left open."""
+
+    def __init__(
+        self, env: gym.Env[Any, Any], name: str, owned: bool = True, safety: Safety | None = None
+    ) -> None:
+        self.env, self.name, self.safety = env, name, safety or Safety()
+        for space in ("observation_space", "action_space"):
+            if getattr(env, space, None) is None:
+                raise InputError(f"The environment of '{name}' has no {space}. Set it in __init__.")
         self.spaces = Spaces(env.observation_space, env.action_space)
-        self.time_limit = time_limit(env) or DEFAULT_TIME_LIMIT
-        self._age = 0
+        self.time_limit, self.age = time_limit(env), 0
+        self._owned, self._pulse = owned, pulse()
+        self._observed: Any = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.env.close()
+        if self._owned:
+            self.call(self.env.close)
 
     def reset(self, seed: int | None) -> Array:
-        self._age = 0
-        result = self._call(self.env.reset, seed=seed)
+        self.age = 0
+        result = self.call(self.env.reset, seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise self._refusal("reset must return (observation, info), as in Gymnasium")
+            raise self.refusal(f"reset must return (observation, info). {OLD_GYM}")
         return self._observation(result[0])
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool]:
-        self._age += 1
-        result = self._call(self.env.step, self.spaces.action(action))
-        if not (isinstance(result, tuple) and len(result) == 5):
-            raise self._refusal(
-                "step must return (observation, reward, terminated, truncated, info), "
-                "as in Gymnasium"
+        self.age += 1
+        return self.checked(self.call(self.env.step, self.spaces.action(action)))
+
+    def checked(self, result: Any) -> tuple[Array, float, bool, bool]:
+        """What the environment's `step` returned, as flat values."""
+        if not (isinstance(result, tuple | list) and len(result) == 5):
+            raise self.refusal(
+                f"step must return (observation, reward, terminated, truncated, info). {OLD_GYM}"
             )
-        observation, reward, terminated, truncated, _ = result
-        if not math.isfinite(reward := self._call(lambda: float(np.asarray(reward).item()))):
-            raise self._refusal(f"the reward is {reward}; rewards must be finite")
-        truncated = not terminated and (truncated or self._age >= self.time_limit)
-        return self._observation(observation), reward, bool(terminated), bool(truncated)
+        reward, terminated, truncated = self.call(_scalars, *result[1:4])
+        if not math.isfinite(reward):
+            raise self.refusal(f"the reward is {reward}; rewards must be finite")
+        truncated = not terminated and (truncated or self.age >= self.time_limit)
+        return self._observation(result[0]), reward, terminated, truncated
+
+    def explored(self) -> Array:
+        """What the user's own controller would do now."""
+        assert self.safety.explore
+        return self._users_action("explore", self.safety.explore, self._observed)
+
+    def filtered(self, action: Array) -> Array:
+        """The action that may really be applied."""
+        if (function := self.safety.action_filter) is None:
+            return action
+        arguments = self._observed, self.spaces.action(action)
+        parameters = inspect.signature(function).parameters.values()
+        alone = [p.kind for p in parameters if p.default is p.empty] in _ONE_ARGUMENT
+        return self._users_action("action_filter", function, *arguments[alone:])
+
+    def _users_action(self, role: str, function: Callable[..., Any], *arguments: Any) -> Array:
+        try:
+            return self.spaces.action_vector(function(*arguments))
+        except Exception as error:
+            raise InputError(
+                f"{role} failed before step {self.age + 1} of an episode of '{self.name}', so no "
+                f"action was sent: {type(error).__name__}: {error}."
+            ) from error
 
     def _observation(self, observation: Any) -> Array:
-        vector: Array = self._call(self.spaces.flatten, observation)
-        if len(vector) != self.spaces.sensors:
-            raise self._refusal(
-                f"the observation has {len(vector)} values, "
-                f"but observation_space declares {self.spaces.sensors}"
-            )
+        try:
+            vector = self.spaces.flatten(observation)
+        except (ValueError, TypeError, LookupError) as error:
+            raise self.refusal(
+                f"the observation does not have the shape of observation_space: {error}"
+            ) from error
         if not np.isfinite(vector).all():
             sensor = np.flatnonzero(~np.isfinite(vector))[0]
-            raise self._refusal(f"sensor {sensor} is {vector[sensor]}; sensors must be finite")
+            raise self.refusal(f"sensor {sensor} is {vector[sensor]}; sensors must be finite")
+        self._observed = observation
         return vector
 
-    def _call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Run the user's code, under the watchdog's eye."""
+        self._pulse.beats += 1
+        self._pulse.task = self.name
         try:
             return function(*args, **kwargs)
-        except Exception as error:
-            raise self._refusal(f"{type(error).__name__}: {error}") from error
+        except (Exception, SystemExit) as error:
+            raise self.failure(error) from error
+        finally:
+            self._pulse.task = None
 
-    def _refusal(self, cause: str) -> InputError:
-        when = f"step {self._age} of an episode" if self._age else "reset"
+    def failure(self, error: BaseException) -> InputError:
+        cause = f"{type(error).__name__}: {error}"
+        old = "keyword argument 'seed'" in cause or "(expected 5, got 4)" in cause
+        return self.refusal(f"{cause}. {OLD_GYM}" if old else cause)
+
+    def refusal(self, cause: str) -> InputError:
+        when = f"step {self.age} of an episode" if self.age else "reset"
         return InputError(f"The environment of '{self.name}' failed at {when}: {cause}.")
+
+
+_ONE_ARGUMENT = [inspect.Parameter.POSITIONAL_ONLY], [inspect.Parameter.POSITIONAL_OR_KEYWORD]
+
+
+def _scalars(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
+    return float(np.asarray(reward).item()), bool(terminated), bool(truncated)

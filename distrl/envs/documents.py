@@ -1,6 +1,7 @@
 """YAML that people write, read into typed objects."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,10 +13,19 @@ from distrl.core.errors import InputError, did_you_mean
 Model = TypeVar("Model")
 
 MAX_YAML_BYTES = 1_000_000
+MAX_YAML_DEPTH = 32
+MAX_YAML_VALUES = 100_000
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads 1e-3 as a number, as YAML 1.2 does and PyYAML's YAML 1.1 does not."""
+    """Reads 1e-3 as a number, as YAML 1.2 does and PyYAML's YAML 1.1 does not, and refuses a key
+    that is given twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        if twice := [key for key, count in keys.items() if count > 1]:
+            raise ValueError(f"the key '{twice[0]}' is given twice")
+        return super().construct_mapping(node, deep)
 
 
 _Loader.add_implicit_resolver(
@@ -25,9 +35,30 @@ _Loader.add_implicit_resolver(
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:
     try:
+        _check_size(text, origin)
         return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _check_size(text: str | bytes, origin: str) -> None:
+    """Before anything is built. An alias counts as all that it stands for."""
+    total, opened, anchors = 0, list[tuple[str | None, int]](), dict[str | None, int]()
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.AliasEvent):
+            cyclic = any(event.anchor == anchor for anchor, _ in opened)
+            total += MAX_YAML_VALUES if cyclic else anchors.get(event.anchor, 1)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, total))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            anchors[anchor] = total - before
+        total += 1
+        if len(opened) > MAX_YAML_DEPTH or total > MAX_YAML_VALUES:
+            raise InputError(
+                f"{origin} is past the limits of {MAX_YAML_DEPTH} levels of nesting and "
+                f"{MAX_YAML_VALUES:,} values."
+            )
 
 
 def read_yaml(path: Path) -> Any:

@@ -1,12 +1,12 @@
 """Copies of a task to sample side by side."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from distrl.core.arrays import Array
 from distrl.core.errors import InputError
@@ -14,22 +14,64 @@ from distrl.core.lanes import Lanes
 from distrl.core.seeds import draw_seed
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.families.base import Family
+from distrl.envs.privileged import bare
+from distrl.envs.watchdog import pulse
 
 
 class EnvLanes:
-    """Any environment, one copy a lane."""
+    """Any environment, one copy a lane. A step's results are checked as one batch."""
 
     def __init__(self, envs: list[CheckedEnv], rng: np.random.Generator) -> None:
-        self._envs, self._rng = envs, rng
-        self.count, self.action_set = len(envs), envs[0].spaces.action_set
+        self._envs, self._rng, self._pulse = envs, rng, pulse()
+        self._spaces = spaces = envs[0].spaces
+        self.count, self.action_set = len(envs), spaces.action_set
+        self._plain = isinstance(spaces.observation_space, gym.spaces.Box)
+        # Integers can be handed out again and again; an array may be changed by its receiver.
+        discrete = isinstance(spaces.action_space, gym.spaces.Discrete)
+        self._actions = [spaces.action(row) for row in self.action_set.menu] if discrete else None
 
     def reset(self, lanes: Array) -> Array:
         return np.array([self._envs[lane].reset(draw_seed(self._rng)) for lane in lanes])
 
     def step(self, lanes: Array, choices: Array) -> tuple[Array, Array, Array, Array]:
-        actions = self.action_set.menu[choices]
-        rows = [self._envs[lane].step(action) for lane, action in zip(lanes, actions, strict=True)]
+        envs, results = [self._envs[lane] for lane in lanes.tolist()], []
+        actions = self._actions
+        self._pulse.beats += 1
+        self._pulse.task = envs[0].name
+        try:
+            for env, choice in zip(envs, choices.tolist(), strict=True):
+                env.age += 1
+                action = actions[choice] if actions else self._action(choice)
+                results.append(env.env.step(action))
+        except (Exception, SystemExit) as error:
+            raise env.failure(error) from error
+        finally:
+            self._pulse.task = None
+        if self._plain and (batch := self._batch(envs, results)):
+            return batch
+        rows = [env.checked(result) for env, result in zip(envs, results, strict=True)]
         observations, rewards, terminated, truncated = map(np.array, zip(*rows, strict=True))
+        return observations, rewards, terminated, truncated
+
+    def _action(self, choice: int) -> Any:
+        return self._spaces.action(self.action_set.menu[choice])
+
+    def _batch(
+        self, envs: list[CheckedEnv], results: list[Any]
+    ) -> tuple[Array, Array, Array, Array] | None:
+        """None if anything is amiss, so that the checks of each lane can say what."""
+        try:
+            seen, paid, ended, cut, _ = zip(*results, strict=True)
+            observations = np.array(seen, float).reshape(len(envs), self._spaces.sensors)
+            rewards, terminated = np.array(paid, float), np.array(ended, bool)
+            limit = envs[0].time_limit
+            late = [c or env.age >= limit for env, c in zip(envs, cut, strict=True)]
+            truncated = np.array(late, bool) & ~terminated
+        except (ValueError, TypeError):
+            return None
+        flat = rewards.ndim == terminated.ndim == 1
+        if not (flat and math.isfinite(observations.sum() + rewards.sum())):
+            return None
         return observations, rewards, terminated, truncated
 
 
@@ -61,9 +103,7 @@ class FamilyLanes:
 
 def _steps_in_batches(env: gym.Env[Any, Any]) -> bool:
     """Whether no wrapper or override stands between the family's equations and its steps."""
-    while type(env) in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
-        assert isinstance(env, gym.Wrapper)
-        env = env.env
+    env = bare(env)
     return type(env).step is Family.step and type(env).reset is Family.reset
 
 
@@ -76,4 +116,10 @@ def open_lanes(
         if _steps_in_batches(first.env):
             yield FamilyLanes(first, count, rng)
         else:
-            yield EnvLanes([first, *(stack.enter_context(make()) for _ in range(count - 1))], rng)
+            envs = [first, *(stack.enter_context(make()) for _ in range(count - 1))]
+            if len({id(env.env.unwrapped) for env in envs}) < count:
+                raise InputError(
+                    f"The factory of '{first.name}' returns the same environment each time. Make "
+                    "it build a new one, or pass the environment itself if it exists only once."
+                )
+            yield EnvLanes(envs, rng)

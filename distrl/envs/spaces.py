@@ -1,5 +1,7 @@
-"""Between a task's own observations and actions, and the flat vectors that distrl works on."""
+"""A task's Gymnasium spaces: which are supported, and how they are described and stored."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,100 +9,196 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from distrl.core.actions import MAX_MENU, ActionSet, Control
+from distrl.core import codec
+from distrl.core.actions import ActionSet, Control
 from distrl.core.arrays import Array
 from distrl.core.errors import InputError
 
-MAX_SENSORS = 64
-MAX_CONTROLS = 16
+MAX_SENSORS = 512
+MAX_CONTROLS = 32
+MAX_DISCRETE_VALUES = 512
+_SMALLEST_IMAGE_SIDE = 16
 # A bound beyond this stands for "no bound", and says nothing about sensible actions.
-_HUGE = 1e6
+_HUGE = 1e8
 
 
 @dataclass(frozen=True)
 class Spaces:
+    """`logged_values` are, for each discrete control of a log, the values that were really used."""
+
     observation_space: Space[Any]
     action_space: Space[Any]
+    logged_values: tuple[tuple[float, ...], ...] = ()
 
     def __post_init__(self) -> None:
-        if not isinstance(self.observation_space, spaces.Box):
+        for leaf in _leaves(self.observation_space):
+            if sum(side >= _SMALLEST_IMAGE_SIDE for side in leaf.shape or ()) > 1:
+                raise InputError(
+                    f"The observation, of shape {leaf.shape}, is an image. Wrap the environment "
+                    "in an encoder that turns it into a few numbers."
+                )
+        if not 0 < self.sensors <= MAX_SENSORS:
             raise InputError(
-                f"The observation space {self.observation_space} is not supported. "
-                "Wrap the environment so that it observes a Box."
+                f"The task has {self.sensors} sensors, counting each discrete value as one, and "
+                f"the limit is 1 to {MAX_SENSORS}. Wrap it in an encoder that gives fewer."
             )
-        if not isinstance(self.action_space, spaces.Box | spaces.Discrete):
+        leaves = list(_leaves(self.action_space))
+        controls = sum(math.prod(leaf.shape or ()) for leaf in leaves)
+        values = sum(map(len, self.logged_values)) or sum(map(spaces.flatdim, leaves))
+        if not 0 < controls <= MAX_CONTROLS or values > MAX_DISCRETE_VALUES:
             raise InputError(
-                f"The action space {self.action_space} is not supported. "
-                "Wrap the environment so that it takes Discrete or Box actions."
-            )
-        if self.sensors > MAX_SENSORS:
-            raise InputError(
-                f"The task has {self.sensors} sensors, and the limit is {MAX_SENSORS}. "
-                "Wrap it in an encoder that gives fewer."
-            )
-        limit = MAX_MENU if isinstance(self.action_space, spaces.Discrete) else MAX_CONTROLS
-        if spaces.flatdim(self.action_space) > limit:
-            raise InputError(
-                f"The action space {self.action_space} is too large: the limits are {MAX_MENU} "
-                f"discrete actions and {MAX_CONTROLS} continuous dimensions."
+                f"The action space {self.action_space} is past the limits: 1 to {MAX_CONTROLS} "
+                f"dimensions, and {MAX_DISCRETE_VALUES} discrete values in all. Wrap the "
+                "environment so that it offers fewer."
             )
 
     @cached_property
     def sensors(self) -> int:
-        return spaces.flatdim(self.observation_space)
+        return sum(map(spaces.flatdim, _leaves(self.observation_space)))
 
     @cached_property
     def action_set(self) -> ActionSet:
-        space = self.action_space
-        if isinstance(space, spaces.Discrete):
-            return ActionSet((Control(int(space.start), int(space.start + space.n - 1), True),))
-        assert isinstance(space, spaces.Box)
-        bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
-        return ActionSet(tuple(_continuous(low, high) for low, high in bounds))
+        if self.logged_values:
+            return ActionSet(tuple(Control(v[0], v[-1], True, v) for v in self.logged_values))
+        return ActionSet(tuple(c for leaf in _leaves(self.action_space) for c in _controls(leaf)))
+
+    @property
+    def action_bounds(self) -> list[tuple[float, float]]:
+        """Each control's own limits, however wide."""
+        bounds: list[tuple[float, float]] = []
+        for leaf in _leaves(self.action_space):
+            if isinstance(leaf, spaces.Box):
+                bounds += zip(leaf.low.ravel().tolist(), leaf.high.ravel().tolist(), strict=True)
+            else:
+                bounds += [(-math.inf, math.inf)] * math.prod(leaf.shape or ())
+        return bounds
+
+    @property
+    def finite(self) -> bool:
+        """Whether states and actions can be listed."""
+        both = self.observation_space, self.action_space
+        return all(isinstance(space, spaces.Discrete) for space in both)
 
     def flatten(self, observation: Any) -> Array:
-        # A copy, since an environment may reuse its buffer.
-        return np.array(observation, dtype=float).ravel()
+        return codec.flatten(self.description["observation_space"], observation)
+
+    def observation(self, vector: Array) -> Any:
+        return spaces.unflatten(self.observation_space, vector)
 
     def action(self, vector: Array) -> Any:
-        """The member of the action space that a row of `action_set.menu` stands for."""
-        space = self.action_space
-        if isinstance(space, spaces.Discrete):
-            return int(vector[0])
-        assert isinstance(space, spaces.Box)
-        return vector.reshape(space.shape).astype(space.dtype)
+        return codec.action_from(self.description["action_space"], iter(vector))
 
-    def describe(self) -> dict[str, Any]:
+    def action_values(self, action: Any) -> Array:
+        """The inverse of `action`."""
+        return _numbers(self.description["action_space"], action)
+
+    def action_vector(self, action: Any) -> Array:
+        """`action_values`, raising ValueError for what is outside the action space."""
+        vector = self.action_values(action)
+        if len(vector) != len(self.action_set.controls) or not (
+            self.action_set.holds(vector[None])[0] and self.action(vector) in self.action_space
+        ):
+            raise ValueError(f"{action!r} is outside the action space {self.action_space}")
+        return self.action_values(self.action(vector))
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
         return {
             "observation_space": _describe(self.observation_space),
             "action_space": _describe(self.action_space),
+            "logged_values": [list(values) for values in self.logged_values],
         }
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Spaces":
-        return cls(**{role: _rebuild(space) for role, space in description.items()})
+        return cls(
+            _rebuild(description["observation_space"]),
+            _rebuild(description["action_space"]),
+            tuple(map(tuple, description["logged_values"])),
+        )
 
 
-def _continuous(low: float, high: float) -> Control:
+def _leaves(space: Space[Any]) -> Iterator[Space[Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for part in space.values() if isinstance(space, spaces.Dict) else space:
+            yield from _leaves(part)
+    elif isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        yield space
+    else:
+        raise InputError(
+            f"The space {space} is not supported. Wrap the environment so that it uses Gymnasium's "
+            "Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+        )
+
+
+def _controls(leaf: Space[Any]) -> list[Control]:
+    if isinstance(leaf, spaces.Box):
+        bounds = zip(leaf.low.ravel().tolist(), leaf.high.ravel().tolist(), strict=True)
+        return [_continuous(low, high, leaf.low.dtype.kind != "f") for low, high in bounds]
+    if isinstance(leaf, spaces.MultiBinary):
+        return [Control(0, 1, discrete=True)] * math.prod(leaf.shape)
+    described = _describe(leaf)
+    ranges = zip(described["starts"], described["counts"], strict=True)
+    return [Control(start, start + count - 1, discrete=True) for start, count in ranges]
+
+
+def _continuous(low: float, high: float, whole: bool) -> Control:
     if low < -_HUGE:
-        low = min(-1.0, high - 2)
+        low = max(low, min(-1.0, high - 2))
     if high > _HUGE:
-        high = max(1.0, low + 2)
-    return Control(low, high, discrete=False)
+        high = min(high, max(1.0, low + 2))
+    values = np.unique(np.linspace(low, high, 5).round()).tolist() if whole else ()
+    return Control(float(low), float(high), False, tuple(values))
+
+
+def _numbers(space: dict[str, Any], action: Any) -> Array:
+    if "spaces" in space:
+        return np.concatenate([_numbers(part, action[key]) for key, part in codec.parts(space)])
+    return np.array(action, dtype=float).ravel()
 
 
 def _describe(space: Space[Any]) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        inner = [_describe(part) for part in space.values()]
+        return {"type": "Dict", "keys": list(space.keys()), "spaces": inner}
+    if isinstance(space, spaces.Tuple):
+        inner = [_describe(part) for part in space]
+        return {"type": "Tuple", "keys": list(range(len(inner))), "spaces": inner}
+    common = {"shape": list(map(int, space.shape or ())), "dtype": str(space.dtype)}
+    if isinstance(space, spaces.Box):
+        # Bounds are text because JSON has no infinity.
+        low, high = (list(map(repr, bound.ravel().tolist())) for bound in (space.low, space.high))
+        return {"type": "Box", **common, "low": low, "high": high}
     if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
-    assert isinstance(space, spaces.Box)
-    # Bounds are text because JSON has no infinity.
-    low, high = space.low.astype(str).tolist(), space.high.astype(str).tolist()
-    return {"type": "Box", "low": low, "high": high, "dtype": str(space.dtype)}
+        return {
+            "type": "Discrete",
+            **common,
+            "starts": [int(space.start)],
+            "counts": [int(space.n)],
+        }
+    if isinstance(space, spaces.MultiDiscrete):
+        starts, counts = space.start.ravel().tolist(), space.nvec.ravel().tolist()
+        return {"type": "MultiDiscrete", **common, "starts": starts, "counts": counts}
+    return {"type": "MultiBinary", **common}
 
 
-def _rebuild(description: dict[str, Any]) -> Space[Any]:
-    if description["type"] == "Discrete":
-        return spaces.Discrete(description["n"], start=description["start"])
-    dtype = np.dtype(description["dtype"]).type
-    low, high = (np.array(description[bound]).astype(dtype) for bound in ("low", "high"))
-    return spaces.Box(low, high, dtype=dtype)
+def _rebuild(space: dict[str, Any]) -> Space[Any]:
+    if "spaces" in space:
+        inner = [(key, _rebuild(part)) for key, part in codec.parts(space)]
+        return spaces.Dict(inner) if space["type"] == "Dict" else spaces.Tuple(dict(inner).values())
+    shape, dtype = space["shape"], np.dtype(space["dtype"]).type
+    if space["type"] == "Box":
+        low, high = (_bound(space[side], dtype).reshape(shape) for side in ("low", "high"))
+        return spaces.Box(low, high, dtype=dtype)
+    if space["type"] == "Discrete":
+        return spaces.Discrete(space["counts"][0], start=space["starts"][0], dtype=dtype)
+    if space["type"] == "MultiDiscrete":
+        counts, starts = np.reshape(space["counts"], shape), np.reshape(space["starts"], shape)
+        return spaces.MultiDiscrete(counts, dtype, start=starts)
+    return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+
+
+def _bound(texts: list[str], dtype: type) -> Array:
+    return np.array(texts) == "True" if dtype is np.bool_ else np.array(texts).astype(dtype)

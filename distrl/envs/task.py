@@ -1,30 +1,32 @@
 """A task as a description from which its environment can be built in any process."""
 
-import hashlib
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 import distrl.envs.families  # noqa: F401  (registers the shipped ids)
-from distrl.core.errors import InputError, did_you_mean
-from distrl.envs.checked import CheckedEnv
+from distrl.core.errors import InputError
+from distrl.core.settings import require_whole
+from distrl.envs.checked import OLD_GYM, CheckedEnv, Safety
+from distrl.envs.user_code import Code
+from distrl.envs.watchdog import pulse
+
+MAX_TIME_LIMIT = 100_000
 
 
 @dataclass(frozen=True)
 class Task:
     """A task with its constructor arguments and the name to store it under.
 
-    `env` is a library name, a Gymnasium id, a task YAML file, `file.py:Name`, an Env class or a
-    function that returns an Env.
+    `env` is a library name, a Gymnasium id, a task YAML file, `file.py:Name`, a log, an Env class,
+    a function that returns an Env, or a live Env.
     """
 
-    env: str | Path | Callable[..., gym.Env[Any, Any]]
+    env: str | Path | Callable[..., gym.Env[Any, Any]] | gym.Env[Any, Any]
     kwargs: dict[str, Any] = field(default_factory=dict)
     name: str | None = None
 
@@ -35,55 +37,58 @@ class Recipe:
 
     Attributes:
         env: the Gymnasium id, or `file.py:Name`, or the name of a Python object.
-        code: the text of the file, if `env` names one.
+        code: the user's files, if `env` names one.
         maker: what builds it otherwise. It travels to workers, but is never stored.
+        live: the environment itself, if it exists only once. Such a recipe never travels.
     """
 
     name: str
     env: str
     kwargs: dict[str, Any]
-    code: str | None = None
+    code: Code | None = None
     maker: EnvSpec | Callable[..., gym.Env[Any, Any]] | None = None
+    live: gym.Env[Any, Any] | None = None
+    safety: Safety = field(default_factory=Safety)
 
     def build(self) -> CheckedEnv:
+        if self.live is not None:
+            return CheckedEnv(self.live, self.name, False, self.safety)
+        if (limit := self.kwargs.get("max_episode_steps")) is not None:
+            require_whole("max_episode_steps", limit, 1, MAX_TIME_LIMIT)
+        beat = pulse()
+        beat.beats, beat.task = beat.beats + 1, self.name
         try:
             env = self._construct()
         except InputError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             given = f" with {self.kwargs}" if self.kwargs else ""
             cause = str(error).split(" was raised from the environment creator")[0]
             raise InputError(
                 f"'{self.env}' could not be built{given}: {type(error).__name__}: {cause}"
             ) from error
-        if not isinstance(env, gym.Env):
-            raise InputError(
-                f"'{self.env}' gave a {type(env).__name__}, not an environment. "
-                "It must be a subclass of gymnasium.Env, or a function that returns one."
-            )
-        return CheckedEnv(env, self.name)
+        finally:
+            beat.task = None
+        return CheckedEnv(env, self.name, True, self.safety)
 
-    def _construct(self) -> object:
+    def _construct(self) -> gym.Env[Any, Any]:
         if isinstance(self.maker, EnvSpec):
             return gym.make(self.maker, disable_env_checker=True, **self.kwargs)
         kwargs = dict(self.kwargs)
         limit = kwargs.pop("max_episode_steps", None)
-        env = (self.maker or self._from_code())(**kwargs)
+        maker = self.code.load(self.env.rpartition(":")[2]) if self.code else self.maker
+        assert maker
+        env = require_env(maker(**kwargs), self.env)
         return gym.wrappers.TimeLimit(env, limit) if limit else env
 
-    def _from_code(self) -> Any:
-        assert self.code is not None
-        file, attribute = self.env.rsplit(":", 1)
-        module_name = "distrl_task_" + hashlib.sha256(self.code.encode()).hexdigest()[:16]
-        if module_name not in sys.modules:
-            module = sys.modules[module_name] = ModuleType(module_name)
-            module.__file__ = file
-            try:
-                exec(compile(self.code, file, "exec"), vars(module))
-            except BaseException:
-                del sys.modules[module_name]
-                raise
-        defined = vars(sys.modules[module_name])
-        if attribute not in defined:
-            raise InputError(f"{file} defines no '{attribute}'.{did_you_mean(attribute, defined)}")
-        return defined[attribute]
+
+def require_env(candidate: object, name: str) -> gym.Env[Any, Any]:
+    if isinstance(candidate, gym.Env):
+        return candidate
+    if isinstance(candidate, gym.vector.VectorEnv) or hasattr(candidate, "num_envs"):
+        mend = "Give one environment, not a vector of them"
+    elif hasattr(candidate, "step") and hasattr(candidate, "reset"):
+        mend = f"Make it a subclass of gymnasium.Env. If its step gives four values: {OLD_GYM}"
+    else:
+        mend = "Give a subclass of gymnasium.Env, a function that returns one, an id or a file"
+    raise InputError(f"'{name}' gave a {type(candidate).__name__}, not a gymnasium.Env. {mend}.")

@@ -45,7 +45,7 @@ def fit_q(
     )
     rewards = (scale * steps.rewards).astype(np.float32)
     continuing = (discount * ~steps.terminated).astype(np.float32)
-    low, high = _value_range(rewards, steps.terminated, discount)
+    low, high = value_range(rewards, steps.terminated, discount)
     joined = np.append(~steps.first_rows[1:], False) * np.float32(discount * _TRACE)
     backups = max(1, updates // _UPDATES_PER_BACKUP)
     count = _UPDATES_PER_BACKUP * _BATCH
@@ -72,7 +72,7 @@ def _best(values: Array) -> Array:
     return np.ascontiguousarray(values.T).max(0)
 
 
-def _value_range(rewards: Array, terminated: Array, discount: float) -> tuple[float, float]:
+def value_range(rewards: Array, terminated: Array, discount: float) -> tuple[float, float]:
     running = rewards[~terminated] / (1 - discount)
     extremes = np.concatenate([running, rewards[terminated]])
     return float(extremes.min()), float(extremes.max())

@@ -8,22 +8,32 @@ from dataclasses import dataclass
 import numpy as np
 
 from distrl.core.arrays import Array
-from distrl.core.lanes import Behaviour
 from distrl.core.seeds import generator
 from distrl.envs.checked import CheckedEnv
 from distrl.loop.ledger import Ledger
-from distrl.loop.transfer import Outcome
+from distrl.policies.exploration import uniform
+from distrl.policies.network import QNetwork
+from distrl.store.tensors import encode_model
 
 FINAL_EPISODES = 20
-_CURVE_EPISODES = 5
+CURVE_EPISODES = 5
 # Without a threshold of the task's own, it is this share of the better run's gain over random.
 _THRESHOLD_SHARE = 0.9
 
 
-def measure(env: CheckedEnv, behaviour: Behaviour, episodes: int, seed: int) -> tuple[Array, int]:
-    """Returns of fresh episodes, and their steps. One seed gives every policy the same starts."""
-    ledger = Ledger(env, episodes * env.time_limit, generator(seed, "measure"), lambda _: None)
-    played = [ledger.play(behaviour, "measure", "") for _ in range(episodes)]
+def measure(
+    env: CheckedEnv, policy: QNetwork | None, episodes: range, seed: int
+) -> tuple[Array, int]:
+    """Returns of fresh episodes, and their steps. One seed gives every policy the same starts.
+
+    Without a policy the actions are random, or those of the user's `explore`.
+    """
+    ledger = Ledger(env, len(episodes) * env.time_limit, seed)
+    if policy:
+        controller = ledger.controller(policy.choose)
+    else:
+        controller, _ = ledger.explorer(uniform(len(ledger.action_set), generator(seed, "random")))
+    played = [ledger.play(controller, "measure", "", start=f"measure {n}") for n in episodes]
     return np.array([episode.episode_return for episode in played]), ledger.spent
 
 
@@ -37,19 +47,18 @@ class Curve:
     measuring_steps: int
 
     @classmethod
-    def of(cls, outcome: Outcome, env: CheckedEnv, seed: int) -> "Curve":
-        policies = {id(policy): policy for _, policy in outcome.checkpoints}
-        final = id(outcome.winner.policy)
+    def of(cls, checkpoints: dict[int, QNetwork], env: CheckedEnv, seed: int) -> "Curve":
+        keys = [encode_model(policy) for policy in checkpoints.values()]
         measured = {
             key: measure(
-                env, policy.choose, FINAL_EPISODES if key == final else _CURVE_EPISODES, seed
+                env, policy, range(FINAL_EPISODES if key == keys[-1] else CURVE_EPISODES), seed
             )
-            for key, policy in policies.items()
+            for key, policy in dict(zip(keys, checkpoints.values(), strict=True)).items()
         }
         return cls(
-            np.array([steps for steps, _ in outcome.checkpoints]),
-            np.array([measured[id(policy)][0].mean() for _, policy in outcome.checkpoints]),
-            measured[final][0],
+            np.array(list(checkpoints)),
+            np.array([measured[key][0].mean() for key in keys]),
+            measured[keys[-1]][0],
             sum(steps for _, steps in measured.values()),
         )
 
@@ -83,7 +92,7 @@ def five_metrics(
 
 
 def effect(transfer: Curve, control: Curve) -> str:
-    """ "helped", "hurt" or "no clear difference", by two standard errors over paired episodes."""
+    """What transfer did to the final return, by two standard errors over paired episodes."""
     differences = transfer.final_returns - control.final_returns
     if abs(differences.mean()) <= 2 * differences.std(ddof=1) / np.sqrt(len(differences)):
         return "no clear difference"

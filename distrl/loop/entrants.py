@@ -1,8 +1,8 @@
 """Make each round's new contestants, in parallel: mapped policies and learners."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,14 +13,16 @@ from distrl.alignment.source import Source
 from distrl.core.samples import Experience, Samples
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
-from distrl.core.transitions import Transitions
 from distrl.core.workers import Workers
 from distrl.distances.protocol import Measure
+from distrl.envs.checked import CheckedEnv
+from distrl.envs.privileged import CountedSimulator
+from distrl.envs.watchdog import watched
 from distrl.learners.protocol import Learner
 from distrl.loop.select import Candidate
 from distrl.loop.standings import Contestant
+from distrl.loop.translation import Translation, pooled, translate
 from distrl.mappings.protocol import Mapping
-from distrl.mappings.translation import Translation, translate
 from distrl.models.simulation import most_promising
 from distrl.models.tuning import tune
 from distrl.models.world import WorldModel
@@ -41,151 +43,167 @@ class Methods:
 
 @dataclass
 class Lead:
-    """A source still in the running: its maps, the best first, and its policy as last tuned."""
+    """A source still in the running.
+
+    Attributes:
+        maps: the best first.
+        carried: its policy as the measure carried it over, if the measure does that.
+        tuned: its policy as last tuned, and the map that the tuning began from.
+    """
 
     candidate: Candidate
     maps: list[Phi]
-    tuned: QNetwork | None = None
+    carried: QNetwork | None = None
+    tuned: tuple[QNetwork, Phi] | None = None
 
     @property
     def name(self) -> str:
         return self.candidate.source.name
 
 
-@dataclass(frozen=True)
+@dataclass
 class Round:
-    number: int
+    """`experience` is the workers' copy of `steps` real steps. `simulator` builds the target for a
+    learner that needs one."""
+
+    steps: int
     experience: Experience
+    coordinates: Coordinates | None
+    simulator: Callable[[], CheckedEnv] | None
     methods: Methods
     seed: int
     workers: Workers
+    simulator_calls: int = 0
+    translations: dict[str, Translation] = field(default_factory=dict)
 
-    def rng(self, *identity: str) -> np.random.Generator:
-        return generator(self.seed, "round", self.number, *identity)
-
-    def learn(self, samples: Samples | None, label: str) -> Future[QNetwork]:
-        learn, settings = self.methods.learner.learn, self.methods.settings
-        return self.workers.submit(
-            learn, self.experience, samples, settings, self.rng("learn", label)
-        )
-
-    def entrants(
-        self, leads: Sequence[Lead], coordinates: Coordinates | None, fresh: bool, seeding: bool
-    ) -> tuple[list[Contestant], WorldModel]:
+    def entrants(self, leads: Sequence[Lead], fresh: bool) -> tuple[list[Contestant], WorldModel]:
         """The newcomers, and the model of the real steps that will judge them.
 
-        `fresh` leads come straight from a ranking, so their untuned policies enter too.
+        `fresh` leads come straight from a ranking, so their untuned policies enter too. Only the
+        first of them gives samples, until real episodes have shown which others deserve to.
         """
-        fitting = self.workers.submit(WorldModel.fit, self.experience, None, self.rng("model"))
-        plain = self.learn(None, "plain")
+        fitting = self.workers.submit(WorldModel.fit, self.experience, None, self._rng("model"))
+        plain = self._learn(None, "plain")
         model = fitting.result()
-        adapting = [
+        entrants = self._mapped(leads, self.workers.share(model), fresh)
+        entrants += self._seeded(leads[:1] if fresh else leads)
+        return [*entrants, self._learner("plain", plain, {})], model
+
+    def _mapped(self, leads: Sequence[Lead], model: WorldModel, fresh: bool) -> list[Contestant]:
+        later_steps = None if fresh else self.experience
+        jobs = [
             self.workers.submit(
                 _adapt,
                 lead.candidate.shared,
                 lead.maps,
                 lead.tuned,
                 model,
-                None if fresh else self.experience,
-                coordinates,
+                later_steps,
+                self.coordinates,
                 self.methods.settings,
-                self.rng("adapt", lead.name),
+                self._rng("adapt", lead.name),
             )
             for lead in leads
         ]
         entrants = []
-        for lead, job in zip(leads, adapting, strict=True):
+        for lead, job in zip(leads, jobs, strict=True):
             lead.maps, lead.tuned = job.result()
-            if fresh:
-                for index, phi in enumerate(lead.maps):
-                    policy = phi.carry(lead.candidate.source.policy)
-                    entrants.append(
-                        self._entrant(
-                            "mapped",
-                            policy,
-                            {lead.name: 1.0},
-                            f"map {index + 1}, round {self.number + 1}",
-                        )
-                    )
-            entrants.append(
-                self._entrant(
-                    "mapped", lead.tuned, {lead.name: 1.0}, f"tuned, round {self.number + 1}"
-                )
-            )
-        if seeding:
-            entrants += self._seeded(leads, coordinates)
-        return [*entrants, self._entrant("plain", plain.result(), {})], model
+            ways: dict[str, tuple[QNetwork, Phi | None]] = {}
+            if fresh and lead.carried:
+                ways["nearest state"] = lead.carried, None
+            for number, phi in enumerate(lead.maps if fresh else (), 1):
+                ways[f"map {number}"] = phi.carry(lead.candidate.source.policy), phi
+            for way, (policy, basis) in (ways | {"tuned": lead.tuned}).items():
+                name = f"mapped policy from {lead.name} ({way}, {self.steps:,} steps)"
+                entrants.append(Contestant(name, "mapped", policy, {lead.name: 1.0}, basis))
+        return entrants
 
-    def translations(
-        self, leads: Sequence[Lead], coordinates: Coordinates | None
-    ) -> dict[str, Translation]:
+    def _seeded(self, leads: Sequence[Lead]) -> list[Contestant]:
+        """One learner for the leading source, and one for all of them together."""
         jobs = {
             lead.name: self.workers.submit(
                 translate,
                 lead.candidate.shared,
                 lead.maps[0],
-                coordinates,
+                self.coordinates,
                 self.experience,
                 self.methods.mapping,
                 self.methods.settings,
-                self.rng("translate", lead.name),
+                self._rng("translate", lead.name),
                 trainer=True,
             )
             for lead in leads
         }
-        done = {name: job.result() for name, job in jobs.items()}
-        return {name: t for name, t in done.items() if t and t.usable}
-
-    def _seeded(self, leads: Sequence[Lead], coordinates: Coordinates | None) -> list[Contestant]:
-        """One learner for the leading source, and one for all of them together."""
-        translations = self.translations(leads, coordinates)
-        seeds = [pooled(dict([first])) for first in list(translations.items())[:1]]
-        if (
-            len(translations) > 1
-            and (together := pooled(translations))[1][next(iter(translations))] < _DOMINANT
-        ):
+        self.translations = {name: found for name, job in jobs.items() if (found := job.result())}
+        if not self.translations:
+            return []
+        first = next(iter(self.translations))
+        seeds = [pooled({first: self.translations[first]})]
+        if (together := pooled(self.translations))[1][first] < _DOMINANT:
             seeds.append(together)
-        jobs = [self.learn(samples, "+".join(shares)) for samples, shares in seeds]
-        return [
-            self._entrant("seeded", job.result(), shares)
-            for job, (_, shares) in zip(jobs, seeds, strict=True)
-        ]
+        learning = [(self._learn(samples, "+".join(shares)), shares) for samples, shares in seeds]
+        return [self._learner("seeded", job, shares) for job, shares in learning]
 
-    def _entrant(
-        self, kind: str, policy: QNetwork, sources: dict[str, float], detail: str = ""
+    def _learn(self, samples: Samples | None, label: str) -> Future[tuple[QNetwork, int]]:
+        learner, settings, rng = (
+            self.methods.learner,
+            self.methods.settings,
+            self._rng("learn", label),
+        )
+        return self.workers.submit(
+            _learn, learner, self.experience, samples, self.simulator, settings, rng
+        )
+
+    def _learner(
+        self, kind: str, job: Future[tuple[QNetwork, int]], sources: dict[str, float]
     ) -> Contestant:
+        policy, calls = job.result()
+        self.simulator_calls += calls
         origin = f" from {' + '.join(sources)}" if sources else ""
-        noun = "policy" if kind == "mapped" else "learner"
-        name = f"{kind} {noun}{origin} ({detail or f'round {self.number + 1}'})"
-        return Contestant(name, kind, policy, sources)
+        return Contestant(f"{kind} learner{origin} ({self.steps:,} steps)", kind, policy, sources)
+
+    def _rng(self, *identity: str) -> np.random.Generator:
+        return generator(self.seed, "round", self.steps, *identity)
 
 
-def pooled(translations: dict[str, Translation]) -> tuple[Samples, dict[str, float]]:
-    """All the samples, and each source's share: its precision on held-out real steps."""
-    precisions = np.array([1 / (t.error + 1e-3) ** 2 for t in translations.values()])
-    parts = [translation.steps for translation in translations.values()]
-    weights = np.repeat(precisions / precisions.max(), [len(part) for part in parts])
-    shares = dict(zip(translations, (precisions / precisions.sum()).tolist(), strict=True))
-    return Samples(Transitions.concatenate(parts), weights), shares
+def _learn(
+    learner: Learner,
+    experience: Experience,
+    samples: Samples | None,
+    build: Callable[[], CheckedEnv] | None,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> tuple[QNetwork, int]:
+    """The policy, and the number of steps that it asked of the simulator."""
+    if build is None:
+        return learner.learn(experience, samples, settings, rng), 0
+
+    def with_simulator() -> tuple[QNetwork, int]:
+        with build() as env:
+            simulator = CountedSimulator(env)
+            policy = learner.learn(replace(experience, simulator=simulator), samples, settings, rng)
+            return policy, simulator.calls
+
+    return watched(with_simulator, settings.step_timeout)
 
 
 def _adapt(
     source: Source,
     maps: list[Phi],
-    tuned: QNetwork | None,
+    tuned: tuple[QNetwork, Phi] | None,
     model: WorldModel,
     later_steps: Experience | None,
     coordinates: Coordinates,
     settings: Settings,
     rng: np.random.Generator,
-) -> tuple[list[Phi], QNetwork]:
+) -> tuple[list[Phi], tuple[QNetwork, Phi]]:
     """Refit the maps to the later steps, and tune the most promising policy in the model."""
     if later_steps:
         probe = Probe.of_target(later_steps, coordinates, rng)
-        maps = sorted(
-            (realign(source.model, probe, phi, rng) for phi in maps), key=lambda phi: phi.cost
-        )
-    policies = ([tuned] if tuned else []) + [phi.carry(source.policy) for phi in maps]
-    best = most_promising(model, policies, rng)
-    spread = _TUNING_SPREAD / 2 if best is tuned else _TUNING_SPREAD
-    return maps, tune(model, best, settings.tuning_generations, spread, rng)
+        refitted = (realign(source.model, probe, phi, rng) for phi in maps)
+        maps = sorted(refitted, key=lambda phi: phi.cost)
+    options = ([tuned] if tuned else []) + [(phi.carry(source.policy), phi) for phi in maps]
+    best = most_promising(model, [policy for policy, _ in options], rng)
+    basis = next(phi for policy, phi in options if policy is best)
+    spread = _TUNING_SPREAD / 2 if tuned and best is tuned[0] else _TUNING_SPREAD
+    return maps, (tune(model, best, settings.tuning_generations, spread, rng), basis)

@@ -1,110 +1,150 @@
 """The one gate through which a target is stepped."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
+from distrl.core.arrays import Array
+from distrl.core.episodes import Episode, History, episode_steps
+from distrl.core.goals import Goal
 from distrl.core.lanes import Behaviour
 from distrl.core.samples import Experience
-from distrl.core.seeds import draw_seed
-from distrl.core.transitions import Transitions
-from distrl.envs.checked import CheckedEnv
+from distrl.core.seeds import draw_seed, generator
+from distrl.core.workers import Progress, silent
+from distrl.envs.checked import DEFAULT_TIME_LIMIT, CheckedEnv
+from distrl.logs.log import Log
+from distrl.policies.exploration import Explorer
+from distrl.store.journal import Journal
 
+# An observation to the values of an action, which need not be on the menu.
+Controller = Callable[[Array], Array]
 
-@dataclass(frozen=True)
-class Episode:
-    """One row of a run's `episodes`.
-
-    Attributes:
-        purpose: "probe", "race" (evidence about the contestant) or "explore" (with random actions).
-        ending: "terminated" or "truncated" by the task; "abandoned" because it had already lost;
-            "cut" by the end of the probe or the budget.
-        target_steps: the steps spent when it ended.
-    """
-
-    episode: int
-    purpose: str
-    contestant: str
-    steps: int
-    episode_return: float
-    ending: str
-    target_steps: int
-
-    @property
-    def complete(self) -> bool:
-        return self.ending in ("terminated", "truncated")
+_SHORTEST_ASSUMED_HORIZON = 200
+# The goal is judged again when the steps have grown by this share, which keeps the cost linear.
+_GROWTH = 0.02
 
 
 class Ledger:
-    """Counts every step, never passes the budget, and keeps each step as training data."""
+    """Counts every step, never passes the budget, and keeps each step as training data.
+
+    A log cannot be stepped, so its budget is 0.
+    """
 
     def __init__(
         self,
-        env: CheckedEnv,
+        target: CheckedEnv | Log,
         budget: int,
-        rng: np.random.Generator,
-        on_episode: Callable[[int], None],
+        seed: int,
+        history: History | None = None,
+        journal: Journal | None = None,
+        progress: Progress = silent,
+        label: str = "",
     ) -> None:
-        self._env, self._rng, self._on_episode = env, rng, on_episode
-        self.budget, self.spent = budget, 0
-        self.action_set = env.spaces.action_set
-        self.episodes: list[Episode] = []
-        self._parts: list[Transitions] = []
+        self.env = target if isinstance(target, CheckedEnv) else None
+        self.budget, self.history = budget if self.env else 0, history or History()
+        self.action_set, self.seed = target.spaces.action_set, seed
+        self._journal, self._progress, self._label = journal, progress, label
+        self._goal: tuple[int, Goal] | None = None
+
+    @property
+    def spent(self) -> int:
+        return self.history.spent
 
     @property
     def remaining(self) -> int:
         return self.budget - self.spent
 
     @property
-    def experience(self) -> Experience:
+    def may_act_at_random(self) -> bool:
+        return self.env is not None and self.env.safety.explore is None
+
+    @property
+    def horizon(self) -> int:
         # A task may end its own episodes on time without declaring a limit.
-        timed_out = [episode.steps for episode in self.episodes if episode.ending == "truncated"]
-        horizon = max(timed_out, default=self._env.time_limit)
-        return Experience(Transitions.concatenate(self._parts), self.action_set, horizon)
+        episodes = self.history.episodes
+        if timed_out := [episode.steps for episode in episodes if episode.ending == "truncated"]:
+            return max(timed_out)
+        if self.env:
+            return min(self.env.time_limit, max(DEFAULT_TIME_LIMIT, self.budget))
+        longest = max(episode.steps for episode in episodes)
+        return int(np.clip(longest, _SHORTEST_ASSUMED_HORIZON, DEFAULT_TIME_LIMIT))
+
+    @property
+    def experience(self) -> Experience:
+        return Experience(self.history.steps, self.action_set, self.horizon)
+
+    @property
+    def goal(self) -> Goal:
+        rows = self.history.rows
+        if self._goal is None or rows > (1 + _GROWTH) * self._goal[0]:
+            self._goal = rows, Goal.of(self.history.steps, self.action_set)
+        return self._goal[1]
+
+    def controller(self, behaviour: Behaviour) -> Controller:
+        return lambda observation: self.action_set.menu[behaviour(observation[None])[0]]
+
+    def explorer(self, behaviour: Behaviour) -> tuple[Controller, str]:
+        """The random `behaviour`, or the user's controller in its place; and a name for it."""
+        if (env := self.env) and not self.may_act_at_random:
+            return lambda _: env.explored(), "explore"
+        return self.controller(behaviour), "random"
 
     def play(
         self,
-        behaviour: Behaviour,
+        controller: Controller,
         purpose: str,
         contestant: str,
         most_steps: int | None = None,
         abandon_below: float = -np.inf,
+        start: str | None = None,
     ) -> Episode:
+        """One episode. Those with the same `start` begin from the same seed."""
+        env, journal, history = self.env, self._journal, self.history
+        assert env and self.remaining > 0
         allowed = min(self.remaining, most_steps or self.remaining)
-        observation = self._env.reset(draw_seed(self._rng))
-        rows, total, ending = list[tuple[object, ...]](), 0.0, ""
-        while not ending:
-            action = self.action_set.menu[behaviour(observation[None])[0]]
-            self.spent += 1
-            following, reward, terminated, truncated = self._env.step(action)
-            total += reward
-            if terminated or truncated:
-                ending = "terminated" if terminated else "truncated"
-            elif total < abandon_below:
-                ending = "abandoned"
-            elif len(rows) + 1 == allowed:
-                ending = "cut"
-            rows.append(
-                (
-                    observation,
-                    action,
-                    reward,
-                    following,
-                    terminated,
-                    bool(ending) and not terminated,
-                )
-            )
-            observation = following
-        self._parts.append(Transitions(*map(np.array, zip(*rows, strict=True))))
-        episode = Episode(
-            len(self.episodes), purpose, contestant, len(rows), total, ending, self.spent
-        )
-        self.episodes.append(episode)
-        self._on_episode(self.spent)
-        return episode
+        rng = generator(self.seed, "reset", start or len(history.episodes))
+        observations, actions, rewards = [env.reset(draw_seed(rng))], list[Array](), list[float]()
+        total, ending = 0.0, ""
+        if journal:
+            journal.reset(observations[0], purpose, contestant)
+        try:
+            while not ending:
+                action = env.filtered(controller(observations[-1]))
+                if journal:
+                    journal.action(action)
+                history.spent += 1
+                observation, reward, terminated, truncated = env.step(action)
+                total += reward
+                if terminated or truncated:
+                    ending = "terminated" if terminated else "truncated"
+                elif total < abandon_below:
+                    ending = "abandoned"
+                elif len(rewards) + 1 == allowed:
+                    ending = "cut"
+                if journal:
+                    journal.result(observation, reward, ending)
+                observations.append(observation)
+                actions.append(action)
+                rewards.append(reward)
+        finally:
+            if count := len(rewards):
+                steps = episode_steps(observations[: count + 1], actions[:count], rewards, ending)
+                history.add(steps, purpose, contestant, ending or "cut")
+        if ending == "terminated" and self._goal and not self._goal[1].ends:
+            self._goal = None
+        self._progress(self._label, self.spent, self.budget)
+        return history.episodes[-1]
 
-    def probe(self, behaviour: Behaviour, steps: int) -> None:
-        goal = min(self.budget, self.spent + steps)
-        while self.spent < goal:
-            self.play(behaviour, "probe", "random", goal - self.spent)
+    def probe(self, steps: int) -> None:
+        """Explore until there are that many steps of probe, counting those already held."""
+        missing = steps - sum(episode.steps for episode in self.history.probes)
+        until = min(self.budget, self.spent + missing)
+        rng = generator(self.seed, "probe", self.history.rows)
+        controller, name = self.explorer(Explorer(len(self.action_set), rng))
+        while self.spent < until:
+            self.play(controller, "probe", name, until - self.spent)
+
+    def close(self) -> None:
+        """Show the work as done, even if some of the budget was not needed."""
+        if self.budget:
+            self._progress(self._label, self.spent, self.spent)

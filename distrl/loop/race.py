@@ -1,19 +1,24 @@
 """Spend real episodes on finding the best contestant."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from distrl.core.arrays import Array
-from distrl.core.goals import Goal
+from distrl.core.seeds import generator
+from distrl.core.workers import Workers
 from distrl.loop.ledger import Ledger
 from distrl.loop.standings import Contestant, Standings, estimate
 from distrl.models.simulation import play_each
 from distrl.models.world import WorldModel
 from distrl.policies.exploration import Explorer
+from distrl.policies.network import QNetwork
 
 _VETERANS_KEPT = 6
 _SIMULATED_EPISODES = 32
+_STARTS = 96
 _UNCHARTED = 0.3
 _TRIAL_SHARE = 0.3
 _EXPLORATION_RATE = 0.03
@@ -24,55 +29,54 @@ _PERFECT_EPISODES = 10
 
 
 class Race:
-    def __init__(self, ledger: Ledger, rng: np.random.Generator) -> None:
-        self._ledger, self._rng = ledger, rng
+    def __init__(self, ledger: Ledger, workers: Workers) -> None:
+        self._ledger, self._workers = ledger, workers
+        self._rng = generator(ledger.seed, "race", ledger.spent)
         self.contestants: list[Contestant] = []
         self.everyone: list[Contestant] = []
         # Sources whose policies, on real episodes, clearly led the learner that has no source.
         self.guides: dict[str, float] = {}
         self._model: WorldModel | None = None
 
-    @property
+    @cached_property
     def random_return(self) -> float:
-        probes = [episode for episode in self._ledger.episodes if episode.purpose == "probe"]
+        """The probe's, or that of the log where there was none."""
+        probes = self._ledger.history.probes or self._ledger.history.episodes
         if whole := [episode.episode_return for episode in probes if episode.complete]:
             return float(np.mean(whole))
-        return probes[0].episode_return / probes[0].steps * self._ledger.experience.horizon
+        per_step = sum(e.episode_return for e in probes) / sum(e.steps for e in probes)
+        return per_step * self._ledger.horizon
 
     def standings(self) -> Standings:
         return estimate(self.contestants, self.random_return)
 
     def admit(self, newcomers: list[Contestant], model: WorldModel) -> None:
         """Start a round: drop the untried and the beaten, and let `model` predict for the rest."""
+        tried = []
         if self.contestants:
             order = np.argsort(-self.standings().means, kind="stable")
             tried = [self.contestants[i] for i in order if self.contestants[i].episodes]
-            self.contestants = tried[:_VETERANS_KEPT]
-        self.contestants += newcomers
-        self.everyone += newcomers
         self._model = model
-        self._predict(self.contestants)
+        self._predict(field := tried[:_VETERANS_KEPT] + newcomers)
+        self.contestants = field
+        self.everyone += newcomers
 
     def _predict(self, contestants: list[Contestant]) -> None:
-        model, steps = self._model, self._ledger.experience.steps
-        assert model
-        starts = model.frame(steps.observations[steps.first_rows])
-        repeats, policies = 1 + _SIMULATED_EPISODES // len(starts), [c.policy for c in contestants]
-        rewards, strayed = play_each(
-            model, policies, starts.repeat(repeats, 0), model.horizon, self._rng
-        )
-        for contestant, own, lost in zip(contestants, rewards, strayed, strict=True):
-            contestant.predicted = own.reshape(len(starts), repeats, -1).mean(1)
-            contestant.uncharted = bool(lost.mean() > _UNCHARTED)
+        ledger, policies = self._ledger, [contestant.policy for contestant in contestants]
+        starts = ledger.history.steps.observations[ledger.history.steps.first_rows]
+        first, rng = max(0, len(starts) - _STARTS), generator(ledger.seed, "predict", ledger.spent)
+        job = self._workers.submit(_predictions, self._model, policies, starts[first:], rng)
+        for contestant, rewards, strayed in zip(contestants, *job.result(), strict=True):
+            contestant.predicted, contestant.first_predicted = rewards, first
+            contestant.uncharted = bool(strayed > _UNCHARTED)
 
     def try_each(self, contestants: Sequence[Contestant]) -> None:
         """One episode each whatever the model thinks, the first always and the rest while cheap."""
-        limit = self._ledger.spent + _TRIAL_SHARE * self._ledger.budget
-        for contestant in contestants:
+        ledger = self._ledger
+        limit = min(ledger.budget, ledger.spent + _TRIAL_SHARE * ledger.budget)
+        for contestant in contestants if ledger.remaining else ():
             self._try_out(contestant)
-            if self.perfect() or self._ledger.spent + self._episode_length() > min(
-                limit, self._ledger.budget
-            ):
+            if self.perfect() or ledger.spent + self._episode_length() > limit:
                 break
 
     def run(self, until: int) -> None:
@@ -87,44 +91,47 @@ class Race:
                 explorer = Explorer(
                     len(ledger.action_set), self._rng, chosen.policy.choose, _EXPLORATION_RATE
                 )
-                ledger.play(explorer, "explore", chosen.name, abandon_below=self._hopeless_return())
+                floor = self._hopeless_return()
+                ledger.play(ledger.controller(explorer), "explore", chosen.name, None, floor)
             else:
                 self._try_out(chosen)
-        if not self.perfect():
+        if not self.perfect() and ledger.budget:
             self._predict(self.contestants)
         self._note_guides()
 
     def _try_out(self, contestant: Contestant) -> None:
-        floor = self._hopeless_return()
-        played = self._ledger.play(contestant.policy.choose, "race", contestant.name, None, floor)
+        controller = self._ledger.controller(contestant.policy.choose)
+        played = self._ledger.play(
+            controller, "race", contestant.name, None, self._hopeless_return()
+        )
         contestant.episodes.append(played)
 
     def _episode_length(self) -> float:
-        raced = [episode.steps for episode in self._ledger.episodes if episode.purpose == "race"]
-        return float(np.mean(raced[-3:])) if raced else self._ledger.experience.horizon
+        latest = (e.steps for e in reversed(self._ledger.history.episodes) if e.purpose == "race")
+        return float(np.mean(list(islice(latest, 3)) or self._ledger.horizon))
 
     def _should_explore(self, contestant: Contestant) -> bool:
         """Whether one more plain episode of this contestant would teach little."""
-        if Goal.of(self._ledger.experience.steps, self._ledger.action_set).unseen:
+        if not self._ledger.may_act_at_random:
+            return False
+        if self._ledger.goal.unseen:
             return bool(contestant.episodes)
-        just_explored = self._ledger.episodes[-1].purpose == "explore"
+        just_explored = self._ledger.history.episodes[-1].purpose == "explore"
         return len(contestant.episodes) >= 2 and not just_explored and not self.perfect()
 
     def _hopeless_return(self) -> float:
         """Where every step costs the same until the goal, twice the leader's cost has lost."""
-        steps = self._ledger.experience.steps
-        goal = Goal.of(steps, self._ledger.action_set)
+        goal = self._ledger.goal
         means = [np.mean(c.returns) for c in self.contestants if c.returns]
-        if goal.reward_varies or not goal.ends or steps.rewards.max() > 0 or not means:
+        if goal.reward_varies or not goal.ends or goal.pays or not means:
             return -np.inf
         return 2 * float(max(means)) - 1
 
     def perfect(self) -> Contestant | None:
         """A contestant whose every episode had the best possible return, where that is known:
         a task that pays the same for each step survived."""
-        steps = self._ledger.experience.steps
-        goal = Goal.of(steps, self._ledger.action_set)
-        if goal.reward_varies or goal.ending_is_good or np.ptp(steps.rewards[~steps.terminated]):
+        goal = self._ledger.goal
+        if goal.ending_is_good or not goal.steady:
             return None
         unbeaten = [
             contestant
@@ -175,7 +182,7 @@ class Race:
         """Sources by their best contestant, without those that really did no better than random."""
         standings = self.standings()
         bar = self.random_return + _TIE * standings.scale
-        unseen = Goal.of(self._ledger.experience.steps, self._ledger.action_set).unseen
+        unseen = self._ledger.goal.unseen
         names = [
             name
             for i in np.argsort(-standings.means, kind="stable")
@@ -183,3 +190,13 @@ class Race:
             for name in self.contestants[i].sources
         ]
         return list(dict.fromkeys(names))
+
+
+def _predictions(
+    model: WorldModel, policies: list[QNetwork], starts: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Each policy's mean rewards from each start, and how often it left the model's reach."""
+    repeats = 1 + _SIMULATED_EPISODES // len(starts)
+    repeated = model.frame(starts).repeat(repeats, 0)
+    rewards, strayed = play_each(model, policies, repeated, model.horizon, rng)
+    return rewards.reshape(len(policies), len(starts), repeats, -1).mean(2), strayed.mean(1)

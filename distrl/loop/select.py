@@ -1,10 +1,11 @@
 """Rank a library's sources for a target."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from distrl.alignment.pair import Pair
 from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Coordinates, Probe
 from distrl.alignment.search import align, realign
@@ -14,7 +15,7 @@ from distrl.core.samples import Experience
 from distrl.core.seeds import generator
 from distrl.core.workers import Progress, Workers
 from distrl.distances.gaps import goal_gap, size_gap
-from distrl.distances.protocol import Measure, Pair
+from distrl.distances.protocol import Carrier, Measure
 from distrl.models.simulation import shortfalls
 from distrl.models.world import WorldModel
 from distrl.policies.network import QNetwork
@@ -34,11 +35,16 @@ _RESAMPLED_RUN = 25
 
 @dataclass(frozen=True)
 class Candidate:
-    """A source as the loop holds it: shared with the workers, and prepared for the measure."""
+    """A source as the loop holds it. `shared` and `prepared` stand in for the workers' copies."""
 
     source: Source
+    content_hash: str
     shared: Source
     prepared: dict[str, Array]
+
+
+# The sources that are worth aligning to a probe.
+Shortlist = Callable[[Probe], Sequence[Candidate]]
 
 
 @dataclass(frozen=True)
@@ -49,25 +55,34 @@ class Match:
         maps: the best φ, on which the figures rest, then others that act differently.
         rehearsal_gap: in a model of the probe, 0 for the best mapped policy and 1 for a random one.
         chance_first: how often it ranked first on resampled probes.
+        carried, figures: the policy and the figures of a measure that is a `Carrier`.
     """
 
     source: str
-    solved: bool
+    solved: bool | None
     distance: float
     goal_gap: float
     size_gap: float
     maps: list[Phi]
     rehearsal_gap: float = 1.0
     chance_first: float = 0.0
+    carried: QNetwork | None = None
+    figures: dict[str, float] = field(default_factory=dict)
 
     @property
     def misfit(self) -> float:
         return float(np.sqrt(self.maps[0].residual))
 
     @property
+    def comparable(self) -> bool:
+        return bool(np.isfinite(self.distance))
+
+    @property
     def score(self) -> float:
+        if self.figures:
+            return self.distance
         parts = sum(weight * getattr(self, part) for part, weight in WEIGHTS.items())
-        return parts + UNSOLVED_PENALTY * (not self.solved)
+        return parts + UNSOLVED_PENALTY * (self.solved is False)
 
     @property
     def close(self) -> bool:
@@ -79,10 +94,7 @@ class Match:
 class Ranking:
     probe: Probe
     matches: list[Match]
-
-    @property
-    def coordinates(self) -> Coordinates:
-        return self.probe.coordinates
+    candidates: dict[str, Candidate]
 
     @property
     def anything_close(self) -> bool:
@@ -100,7 +112,7 @@ class Ranking:
 
 
 def rank(
-    candidates: Sequence[Candidate],
+    shortlist: Shortlist,
     experience: Experience,
     coordinates: Coordinates | None,
     measure: Measure,
@@ -108,12 +120,12 @@ def rank(
     workers: Workers,
     progress: Progress,
 ) -> Ranking:
-    """`coordinates` are those of an earlier probe, if `experience` is no longer all random."""
-    by_name = {candidate.source.name: candidate for candidate in candidates}
-    probe = workers.submit(
-        Probe.of_target, experience, coordinates, generator(seed, "probe")
-    ).result()
-    jobs = [workers.submit(_match, c.shared, c.prepared, probe, measure, seed) for c in candidates]
+    """`coordinates` are those of the random steps, if `experience` holds others too."""
+    experience, rng = workers.share(experience), generator(seed, "probe")
+    probe = workers.submit(Probe.of_target, experience, coordinates, rng).result()
+    candidates = {candidate.source.name: candidate for candidate in shortlist(probe)}
+    target = experience, workers.share(probe), measure, seed
+    jobs = [workers.submit(_match, c.shared, c.prepared, *target) for c in candidates.values()]
     matches = []
     for job in jobs:
         matches.append(job.result())
@@ -121,28 +133,36 @@ def rank(
     matches.sort(key=_order)
 
     policies = [
-        m.maps[0].carry(by_name[m.source].source.policy) for m in matches[:_REHEARSED_SOURCES]
+        match.carried or match.maps[0].carry(candidates[match.source].source.policy)
+        for match in matches[:_REHEARSED_SOURCES]
     ]
     for index, gap in enumerate(workers.submit(_rehearse, experience, policies, seed).result()):
         matches[index] = replace(matches[index], rehearsal_gap=float(gap))
     matches.sort(key=_order)
 
-    leaders = [(by_name[match.source], match) for match in matches[:_RESAMPLED_SOURCES]]
-    resampling = [
-        workers.submit(_resampled_scores, c.shared, c.prepared, probe, match, measure, seed)
-        for c, match in leaders
-    ]
-    firsts = np.argmin([job.result() for job in resampling], axis=0)
-    sure = [replace(m, chance_first=float(np.mean(firsts == i))) for i, m in enumerate(matches)]
-    return Ranking(probe, sure)
+    leaders = [(candidates[m.source], m) for m in matches[:_RESAMPLED_SOURCES] if m.comparable]
+    chances = np.arange(len(matches)) == 0
+    if isinstance(measure, Carrier) or not leaders:
+        chances = np.full(len(matches), np.nan)
+    elif len(leaders) > 1:
+        scores = [workers.submit(_resampled, m, c.shared, c.prepared, *target) for c, m in leaders]
+        firsts = np.nan_to_num([job.result() for job in scores], nan=np.inf).argmin(0)
+        chances = np.bincount(firsts, minlength=len(matches)) / _RESAMPLES
+    sure = [replace(m, chance_first=float(c)) for m, c in zip(matches, chances, strict=True)]
+    return Ranking(probe, sure, candidates)
 
 
 def _order(match: Match) -> tuple[float, str]:
-    return match.score, match.source
+    return match.score if match.comparable else np.inf, match.source
 
 
 def _match(
-    source: Source, prepared: dict[str, Array], probe: Probe, measure: Measure, seed: int
+    source: Source,
+    prepared: dict[str, Array],
+    experience: Experience,
+    probe: Probe,
+    measure: Measure,
+    seed: int,
 ) -> Match:
     maps, behaviours = [], list[Array]()
     observations = probe.coordinates.frame.inverse(probe.states)
@@ -154,15 +174,22 @@ def _match(
     # Fitted maps crowd out a one-to-one map, which is often the right one at a higher cost.
     paired = [phi for phi in maps[1:] if phi.one_to_one][:1]
     others = paired + [phi for phi in maps[1:] if not phi.one_to_one]
-    return _measure(source, prepared, probe, [maps[0], *others][:_MAPS_KEPT], measure)
+    match = _measure(Pair(source, experience, probe, maps[0]), prepared, measure)
+    return replace(match, maps=[maps[0], *others][:_MAPS_KEPT])
 
 
-def _measure(
-    source: Source, prepared: dict[str, Array], probe: Probe, maps: list[Phi], measure: Measure
-) -> Match:
-    pair = Pair(source, probe, maps[0])
-    distance = float(measure.distance(prepared, pair))
-    return Match(source.name, source.solved, distance, goal_gap(pair), size_gap(pair), maps)
+def _measure(pair: Pair, prepared: dict[str, Array], measure: Measure) -> Match:
+    carried, figures = measure.carry(prepared, pair) if isinstance(measure, Carrier) else (None, {})
+    return Match(
+        source=pair.source.name,
+        solved=pair.source.solved,
+        distance=float(figures["distance"] if figures else measure.distance(prepared, pair)),
+        goal_gap=goal_gap(pair),
+        size_gap=size_gap(pair),
+        maps=[pair.phi],
+        carried=carried,
+        figures=figures,
+    )
 
 
 def _rehearse(experience: Experience, policies: list[QNetwork], seed: int) -> Array:
@@ -170,11 +197,12 @@ def _rehearse(experience: Experience, policies: list[QNetwork], seed: int) -> Ar
     return shortfalls(WorldModel.fit(experience, None, rng), policies, rng)
 
 
-def _resampled_scores(
+def _resampled(
+    match: Match,
     source: Source,
     prepared: dict[str, Array],
+    experience: Experience,
     probe: Probe,
-    match: Match,
     measure: Measure,
     seed: int,
 ) -> list[float]:
@@ -185,6 +213,6 @@ def _resampled_scores(
         firsts = rng.integers(len(probe), size=1 + len(probe) // _RESAMPLED_RUN)
         resampled = probe[(firsts[:, None] + np.arange(_RESAMPLED_RUN)).ravel() % len(probe)]
         refitted = realign(source.model, resampled, match.maps[0], rng)
-        again = _measure(source, prepared, resampled, [refitted], measure)
+        again = _measure(Pair(source, experience, resampled, refitted), prepared, measure)
         scores.append(replace(again, rehearsal_gap=match.rehearsal_gap).score)
     return scores

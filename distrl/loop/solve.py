@@ -1,11 +1,12 @@
 """Learn a source's policy, with one setting for every task: growing-batch neural FQI."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from distrl.core.arrays import Array
+from distrl.core.episodes import History
 from distrl.core.frames import Frame, whitening
 from distrl.core.lanes import Behaviour, collect, episode_returns
 from distrl.core.seeds import generator
@@ -18,6 +19,7 @@ from distrl.policies.exploration import Explorer, leaning, uniform
 from distrl.policies.network import QNetwork
 from distrl.policies.regressor import QRegressor
 
+PROBE_STEPS = 4000
 _LANES = 8
 _STEPS_PER_LANE = 700
 _UPDATES_PER_ROUND = 1200
@@ -37,7 +39,10 @@ _LEVEL = 0.03
 
 @dataclass(frozen=True)
 class Solution:
-    """A policy, the steps behind it, and returns on episodes that played no part in choosing it."""
+    """A policy, the steps behind it, and the returns of its episodes and of random ones.
+
+    `policy_returns` are those of a user's own policy, if this one was distilled from it.
+    """
 
     policy: QNetwork
     probe: Transitions
@@ -45,6 +50,22 @@ class Solution:
     returns: Array
     random_returns: Array
     steps: int
+    policy_returns: Array = field(default_factory=lambda: np.zeros(0))
+
+    @classmethod
+    def from_history(
+        cls, history: History, policy: QNetwork, returns: list[float], settings: Settings
+    ) -> "Solution":
+        """From steps that were taken anyway."""
+        random = [e.episode_return for e in history.probes if e.complete]
+        return cls(
+            policy=policy,
+            probe=history.probe_steps.thinned(PROBE_STEPS),
+            history=history.steps.thinned(settings.source_samples),
+            returns=np.array(returns),
+            random_returns=np.array(random),
+            steps=history.spent,
+        )
 
 
 def fresh_returns(
@@ -64,7 +85,7 @@ def solve(make: Callable[[], CheckedEnv], name: str, settings: Settings, seed: i
     rng = generator(seed, name, "solve")
     with open_lanes(make, _LANES, rng) as world:
         choices = len(world.action_set)
-        probe = steps = collect(world, Explorer(choices, rng), 500)
+        probe = steps = collect(world, Explorer(choices, rng), PROBE_STEPS // _LANES)
         random_returns = returns(uniform(choices, rng), _REPORTED_EPISODES, "report")
         regressor = QRegressor(whitening(probe.observations, 0.05), choices, _WIDTH, rng)
         scale, history = reward_scale(probe.rewards), [probe]

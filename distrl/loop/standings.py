@@ -5,8 +5,9 @@ from itertools import product
 
 import numpy as np
 
+from distrl.alignment.phi import Phi
 from distrl.core.arrays import Array
-from distrl.loop.ledger import Episode
+from distrl.core.episodes import Episode
 from distrl.policies.network import QNetwork
 
 # Candidate sizes, as shares of the spread of returns, of a contestant's own gap between model and
@@ -15,6 +16,7 @@ from distrl.policies.network import QNetwork
 _GAPS = (0.08, 0.15, 0.3, 0.6)
 _LUCK = (0.04, 0.08, 0.15, 0.3, 0.6)
 _CUT_EPISODE_VARIANCE = 0.3**2
+_LATEST_EPISODES = 200
 
 
 @dataclass
@@ -25,7 +27,9 @@ class Contestant:
         kind: "mapped" (a source's policy through φ), "seeded" (a learner given transferred
             samples) or "plain" (a learner given none).
         sources: the share that each source has in it.
-        predicted: (starts, horizon); the model's reward at each step, from each real start.
+        phi: the map that a mapped policy began from.
+        predicted: (starts, horizon); the model's reward at each step, from the real start of each
+            episode from `first_predicted` on.
         uncharted: whether it often leaves the region in which the model can speak for it.
     """
 
@@ -33,8 +37,10 @@ class Contestant:
     kind: str
     policy: QNetwork
     sources: dict[str, float]
+    phi: Phi | None = None
     episodes: list[Episode] = field(default_factory=list)
     predicted: Array = field(default_factory=lambda: np.zeros((1, 1)))
+    first_predicted: int = 0
     uncharted: bool = False
 
     @property
@@ -67,7 +73,7 @@ def estimate(contestants: list[Contestant], random_return: float) -> Standings:
     rows = [
         (i, *_observation(c, e), e.ending == "cut")
         for i, c in enumerate(contestants)
-        for e in c.episodes
+        for e in c.episodes[-_LATEST_EPISODES:]
     ]
     if not rows:
         scale = float(max(predicted.max() - random_return, predicted.std(), 1e-9))
@@ -89,11 +95,13 @@ def estimate(contestants: list[Contestant], random_return: float) -> Standings:
     for gap, luck in product(_GAPS, _LUCK):
         known = np.hstack([seen, gap * own])
         wanted = np.hstack([asked, gap * np.eye(len(contestants))])
-        covariance = known @ known.T + np.diag(luck**2 + _CUT_EPISODE_VARIANCE * cut)
-        precision, cross = np.linalg.inv(covariance), wanted @ known.T
-        evidence.append(-(surprises @ precision @ surprises + np.linalg.slogdet(covariance)[1]) / 2)
-        shifts.append(cross @ precision @ surprises)
-        variances.append((wanted**2).sum(1) - (cross @ precision * cross).sum(1))
+        noise = luck**2 + _CUT_EPISODE_VARIANCE * cut
+        precision = np.eye(known.shape[1]) + known.T / noise @ known
+        covariance, pull = np.linalg.inv(precision), known.T @ (surprises / noise)
+        misfit = surprises @ (surprises / noise) - pull @ covariance @ pull
+        evidence.append(-(misfit + np.linalg.slogdet(precision)[1] + np.log(noise).sum()) / 2)
+        shifts.append(wanted @ covariance @ pull)
+        variances.append((wanted @ covariance * wanted).sum(1))
     belief = np.exp(np.array(evidence) - max(evidence))
     belief /= belief.sum()
     shift = belief @ np.array(shifts)
@@ -105,6 +113,7 @@ def _observation(contestant: Contestant, episode: Episode) -> tuple[float, float
     """The episode's return, completed by the model if it was stopped, and the model's own."""
     predicted = contestant.predicted
     # The model has not seen the start of an episode played since it was fitted.
-    rewards = predicted[episode.episode] if episode.episode < len(predicted) else predicted.mean(0)
+    start = episode.episode - contestant.first_predicted
+    rewards = predicted[start] if 0 <= start < len(predicted) else predicted.mean(0)
     rest = 0.0 if episode.complete else rewards[episode.steps :].sum()
     return episode.episode_return + rest, rewards.sum()

@@ -1,22 +1,23 @@
 """The whole loop for one target and one seed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from distrl.core.goals import reward_varies
+from distrl.alignment.probe import Coordinates
+from distrl.core.privileges import FiniteModel
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
-from distrl.core.workers import Progress, Workers
+from distrl.core.workers import Progress, Workers, silent
 from distrl.envs.checked import CheckedEnv
 from distrl.loop.entrants import Lead, Methods, Round
-from distrl.loop.ledger import Episode, Ledger
+from distrl.loop.ledger import Ledger
 from distrl.loop.race import Race
-from distrl.loop.select import Candidate, Ranking, rank
+from distrl.loop.select import Ranking, Shortlist, rank
 from distrl.loop.standings import Contestant
+from distrl.loop.translation import Translation
 from distrl.models.denoising import denoised
-from distrl.policies.exploration import Explorer
 from distrl.policies.network import QNetwork
 
 MIN_BUDGET, MAX_BUDGET = 100, 1_000_000
@@ -26,111 +27,155 @@ _OPPOSED_GOALS = 0.6
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What a run found.
+class Privileges:
+    """What the chosen methods may have of the target, beyond its steps. By default, nothing."""
 
-    Attributes:
-        sources: the share that each source has in the result; empty if it owes nothing to one.
-        checkpoints: the policy that would have been returned after each number of steps.
-    """
-
-    winner: Contestant
-    sources: dict[str, float]
-    contestants: list[Contestant]
-    ranking: Ranking | None
-    episodes: list[Episode]
-    experience: Experience
-    target_steps: int
-    random_return: float
-    checkpoints: list[tuple[int, QNetwork]]
+    sensor_names: tuple[str, ...] = ()
+    table: FiniteModel | None = None
+    simulator: Callable[[], CheckedEnv] | None = None
 
 
 def probe_steps(budget: int) -> int:
     return min(_LONGEST_PROBE, max(budget // 5, min(200, budget // 2)))
 
 
-def take_probe(ledger: Ledger, steps: int, seed: int) -> None:
-    ledger.probe(Explorer(len(ledger.action_set), generator(seed, "probe")), steps)
-
-
-def transfer(
-    env: CheckedEnv,
-    candidates: Sequence[Candidate],
-    budget: int,
-    methods: Methods,
-    seed: int,
-    workers: Workers,
-    progress: Progress,
-) -> Outcome:
-    """Without candidates this is the same loop with only the plain learner: `--no-transfer`."""
-    label = f"Target steps on {env.name}" + ("" if candidates else ", no transfer")
-    ledger = Ledger(
-        env, budget, generator(seed, "resets"), lambda spent: progress(label, spent, budget)
+def cleaned_experience(ledger: Ledger, privileges: Privileges, workers: Workers) -> Experience:
+    """The steps so far without sensor noise, and with what the methods were granted."""
+    granted = replace(
+        ledger.experience, sensor_names=privileges.sensor_names, table=privileges.table
     )
-    take_probe(ledger, probe_steps(budget), seed)
-    race = Race(ledger, generator(seed, "race"))
-    ranking, leads, checkpoints = None, list[Lead](), list[tuple[int, QNetwork]]()
-    for number, until in enumerate(_round_ends(ledger.spent, budget, methods.settings.rounds)):
-        if ledger.spent >= until or race.settled():
-            continue
-        if not race.perfect():
-            experience = workers.submit(
-                denoised, ledger.experience, generator(seed, "noise", number)
-            ).result()
-            fresh = bool(candidates) and _needs_ranking(ranking, experience)
-            if fresh:
-                known = ranking.coordinates if ranking else None
-                ranking = rank(
-                    candidates, experience, known, methods.measure, seed, workers, progress
-                )
-                leads = _leads(ranking, candidates, methods.settings.sources_tried)
-            elif leads:
-                leads = _survivors(leads, race)
-            # Samples wait until the mapped policies have shown which sources deserve them.
-            entrants, model = Round(number, experience, methods, seed, workers).entrants(
-                leads, ranking.coordinates if ranking else None, fresh, not fresh or until == budget
+    rng = generator(ledger.seed, "noise", ledger.history.rows)
+    return workers.submit(denoised, granted, rng).result()
+
+
+@dataclass
+class Loop:
+    """Without a shortlist it has only the plain learner, which is `--no-transfer`.
+
+    Attributes:
+        veteran: the leader of an earlier try at this run.
+        checkpoints: the policy that would have been returned after each number of steps.
+        translations: the latest samples from each source.
+    """
+
+    ledger: Ledger
+    shortlist: Shortlist | None
+    methods: Methods
+    workers: Workers
+    privileges: Privileges = field(default_factory=Privileges)
+    progress: Progress = silent
+    veteran: Contestant | None = None
+    checkpoints: dict[int, QNetwork] = field(default_factory=dict)
+    simulator_calls: int = 0
+    ranking: Ranking | None = None
+    translations: dict[str, Translation] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.race = Race(self.ledger, self.workers)
+        self._leads: list[Lead] = []
+
+    @property
+    def sources(self) -> dict[str, float]:
+        """The share that each source has in the leader; empty if it owes nothing to one."""
+        guides = self.race.guides
+        shares = {name: share / sum(guides.values()) for name, share in guides.items()}
+        return self.race.leader().sources or shares
+
+    def run(self) -> "Loop":
+        for _ in self.stages():
+            pass
+        return self
+
+    def stages(self) -> Iterator[None]:
+        """Run the loop, pausing whenever there may be a new leader to store."""
+        ledger, race = self.ledger, self.race
+        ledger.probe(probe_steps(ledger.budget))
+        for until in self._round_ends():
+            last = until == ledger.budget
+            if race.settled() or (ledger.spent >= until and (race.contestants or not last)):
+                continue
+            if not race.perfect():
+                trials = self._new_round()
+                if not self.checkpoints:
+                    self.checkpoints[ledger.spent] = (trials or [race.leader()])[0].policy
+                yield
+                race.try_each(trials)
+            race.run(until)
+            self.checkpoints[ledger.spent] = race.leader().policy
+            if not last:
+                yield
+        ledger.close()
+
+    def _round_ends(self) -> list[int]:
+        """Early rounds are short, since a few more steps then change the model most."""
+        ledger = self.ledger
+        probed = sum(episode.steps for episode in ledger.history.probes if not episode.brought)
+        shares = np.linspace(0, 1, self.methods.settings.rounds + 1)[1:] ** 1.4
+        return [probed + round(share * (ledger.budget - probed)) for share in shares]
+
+    def _new_round(self) -> list[Contestant]:
+        """Admit new contestants, and return those that are owed a real episode."""
+        ledger, workers = self.ledger, self.workers
+        experience = cleaned_experience(ledger, self.privileges, workers)
+        # Rank again once a reward that was constant in the probe varies: goals can then be judged.
+        fresh = self.shortlist is not None and (
+            self.ranking is None
+            or (ledger.goal.reward_varies and not self.ranking.probe.goal.reward_varies)
+        )
+        if self.shortlist and fresh:
+            self.ranking = rank(
+                self.shortlist,
+                experience,
+                self._coordinates(),
+                self.methods.measure,
+                ledger.seed,
+                workers,
+                self.progress,
             )
-            race.admit(entrants, model)
-            trials = _trials(leads, entrants) if fresh else []
-            if not checkpoints:
-                checkpoints.append((ledger.spent, (trials or [race.leader()])[0].policy))
-            race.try_each(trials)
-        race.run(until)
-        checkpoints.append((ledger.spent, race.leader().policy))
-    progress(label, budget, budget)
-    winner = race.leader()
-    guides = {name: share / sum(race.guides.values()) for name, share in race.guides.items()}
-    return Outcome(
-        winner=winner,
-        sources=winner.sources or guides,
-        contestants=race.everyone,
-        ranking=ranking,
-        episodes=ledger.episodes,
-        experience=ledger.experience,
-        target_steps=ledger.spent,
-        random_return=race.random_return,
-        checkpoints=checkpoints,
-    )
+            self._leads = _leads(self.ranking)[: self.methods.settings.sources_tried]
+        elif self._leads:
+            by_name = {lead.name: lead for lead in self._leads}
+            names = [name for name in self.race.promising_sources() if name in by_name]
+            self._leads = [by_name[name] for name in names[:_SURVIVORS]]
+        this_round = Round(
+            ledger.history.rows,
+            workers.share(experience),
+            self.ranking.probe.coordinates if self.ranking else None,
+            self.privileges.simulator,
+            self.methods,
+            ledger.seed,
+            workers,
+        )
+        entrants, model = this_round.entrants(self._leads, fresh)
+        self.translations |= this_round.translations
+        self.simulator_calls += this_round.simulator_calls
+        veteran, self.veteran = self.veteran, None
+        names = [entrant.name for entrant in entrants]
+        self.race.admit(
+            entrants + ([veteran] if veteran and veteran.name not in names else []), model
+        )
+        return _trials(self._leads, entrants) if fresh else []
+
+    def _coordinates(self) -> Coordinates | None:
+        """Those of the probe alone, where other steps have joined it."""
+        history = self.ledger.history
+        if self.ranking:
+            return self.ranking.probe.coordinates
+        if len(steps := history.probe_steps) == history.rows:
+            return None
+        rng = generator(self.ledger.seed, "coordinates")
+        return self.workers.submit(Coordinates.of, steps, self.ledger.action_set, rng).result()
 
 
-def _round_ends(probe: int, budget: int, rounds: int) -> list[int]:
-    """Early rounds are short, since a few more steps then change the model most."""
-    shares = np.linspace(0, 1, rounds + 1)[1:] ** 1.4
-    return [probe + round(share * (budget - probe)) for share in shares]
-
-
-def _needs_ranking(ranking: Ranking | None, experience: Experience) -> bool:
-    """Rank again once a reward that was constant in the probe varies: goals can then be judged."""
-    return ranking is None or (
-        not ranking.probe.goal.reward_varies
-        and reward_varies(experience.steps, experience.action_set)
-    )
-
-
-def _leads(ranking: Ranking, candidates: Sequence[Candidate], count: int) -> list[Lead]:
-    by_name = {candidate.source.name: candidate for candidate in candidates}
-    usable = [m for m in ranking.matches if m.solved and m.goal_gap < _OPPOSED_GOALS]
-    return [Lead(by_name[match.source], match.maps) for match in usable[:count]]
+def _leads(ranking: Ranking) -> list[Lead]:
+    """A source that never learned is tried only for want of another: its samples may still help."""
+    usable = [
+        match
+        for match in ranking.matches
+        if match.carried or (match.comparable and match.goal_gap < _OPPOSED_GOALS)
+    ]
+    solved = [match for match in usable if match.solved is not False]
+    return [Lead(ranking.candidates[m.source], m.maps, m.carried) for m in solved or usable[:1]]
 
 
 def _trials(leads: list[Lead], entrants: list[Contestant]) -> list[Contestant]:
@@ -145,8 +190,3 @@ def _trials(leads: list[Lead], entrants: list[Contestant]) -> list[Contestant]:
     first = [max(mapped[0], key=lambda contestant: contestant.predicted_return), mapped[0][0]]
     rest = [contestant for own in mapped for contestant in own if contestant.uncharted]
     return list({contestant.name: contestant for contestant in first + rest}.values())
-
-
-def _survivors(leads: list[Lead], race: Race) -> list[Lead]:
-    by_name = {lead.name: lead for lead in leads}
-    return [by_name[name] for name in race.promising_sources() if name in by_name][:_SURVIVORS]

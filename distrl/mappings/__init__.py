@@ -2,5 +2,9 @@
 
 MAPPINGS = {
     "ftrrbm": "distrl.mappings.ftrrbm:FTrRBM",
+    "ftrrbm-published": "distrl.mappings.ftrrbm_published:PublishedFTrRBM",
+    "trrbm": "distrl.mappings.trrbm:TrRBM",
+    "sparse-coding": "distrl.mappings.sparse_coding:SparseCoding",
+    "common-subspace": "distrl.mappings.common_subspace:CommonSubspace",
     "affine": "distrl.mappings.affine:Affine",
 }

@@ -119,24 +119,36 @@ class WorldModel:
             states + rng.standard_normal((len(states), len(self.sensor_noise))) @ self.sensor_noise
         )
 
+    def expected(self, states: Array, choices: Array) -> tuple[Array, Array]:
+        """The mean change, and the smooth features' reward."""
+        blocks = self.features.blocks(states, self.menu_features[choices])
+        linear, squares, waves = map(np.matmul, blocks, self.coefficients)
+        outputs = linear + squares + waves
+        return outputs[:, :-1], outputs[:, -1]
+
+    def outcomes(
+        self, states: Array, choices: Array, following: Array, smooth: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The rewards of given steps, and whether they terminate."""
+        if self.rough_reward:
+            rewards = self.rough_reward.predict(following, choices)
+        else:
+            rewards = self.expected(states, choices)[1] if smooth is None else smooth
+        rewards, ended = rewards.astype(float).clip(*self.reward_range), np.zeros(len(states), bool)
+        if self.endings and (ended := self.endings.reached(following)).any():
+            rewards[ended] = self.endings.prizes(following[ended])
+        return rewards, ended
+
     def step(
         self, states: Array, choices: Array, steps_left: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array, Array]:
         """Next states, rewards, which lanes ended, and which of those were lost."""
-        blocks = self.features.blocks(states, self.menu_features[choices])
-        linear, squares, waves = map(np.matmul, blocks, self.coefficients)
-        outputs = linear + squares + waves
-        following = states + outputs[:, :-1] + self.noise * rng.standard_normal(states.shape)
-        rewards = (
-            self.rough_reward.predict(following, choices) if self.rough_reward else outputs[:, -1]
-        )
-        worst, best = self.reward_range
-        rewards = rewards.astype(float).clip(worst, best)
-        ended = lost = ((following < self.bounds[0]) | (following > self.bounds[1])).any(1)
+        changes, smooth = self.expected(states, choices)
+        following = states + changes + self.noise * rng.standard_normal(states.shape)
+        rewards, ended = self.outcomes(states, choices, following, smooth)
+        lost = ((following < self.bounds[0]) | (following > self.bounds[1])).any(1) & ~ended
         if lost.any():
+            worst = self.reward_range[0]
             charge = (min(worst, 0) + rewards) / 2 * steps_left
             rewards = np.where(lost, discovery_prize(worst) if self.exploring else charge, rewards)
-        if self.endings and (reached := self.endings.reached(following)).any():
-            rewards[reached] = self.endings.prizes(following[reached])
-            ended, lost = lost | reached, lost & ~reached
-        return following, rewards, ended, lost
+        return following, rewards, ended | lost, lost

@@ -1,111 +1,182 @@
 """`distrl add`: solve tasks and store them as sources."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.errors import DistrlError, InputError
+from distrl.core.privileges import FiniteModel
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.core.workers import Workers
 from distrl.distances.drbdist import DRBDist
-from distrl.envs.resolve import TaskLike, resolve
-from distrl.envs.spaces import Spaces
+from distrl.envs.checked import CheckedEnv
+from distrl.envs.privileged import transition_table
 from distrl.envs.task import Recipe
+from distrl.envs.watchdog import watched
+from distrl.learners.dyna import DynaNFQ
+from distrl.loop.distil import distil
+from distrl.loop.entrants import Methods
+from distrl.loop.ledger import Ledger
 from distrl.loop.prepare import fit_source
 from distrl.loop.solve import Solution, solve
-from distrl.operations.context import Context, raise_failures, side_by_side
+from distrl.loop.transfer import Loop
+from distrl.mappings.ftrrbm import FTrRBM
+from distrl.operations.context import Context, announced, each_apart, raise_failures
+from distrl.operations.data import brought_history
+from distrl.operations.inspection import Inspected
+from distrl.operations.keeping import journalled_ledger, scratch_folder
+from distrl.operations.resolve import Resolved, TaskLike, resolve
+from distrl.operations.teachers import Teacher, as_controller
 from distrl.store.entries import encode_entry
 from distrl.store.files import check_writable
-from distrl.store.manifests import EntryManifest, StoredTask
-from distrl.store.tasks import stored_task
+from distrl.store.manifests import EntryManifest, RequestManifest
+
+_DISTILLING_STEPS = 40_000
 
 
-def add(
-    context: Context,
-    tasks: Sequence[TaskLike],
-    name: str | None,
-    kwargs: dict[str, Any] | None,
-    overwrite: bool,
-    settings: Settings,
-    seed: int,
-) -> list[EntryManifest]:
-    if not tasks:
-        raise InputError("Name a task to add, or use --standard for the standard library.")
-    if name is not None and len(tasks) > 1:
-        raise InputError("--name names one task, but several were given. Add them one at a time.")
-    planned: dict[str, tuple[Recipe, StoredTask]] = {}
-    errors: list[DistrlError] = []
-    for task in tasks:
+@dataclass(frozen=True)
+class Addition:
+    """What the tasks of one command share."""
+
+    context: Context
+    settings: Settings
+    seed: int
+    overwrite: bool = False
+    teacher: Teacher | None = None
+
+    def add(
+        self, tasks: Sequence[TaskLike], name: str | None, kwargs: dict[str, Any] | None
+    ) -> list[dict[str, Any]]:
+        planned, errors = self._plan(tasks, name, kwargs)
+        added: list[EntryManifest] = []
+        if planned:
+            check_writable(self.context.shelf.path)
+            with self.context.workers() as workers:
+
+                def add_one(task: Inspected) -> dict[str, Any]:
+                    added.append(entry := self.store(task, *self._solve(task, workers), workers))
+                    self.context.progress("Solving sources", len(added), len(planned))
+                    return entry.summary()
+
+                self.context.progress("Solving sources", 0, len(planned))
+                works = [(task.name, partial(add_one, task)) for task in planned]
+                live, patience = any(task.live for task in planned), self.settings.step_timeout
+                rows, failed = each_apart(works, live, workers.capacity, patience)
+        else:
+            rows, failed = [], []
+        raise_failures(errors + failed, rows, f"Added: {', '.join(row['name'] for row in rows)}.")
+        return rows
+
+    def _plan(
+        self, tasks: Sequence[TaskLike], name: str | None, kwargs: dict[str, Any] | None
+    ) -> tuple[list[Inspected], list[DistrlError]]:
+        if not tasks:
+            raise InputError("Name a task to add, or use --standard for the standard library.")
+        found, errors = list[Resolved](), list[DistrlError]()
+        for task in tasks:
+            try:
+                found += self._resolve(task, kwargs)
+            except InputError as error:
+                errors.append(error)
+        if name is not None and len(found) + len(errors) > 1:
+            raise InputError("--name names one task, but several were given. Add them one by one.")
+        planned: dict[str, Inspected] = {}
+        for each in found:
+            named = replace(each, name=each.name if name is None else name)
+            try:
+                self.context.shelf.check_free(named.name, self.overwrite)
+                if named.name in planned:
+                    raise InputError(f"Two tasks are named '{named.name}'. Give one another name.")
+                planned[named.name] = Inspected.of(named, self.settings)
+            except InputError as error:
+                errors.append(error)
+        return list(planned.values()), errors
+
+    def _resolve(self, task: TaskLike, kwargs: dict[str, Any] | None) -> list[Resolved]:
         try:
-            for recipe in _recipes(context, task, kwargs):
-                recipe = replace(recipe, name=recipe.name if name is None else name)
-                context.shelf.check_free(recipe.name, overwrite)
-                if recipe.name in planned:
-                    raise InputError(f"Two tasks are named '{recipe.name}'. Give one another name.")
-                with recipe.build() as env:
-                    planned[recipe.name] = recipe, stored_task(recipe, env)
-        except InputError as error:
-            errors.append(error)
+            return self.context.tasks(task, kwargs)
+        except InputError:
+            # `add ID --replace` must be able to mend the damaged entry of the same name.
+            if isinstance(task, str) and task in self.context.shelf:
+                return announced(resolve(task, kwargs))
+            raise
 
-    added: list[EntryManifest] = []
-    if planned:
-        check_writable(context.shelf.path)
-        with context.workers() as workers:
-
-            def add_one(plan: tuple[Recipe, StoredTask]) -> None:
-                recipe, task = plan
-                solution = workers.submit(solve, recipe.build, recipe.name, settings, seed).result()
-                added.append(
-                    store(context, workers, recipe.name, task, solution, overwrite, settings, seed)
+    def _solve(self, task: Inspected, workers: Workers) -> tuple[Solution, FiniteModel | None]:
+        """A task that can be copied is solved by a worker. The rest go through a ledger here."""
+        settings, seed = self.settings, self.seed
+        if isinstance(task.task, Recipe) and not (task.live or self.teacher):
+            return workers.submit(_solve_copies, task.task, settings, seed).result()
+        label, history = f"Steps on {task.name}", brought_history(task, ())
+        with task.open() as opened, ExitStack() as stack:
+            if task.live:
+                options = {"budget": settings.live_source_steps, "seed": seed}
+                request = RequestManifest(
+                    target=task.name, task=task.stored, options=options, sources={}
                 )
-                context.progress("Solving sources", len(added), len(planned))
+                folder = stack.enter_context(scratch_folder())
+                ledger = stack.enter_context(
+                    journalled_ledger(
+                        folder, request, opened, history, self.context.progress, label
+                    )
+                )
+            else:
+                budget = min(_DISTILLING_STEPS, settings.source_steps)
+                ledger = Ledger(opened, budget, seed, history, None, self.context.progress, label)
+            table = transition_table(opened) if isinstance(opened, CheckedEnv) else None
+            if self.teacher:
+                teacher = as_controller(self.teacher, task.spaces, task.name)
+                return distil(ledger, teacher, settings, workers), table
+            loop = Loop(ledger, None, Methods(DRBDist(), FTrRBM(), DynaNFQ(), settings), workers)
+            return solution_of(loop.run()), table
 
-            context.progress("Solving sources", 0, len(planned))
-            errors += filter(None, side_by_side(add_one, list(planned.values()), workers))
-    added.sort(key=lambda manifest: list(planned).index(manifest.name))
-    raise_failures(errors, f"Added: {', '.join(m.name for m in added)}." if added else "")
-    return added
+    def store(
+        self, task: Inspected, solution: Solution, table: FiniteModel | None, workers: Workers
+    ) -> EntryManifest:
+        """Fit a solved task's models, and write its entry."""
+        settings, seed = self.settings, self.seed
+        source, signature = workers.submit(fit_source, task.outline, solution, table, seed).result()
+        rng = generator(seed, task.name, "prepare")
+        network = workers.submit(DRBDist().prepare, source, settings, rng, trainer=True).result()
+        manifest, files = encode_entry(
+            source,
+            network,
+            task.stored,
+            settings,
+            mean_return=_mean(solution.returns),
+            random_return=_mean(solution.random_returns),
+            policy_return=_mean(solution.policy_returns),
+            signature=signature,
+            source_steps=solution.steps,
+            seed=seed,
+        )
+        self.context.shelf.write(manifest, files, self.overwrite)
+        return manifest
 
 
-def _recipes(context: Context, task: TaskLike, kwargs: dict[str, Any] | None) -> list[Recipe]:
-    try:
-        return context.recipes(task, kwargs)
-    except InputError:
-        # `add ID --replace` must be able to mend the damaged entry of the same name.
-        if isinstance(task, str) and task in context.shelf:
-            return resolve(task, kwargs)
-        raise
+def solution_of(loop: Loop) -> Solution:
+    """A run's own steps and episodes: making its target a source costs no further step."""
+    leader, history = loop.race.leader(), loop.ledger.history
+    solution = Solution.from_history(history, leader.policy, leader.returns, loop.methods.settings)
+    if loop.ledger.env and not len(solution.random_returns):
+        return replace(solution, random_returns=np.array([loop.race.random_return]))
+    return solution
 
 
-def store(
-    context: Context,
-    workers: Workers,
-    name: str,
-    task: StoredTask,
-    solution: Solution,
-    overwrite: bool,
-    settings: Settings,
-    seed: int,
-) -> EntryManifest:
-    """Fit a solved task's models, and write its entry."""
-    action_set = Spaces.from_description(task.spaces).action_set
-    source = workers.submit(fit_source, name, action_set, solution, seed).result()
-    rng = generator(seed, name, "prepare")
-    network = workers.submit(DRBDist().prepare, source, settings, rng, trainer=True).result()
-    manifest, files = encode_entry(
-        source,
-        network,
-        task,
-        settings,
-        mean_return=_mean(solution.returns),
-        random_return=_mean(solution.random_returns),
-        source_steps=solution.steps,
-        seed=seed,
-    )
-    context.shelf.write(manifest, files, overwrite)
-    return manifest
+def _solve_copies(
+    recipe: Recipe, settings: Settings, seed: int
+) -> tuple[Solution, FiniteModel | None]:
+    def work() -> tuple[Solution, FiniteModel | None]:
+        with recipe.build() as env:
+            table = transition_table(env)
+        return solve(recipe.build, recipe.name, settings, seed), table
+
+    return watched(work, settings.step_timeout)
 
 
 def _mean(returns: Array) -> float | None:

@@ -1,19 +1,19 @@
 """What every operation works with."""
 
+import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from distrl.core.errors import DistrlError, InputError
 from distrl.core.workers import Progress, Workers
-from distrl.envs.resolve import TaskLike, resolve
-from distrl.envs.task import Recipe, Task
+from distrl.envs.task import Task
+from distrl.envs.watchdog import side_by_side
+from distrl.logs.log import Log
+from distrl.operations.resolve import Resolved, TaskLike, resolve, stored_recipe
 from distrl.store.shelf import Shelf
-from distrl.store.tasks import stored_recipe
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -25,38 +25,55 @@ class Context:
     workers: Callable[[], AbstractContextManager[Workers]]
     progress: Progress
 
-    def recipes(self, task: TaskLike, kwargs: dict[str, Any] | None) -> list[Recipe]:
+    def tasks(self, task: TaskLike, kwargs: dict[str, Any] | None) -> list[Resolved]:
         """A library name is tried first."""
         named = task if isinstance(task, Task) else Task(task)
-        if not (isinstance(named.env, str) and named.env in self.shelf):
-            return resolve(task, kwargs)
-        recipe = stored_recipe(named.name or named.env, self.shelf.manifest(named.env).task)
-        return [replace(recipe, kwargs=recipe.kwargs | named.kwargs | (kwargs or {}))]
+        if isinstance(named.env, str) and named.env in self.shelf:
+            recipe = stored_recipe(named.name or named.env, self.shelf.manifest(named.env).task)
+            return [replace(recipe, kwargs=recipe.kwargs | named.kwargs | (kwargs or {}))]
+        return announced(resolve(task, kwargs))
+
+    def task(self, task: TaskLike, kwargs: dict[str, Any] | None) -> Resolved:
+        if len(found := self.tasks(task, kwargs)) != 1:
+            raise InputError(f"{task} describes {len(found)} tasks, and one is needed here.")
+        return found[0]
 
 
-def side_by_side(
-    work: Callable[[Item], Result], items: Sequence[Item], workers: Workers
-) -> list[Result | DistrlError]:
-    """Drive several items' jobs at once. One item's failure does not stop the others."""
+def announced(tasks: list[Resolved]) -> list[Resolved]:
+    """Say how whatever was ambiguous in a log has been read."""
+    for task in (task for task in tasks if isinstance(task, Log)):
+        for note in task.notes:
+            logging.getLogger("distrl").warning("%s: %s", task.file, note)
+    return tasks
 
-    def attempt(item: Item) -> Result | DistrlError:
+
+def each_apart(
+    works: Sequence[tuple[str, Callable[[], Result]]], live: bool, at_once: int, patience: float
+) -> tuple[list[Result], list[DistrlError]]:
+    """Do each named work, so that one's failure does not stop the others.
+
+    If any has a `live` environment, all run in turn in the caller's own thread.
+    """
+    calls = [work for _, work in works]
+    if not live:
+        calls = [outcome.result for outcome in side_by_side(calls, at_once, patience)]
+    results, errors = [], []
+    for (name, _), call in zip(works, calls, strict=True):
         try:
-            return work(item)
+            results.append(call())
         except DistrlError as error:
-            return error
-
-    if workers.capacity == 1 or len(items) == 1:
-        return [attempt(item) for item in items]
-    threads = ThreadPoolExecutor(workers.capacity)
-    try:
-        return list(threads.map(attempt, items))
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+            errors.append(error)
+        except Exception as error:
+            errors.append(DistrlError(f"'{name}' failed: {type(error).__name__}: {error}"))
+            errors[-1].__cause__ = error
+    return results, errors
 
 
-def raise_failures(errors: Sequence[DistrlError], finished: str) -> None:
-    """One error for all; `finished` says what was done in spite of them."""
+def raise_failures(errors: Sequence[DistrlError], finished: Sequence[Any], closing: str) -> None:
+    """One error for all; `closing` says what was `finished` in spite of them."""
     if errors:
         kind = InputError if all(isinstance(e, InputError) for e in errors) else DistrlError
-        message = "\n".join([*dict.fromkeys(map(str, errors)), finished]).strip()
-        raise kind(message) from errors[0]
+        lines = [*dict.fromkeys(map(str, errors)), closing if finished else ""]
+        error = kind("\n".join(lines).strip())
+        error.finished = finished
+        raise error from errors[0]

@@ -8,30 +8,55 @@ import numpy as np
 from distrl.core.errors import InputError
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.workers import Progress
-from distrl.envs.spaces import Spaces
+from distrl.envs.checked import Safety
 from distrl.envs.task import Recipe
-from distrl.loop.comparison import measure
-from distrl.store.runs import run_manifest, run_network
-from distrl.store.tasks import stored_recipe
+from distrl.envs.watchdog import watched
+from distrl.loop.ledger import Ledger
+from distrl.operations.resolve import Resolved, guarded, stored_recipe
+from distrl.store.journal import read_request
+from distrl.store.runs import read_policy
 
 
 def evaluate(
-    folder: Path, recipe: Recipe | None, episodes: int, seed: int, progress: Progress
+    folder: Path,
+    task: Resolved | None,
+    safety: Safety,
+    episodes: int,
+    seed: int,
+    progress: Progress,
 ) -> dict[str, Any]:
-    manifest, network = run_manifest(folder), run_network(folder)
-    recipe = recipe or stored_recipe(manifest.runs[0]["target"], manifest.task)
-    learned_on = Spaces.from_description(manifest.task.spaces)
-    rng, returns, steps = generator(seed, "evaluate"), list[float](), 0
-    with recipe.build() as env:
-        if (env.spaces.sensors, env.spaces.action_set) != (
-            learned_on.sensors,
-            learned_on.action_set,
-        ):
-            raise InputError(f"'{recipe.name}' has other sensors or actions than the run's target.")
-        for done in range(episodes):
-            played, spent = measure(env, network.choose, 1, draw_seed(rng))
-            returns, steps = [*returns, float(played[0])], steps + spent
-            progress("Evaluating", done + 1, episodes)
+    (network, learned_on), request = read_policy(folder), read_request(folder)
+    recipe = guarded(task or stored_recipe(request.target, request.task), safety)
+    if not isinstance(recipe, Recipe):
+        raise InputError(f"'{recipe.name}' is a log, and a policy is evaluated on an environment.")
+    if request.options["action_filter"] and not safety.action_filter:
+        raise InputError(
+            f"{folder} was made under an action_filter. Evaluate it from Python with the same one, "
+            "or with action_filter=lambda action: action to go without."
+        )
+    menu = learned_on.action_set.menu
+
+    def play() -> Ledger:
+        with recipe.build() as env:
+            try:
+                if env.spaces.sensors != learned_on.sensors:
+                    raise ValueError(
+                        f"it has {env.spaces.sensors} sensors, not {learned_on.sensors}"
+                    )
+                actions = [env.spaces.action_vector(learned_on.action(row)) for row in menu]
+            except (ValueError, TypeError, LookupError) as error:
+                raise InputError(
+                    f"'{recipe.name}' does not fit the run's policy: {error}."
+                ) from error
+            ledger = Ledger(env, episodes * env.time_limit, draw_seed(generator(seed, "evaluate")))
+            for done in range(episodes):
+                ledger.play(lambda observation: actions[network.choose(observation)], "measure", "")
+                progress("Evaluating", done + 1, episodes)
+        return ledger
+
+    patience = request.options["settings"]["step_timeout"]
+    history = (watched(play, patience) if recipe.live is None else play()).history
+    returns = [episode.episode_return for episode in history.episodes]
     return {
         "path": str(folder),
         "target": recipe.name,
@@ -39,5 +64,5 @@ def evaluate(
         "std_return": float(np.std(returns)),
         "episodes": episodes,
         "returns": returns,
-        "measuring_steps": steps,
+        "measuring_steps": history.spent,
     }

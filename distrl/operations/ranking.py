@@ -1,122 +1,132 @@
 """`distrl rank`: probe a target and order the library for it."""
 
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
 
 import pandas as pd
 
-from distrl.alignment.source import Source
-from distrl.core.errors import InputError, did_you_mean
-from distrl.core.samples import Experience
-from distrl.core.seeds import generator
+from distrl.core.errors import InputError
+from distrl.core.methods import method_name
 from distrl.core.settings import Settings
-from distrl.core.workers import Workers
-from distrl.distances.drbdist import DRBDist
+from distrl.core.workers import Progress, Workers, silent
+from distrl.distances import MEASURES
 from distrl.distances.protocol import Measure
-from distrl.envs.checked import DEFAULT_TIME_LIMIT
-from distrl.envs.resolve import TaskLike
-from distrl.envs.task import Recipe
+from distrl.envs.spaces import Spaces
+from distrl.logs.log import Log
 from distrl.loop import select
 from distrl.loop.ledger import Ledger
-from distrl.loop.select import Candidate, Ranking
-from distrl.loop.transfer import take_probe
-from distrl.models.denoising import denoised
-from distrl.operations.context import Context
-from distrl.store.entries import Entry, read_entry
-from distrl.store.shelf import Shelf, each_whole
+from distrl.loop.transfer import Privileges, cleaned_experience
+from distrl.operations.catalogue import Catalogue
+from distrl.operations.context import Context, each_apart, raise_failures
+from distrl.operations.data import brought_history
+from distrl.operations.inspection import Inspected
+from distrl.operations.keeping import journalled_ledger, scratch_folder
+from distrl.operations.results import ranking_table
+from distrl.store.entries import Entry
+from distrl.store.files import check_empty
+from distrl.store.manifests import RequestManifest
+from distrl.store.rankings import write_ranking
+from distrl.store.tasks import outline
 
-_COLUMNS = ["source", "score", *select.WEIGHTS, "chance_first", "close", "solved", "content_hash"]
+MAX_PAIRWISE = 300
 
 
-def chosen_entries(shelf: Shelf, only: Sequence[str], exclude: Sequence[str]) -> list[Entry]:
-    """The entries that match `only` and not `exclude`. A damaged one is skipped with a warning."""
-    names = shelf.names()
-    if not names:
-        raise InputError(
-            f"The library at {shelf.path} is empty. Fill it with `distrl add --standard` or "
-            "`distrl add TASK`, or name another with --library."
+def stored_target(entry: Entry) -> Inspected:
+    """A library task as the log of its stored probe, so that its environment is not built."""
+    task, name = entry.manifest.task, entry.source.name
+    spaces = Spaces.from_description(task.spaces)
+    log = Log(name, name, entry.source.probe, spaces, task.sensor_names, [])
+    return Inspected(log, task, outline(name, task), entry.source.table)
+
+
+@dataclass(frozen=True)
+class Query:
+    context: Context
+    catalogue: Catalogue
+    measure: Measure
+    settings: Settings
+    seed: int
+    out: Path | None
+
+    def rank(self, target: Inspected, probe_steps: int) -> pd.DataFrame:
+        self._check_out()
+        target.check([self.measure], self.catalogue.manifests, self.settings)
+        with self.context.workers() as workers:
+            work = partial(self._probe_and_rank, target, probe_steps, workers)
+            tables, errors = each_apart(
+                [(target.name, work)], target.live, 1, self.settings.step_timeout
+            )
+        raise_failures(errors, [], "")
+        return self._saved(target.name, tables[0])
+
+    def rank_all(self) -> pd.DataFrame:
+        """Each source as the target in turn, from its stored steps."""
+        self._check_out()
+        if len(names := list(self.catalogue.hashes)) > MAX_PAIRWISE:
+            raise InputError(
+                f"--all compares at most {MAX_PAIRWISE} sources, and there are {len(names):,}. "
+                "Choose some with --source."
+            )
+        done: list[str] = []
+        with self.context.workers() as workers:
+
+            def row(name: str) -> pd.DataFrame:
+                target = stored_target(self.catalogue.entry(name))
+                assert isinstance(target.task, Log)
+                ledger = Ledger(target.task, 0, self.seed, brought_history(target, ()))
+                privileges = target.privileges(target.task, [self.measure])
+                table = self._table(ledger, privileges, workers, silent)
+                table.insert(0, "target", name)
+                done.append(name)
+                self.context.progress("Ranking for each source", len(done), len(names))
+                return table
+
+            works = [(name, partial(row, name)) for name in names]
+            tables, errors = each_apart(works, False, workers.capacity, self.settings.step_timeout)
+        raise_failures(errors, [], "")
+        table = pd.concat(tables, ignore_index=True)
+        table.attrs["warnings"] = []
+        return self._saved(None, table)
+
+    def _probe_and_rank(
+        self, target: Inspected, probe_steps: int, workers: Workers
+    ) -> pd.DataFrame:
+        progress, brought = self.context.progress, brought_history(target, ())
+        options = {"budget": probe_steps, "seed": self.seed, "settings": asdict(self.settings)}
+        request = RequestManifest(
+            target=target.name, task=target.stored, options=options, sources=self.catalogue.hashes
         )
-
-    def matching(pattern: str) -> set[str]:
-        return {name for name in names if name == pattern or fnmatchcase(name, pattern)}
-
-    for pattern in [*only, *exclude]:
-        if not matching(pattern):
-            raise InputError(f"No source matches '{pattern}'.{did_you_mean(pattern, names)}")
-    wanted = set[str]().union(*map(matching, only or ["*"])).difference(*map(matching, exclude))
-    if not wanted:
-        raise InputError("--source and --exclude leave no source to rank.")
-    return each_whole(lambda name: read_entry(shelf, name), sorted(wanted))
-
-
-def candidates(
-    entries: Sequence[Entry], measure: Measure, settings: Settings, workers: Workers
-) -> list[Candidate]:
-    shared = [workers.share(entry.source) for entry in entries]
-    if type(measure) is DRBDist:
-        prepared = [entry.belief_network for entry in entries]
-    else:
-        jobs = [
-            workers.submit(
-                measure.prepare, source, settings, generator(0, e.source.name), trainer=True
+        with target.open() as opened, ExitStack() as stack:
+            folder = self.out or stack.enter_context(scratch_folder())
+            ledger = stack.enter_context(
+                journalled_ledger(
+                    folder, request, opened, brought, progress, f"Probing {target.name}"
+                )
             )
-            for e, source in zip(entries, shared, strict=True)
-        ]
-        prepared = [job.result() for job in jobs]
-    return list(map(Candidate, (entry.source for entry in entries), shared, prepared))
+            ledger.probe(probe_steps)
+            return self._table(ledger, target.privileges(opened, [self.measure]), workers, progress)
 
+    def _table(
+        self, ledger: Ledger, privileges: Privileges, workers: Workers, progress: Progress
+    ) -> pd.DataFrame:
+        experience = cleaned_experience(ledger, privileges, workers)
+        names = list(self.catalogue.hashes)
+        shortlist = partial(self.catalogue.shortlist, workers, names)
+        ranking = select.rank(
+            shortlist, experience, None, self.measure, self.seed, workers, progress
+        )
+        return ranking_table(ranking, len(names)).assign(target_steps=ledger.spent)
 
-def ranking_table(ranking: Ranking | None, entries: Sequence[Entry]) -> pd.DataFrame:
-    hashes = {entry.source.name: entry.manifest.content_hash for entry in entries}
-    rows = [
-        [*(getattr(match, column) for column in _COLUMNS[:-1]), hashes[match.source]]
-        for match in (ranking.matches if ranking else [])
-    ]
-    table = pd.DataFrame(rows, columns=_COLUMNS)
-    table.attrs["warnings"] = ranking.warnings if ranking else []
-    return table
+    def _check_out(self) -> None:
+        if self.out:
+            check_empty(self.out)
 
+    def _saved(self, target: str | None, table: pd.DataFrame) -> pd.DataFrame:
+        if self.out:
+            from distrl.report.pages import write_report
 
-def one_recipe(context: Context, task: TaskLike, kwargs: dict[str, Any] | None) -> Recipe:
-    recipes = context.recipes(task, kwargs)
-    if len(recipes) != 1:
-        raise InputError(f"{task} describes {len(recipes)} tasks, and one target is needed here.")
-    return recipes[0]
-
-
-def ranking_target(
-    context: Context, task: TaskLike, kwargs: dict[str, Any] | None
-) -> Recipe | Source:
-    """A library task is ranked from its stored steps, without building its environment."""
-    if isinstance(task, str) and task in context.shelf and not kwargs:
-        return read_entry(context.shelf, task).source
-    return one_recipe(context, task, kwargs)
-
-
-def rank(
-    context: Context,
-    target: Recipe | Source,
-    entries: Sequence[Entry],
-    measure: Measure,
-    probe_steps: int,
-    settings: Settings,
-    seed: int,
-) -> pd.DataFrame:
-    if isinstance(target, Source):
-        experience, spent = Experience(target.probe, target.action_set, DEFAULT_TIME_LIMIT), 0
-    else:
-        with target.build() as env:
-            ledger = Ledger(
-                env,
-                probe_steps,
-                generator(seed, "resets"),
-                lambda spent: context.progress(f"Probing {env.name}", spent, probe_steps),
-            )
-            take_probe(ledger, probe_steps, seed)
-        experience, spent = ledger.experience, ledger.spent
-    with context.workers() as workers:
-        sources = candidates(entries, measure, settings, workers)
-        experience = workers.submit(denoised, experience, generator(seed, "noise", 0)).result()
-        ranking = select.rank(sources, experience, None, measure, seed, workers, context.progress)
-    return ranking_table(ranking, entries).assign(target_steps=spent)
+            write_ranking(self.out, target, method_name(self.measure, MEASURES), table)
+            write_report(self.out)
+        return table

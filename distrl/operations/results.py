@@ -1,83 +1,146 @@
-"""A run's outcome as the summary and tables that are stored and shown."""
+"""A loop's state as the summary and tables that are stored and shown."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from distrl.loop.comparison import Curve
-from distrl.loop.select import NOTHING_CLOSE
-from distrl.loop.transfer import Outcome
+from distrl.loop.select import NOTHING_CLOSE, WEIGHTS, Ranking
+from distrl.loop.transfer import Loop
+from distrl.operations.correspondence import correspondence_tables
+from distrl.store.histories import history_tables
 from distrl.store.steps import steps_table
 
+UNTRIED = "The chosen policy played no whole episode; `distrl evaluate` measures it."
+_RANKING_COLUMNS = ["source", "score", *WEIGHTS, "chance_first", "close", "comparable", "solved"]
+_HELD_OUT_ROWS = 1000
 
-def summary(outcome: Outcome, curve: Curve | None, transferred: bool) -> dict[str, Any]:
-    """`curve` holds the fresh episodes of a comparison, if there was one."""
-    winner = outcome.winner
-    returns = list(curve.final_returns) if curve else winner.returns
+
+def summary(loop: Loop) -> dict[str, Any]:
+    winner, history = loop.race.leader(), loop.ledger.history
+    returns = winner.returns
     return {
-        "target_steps": outcome.target_steps,
-        "sources": [{"name": name, "weight": weight} for name, weight in outcome.sources.items()],
+        "budget": loop.ledger.budget,
+        "target_steps": history.spent,
+        "data_steps": sum(episode.steps for episode in history.episodes if episode.brought),
+        "measuring_steps": 0,
+        "simulator_calls": loop.simulator_calls,
+        "read_table": loop.privileges.table is not None,
+        "loss_bound": _loss_bound(loop.ranking),
+        "sources": [{"name": name, "weight": weight} for name, weight in loop.sources.items()],
         "chosen": winner.name,
         "chosen_kind": winner.kind,
         "mean_return": float(np.mean(returns)) if returns else None,
         "episodes": len(returns),
-        "return_basis": "fresh episodes" if curve else "race episodes" if returns else "untried",
-        "random_return": outcome.random_return,
-        "verdict": _verdict(outcome, transferred),
-        "warnings": _warnings(outcome, returns),
+        "return_basis": "race episodes" if returns else "untried",
+        "random_return": loop.race.random_return if history.probes else None,
+        "verdict": _verdict(loop),
+        "warnings": _warnings(loop),
+        "comparison": None,
     }
 
 
-def _verdict(outcome: Outcome, transferred: bool) -> str:
-    names = ", ".join(outcome.sources)
-    if not transferred:
+def _loss_bound(ranking: Ranking | None) -> dict[str, Any] | None:
+    if not (ranking and "loss_bound" in (first := ranking.matches[0]).figures):
+        return None
+    bound, loss = first.figures["loss_bound"], first.figures["true_loss"]
+    return {"source": first.source, "bound": bound, "true_loss": loss}
+
+
+def _verdict(loop: Loop) -> str:
+    names = ", ".join(loop.sources)
+    if loop.shortlist is None:
         return "The policy was learned from the target's own steps, without transfer."
-    if not outcome.sources:
+    if not names:
         return "No source helped: the policy was learned from the target's own steps."
+    if _no_better_than_probe(loop):
+        return f"No source helped: the best policy, from {names}, is no better than the probe."
     return {
         "mapped": f"The policy is that of {names}, mapped to the target.",
         "seeded": f"The policy was learned from real steps and samples transferred from {names}.",
         "plain": f"The policy was learned from real steps, whose collection {names} guided.",
-    }[outcome.winner.kind]
+    }[loop.race.leader().kind]
 
 
-def _warnings(outcome: Outcome, returns: list[float]) -> list[str]:
+def _no_better_than_probe(loop: Loop) -> bool:
+    returns = loop.race.leader().returns
+    return bool(returns and np.mean(returns) <= loop.race.random_return)
+
+
+def _warnings(loop: Loop) -> list[str]:
     warnings = []
-    if outcome.ranking and not outcome.ranking.anything_close:
+    if loop.ranking and not loop.ranking.anything_close:
         warnings.append(NOTHING_CLOSE)
-    if not returns:
-        warnings.append("The chosen policy played no whole episode; `distrl evaluate` measures it.")
-    elif np.mean(returns) <= outcome.random_return:
-        warnings.append("The policy did no better than random actions. Try a larger --budget.")
+    if not loop.ledger.env:
+        warnings.append("The policy was chosen in a model of the log, and has never been tried.")
+    elif not loop.race.leader().returns:
+        warnings.append(UNTRIED)
+    elif _no_better_than_probe(loop):
+        probe = "random actions" if loop.ledger.may_act_at_random else "the explore controller"
+        warnings.append(f"The policy did no better than {probe}. Try a larger --budget.")
     return warnings
 
 
-def tables(outcome: Outcome) -> dict[str, pd.DataFrame]:
+def ranking_table(ranking: Ranking | None, library_size: int = 0) -> pd.DataFrame:
+    rows = [
+        {column: getattr(match, column) for column in _RANKING_COLUMNS}
+        | match.figures
+        | {"content_hash": ranking.candidates[match.source].content_hash}
+        for match in ranking.matches
+    ] if ranking else []  # fmt: skip
+    table = (
+        pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*_RANKING_COLUMNS, "content_hash"])
+    )
+    table.attrs["warnings"] = ranking.warnings if ranking else []
+    if rows and len(rows) < library_size:
+        table.attrs["warnings"].append(
+            f"Of {library_size:,} sources, the {len(rows)} with the nearest signatures were "
+            "aligned and ranked. The setting `shortlist` changes how many."
+        )
+    return table
+
+
+def tables(loop: Loop, library_size: int) -> dict[str, pd.DataFrame]:
+    leader, ledger = loop.race.leader(), loop.ledger
     contestants = [
         {
             "contestant": contestant.name,
             "kind": contestant.kind,
             "episodes": len(contestant.returns),
+            "steps": sum(episode.steps for episode in contestant.episodes),
             "mean_return": np.mean(contestant.returns) if contestant.returns else np.nan,
             "predicted_return": contestant.predicted_return,
-            "chosen": contestant is outcome.winner,
+            "chosen": contestant is leader,
         }
-        for contestant in outcome.contestants
+        for contestant in loop.race.everyone
     ]
-    episodes = pd.DataFrame(map(asdict, outcome.episodes))
     return {
-        "episodes": episodes.rename(columns={"episode_return": "return"}),
+        **history_tables(ledger.history, ledger.action_set),
+        **correspondence_tables(loop),
+        **_sample_tables(loop),
         "contestants": pd.DataFrame(contestants),
-        "steps": steps_table(outcome.experience.steps, outcome.experience.action_set),
+        "ranking": ranking_table(loop.ranking, library_size),
     }
 
 
-def curves_table(curves: dict[str, Curve]) -> pd.DataFrame:
-    rows = [
-        (run, steps, value)
-        for run, curve in curves.items()
-        for steps, value in zip(curve.steps, curve.returns, strict=True)
-    ]
-    return pd.DataFrame(rows, columns=["run", "target_steps", "mean_return"])
+def _sample_tables(loop: Loop) -> dict[str, pd.DataFrame]:
+    """The latest transferred samples, and their predictions of held-out real changes."""
+    action_set = loop.ledger.action_set
+    samples = [steps_table(loop.ledger.history.steps[:0], action_set).assign(source="")]
+    held_out = []
+    for name, found in loop.translations.items():
+        samples.append(steps_table(found.steps, action_set).assign(source=name))
+        every = 1 + len(found.real_changes) // _HELD_OUT_ROWS
+        real, predicted = found.real_changes[::every], found.predicted_changes[::every]
+        columns = {
+            "source": name,
+            "error": found.error,
+            "sensor": np.tile(np.arange(real.shape[1]), len(real)),
+            "real_change": real.ravel(),
+            "predicted_change": predicted.ravel(),
+        }
+        held_out.append(pd.DataFrame(columns))
+    return {
+        "transferred": pd.concat(samples),
+        "held_out": pd.concat(held_out) if held_out else pd.DataFrame(),
+    }

@@ -1,188 +1,174 @@
-"""`distrl transfer`: run the loop for each target and seed, and store each run."""
+"""`distrl transfer`: check everything, then make a run for each target and seed."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
+from distrl.core.episodes import History
 from distrl.core.errors import DistrlError, InputError
 from distrl.core.methods import method_name
-from distrl.core.seeds import generator
 from distrl.core.workers import Workers
 from distrl.distances import MEASURES
-from distrl.envs.checked import CheckedEnv
-from distrl.envs.task import Recipe
+from distrl.envs.checked import CheckedEnv, Safety
+from distrl.envs.privileged import transition_table
 from distrl.learners import LEARNERS
-from distrl.loop import comparison
-from distrl.loop.comparison import Curve
+from distrl.logs.log import Log
 from distrl.loop.entrants import Methods
-from distrl.loop.select import Candidate
-from distrl.loop.solve import Solution
-from distrl.loop.transfer import Outcome, transfer
 from distrl.mappings import MAPPINGS
-from distrl.operations import adding, results
-from distrl.operations.context import Context, raise_failures, side_by_side
-from distrl.operations.ranking import candidates, ranking_table
-from distrl.policies.exploration import uniform
-from distrl.store.entries import Entry
-from distrl.store.files import check_writable
-from distrl.store.manifests import RunManifest
-from distrl.store.runs import Run, check_empty, fresh_folder, write_run
-from distrl.store.tasks import stored_task
+from distrl.operations.adding import Addition, solution_of
+from distrl.operations.catalogue import Catalogue, chosen_names
+from distrl.operations.context import Context, each_apart, raise_failures
+from distrl.operations.data import brought_history
+from distrl.operations.inspection import Inspected
+from distrl.operations.resolve import Resolved, TaskLike, guarded
+from distrl.operations.resuming import same_request
+from distrl.operations.running import Plan
+from distrl.store.files import check_empty, check_writable, folder_name, fresh_folder
+from distrl.store.journal import JOURNAL, REQUEST
+from distrl.store.manifests import RequestManifest
+from distrl.store.runs import Run
+from distrl.store.shelf import digest
 
-_METRIC_COLUMNS = ["metric", "transfer", "no_transfer", "difference"]
 
+@dataclass(frozen=True, kw_only=True)
+class Transfer:
+    """What the runs of one command share."""
 
-@dataclass(frozen=True)
-class Request:
-    """What the runs of one command share. Without `entries` there is no transfer."""
-
-    entries: Sequence[Entry]
+    context: Context
     budget: int
     methods: Methods
+    no_transfer: bool
+    source: list[str]
+    exclude: list[str]
+    data: Sequence[str | os.PathLike[str]]
+    safety: Safety
     compare: bool
+    resume: bool
     add_as: str | None
+    out: Path | None
 
+    def run(
+        self, targets: Sequence[TaskLike], kwargs: dict[str, Any] | None, seeds: range
+    ) -> list[Run]:
+        from distrl.report.pages import write_report
 
-@dataclass(frozen=True)
-class _Plan:
-    recipe: Recipe
-    seed: int
-    folder: Path
+        tasks, errors = list[Resolved](), list[DistrlError]()
+        for target in targets:
+            try:
+                tasks += [guarded(task, self.safety) for task in self.context.tasks(target, kwargs)]
+            except InputError as error:
+                errors.append(error)
+        plans = self._plans(tasks, seeds, errors) if tasks else []
+        runs: list[Run] = []
+        if plans:
+            with self.context.workers() as workers:
+                works = [(plan.target.name, partial(self._run, plan, workers)) for plan in plans]
+                live, patience = (
+                    any(p.target.live for p in plans),
+                    self.methods.settings.step_timeout,
+                )
+                try:
+                    runs, failed = each_apart(works, live, workers.capacity, patience)
+                except KeyboardInterrupt as stop:
+                    stop.__notes__ = [
+                        f"{plan.folder} keeps its steps and best policy; --resume goes on."
+                        for plan in plans
+                        if (plan.folder / REQUEST).exists()
+                    ]
+                    raise
+            errors += failed
+        for run in runs:
+            write_report(run.path)
+        raise_failures(errors, runs, f"Finished: {', '.join(str(run.path) for run in runs)}.")
+        return runs
 
+    def _plans(self, tasks: list[Resolved], seeds: range, errors: list[DistrlError]) -> list[Plan]:
+        """Faults of single targets are added to `errors`."""
+        labels, targets = [folder_name(task.name) for task in tasks], len(tasks) + len(errors)
+        root = self.out or fresh_folder(labels[0])
+        self._check(labels, targets, len(seeds), root)
+        catalogue, methods = None, self.methods
+        if not self.no_transfer:
+            names = chosen_names(self.context.shelf, self.source, self.exclude)
+            catalogue = Catalogue(self.context.shelf, names, methods.measure, methods.settings)
+        plans = []
+        for task, label in zip(tasks, labels, strict=True):
+            try:
+                target = self._inspect(task, catalogue)
+                brought = brought_history(target, self.data)
+            except InputError as error:
+                errors.append(error)
+                continue
+            for seed in seeds:
+                folder = root if targets * len(seeds) == 1 else root / f"{label}-seed-{seed}"
+                request = self._request(target, seed, brought, catalogue)
+                if self.resume and (folder / REQUEST).exists():
+                    request = same_request(folder, request)
+                elif not (folder / JOURNAL).exists():
+                    check_empty(folder)
+                plans.append(Plan(target, request, brought, catalogue, methods, folder))
+        return plans
 
-def transfer_all(
-    context: Context,
-    recipes: Sequence[Recipe],
-    seeds: Sequence[int],
-    request: Request,
-    out: Path | None,
-) -> list[Run]:
-    plans = _plan(recipes, seeds, out)
-    if request.add_as is not None:
-        if len(plans) > 1:
-            raise InputError("--add-as stores one run. Give one target and one seed.")
-        context.shelf.check_free(request.add_as, replace=False)
-        check_writable(context.shelf.path)
-    for recipe in recipes:
-        with recipe.build():
-            pass
-    with context.workers() as workers:
-        sources = candidates(
-            request.entries, request.methods.measure, request.methods.settings, workers
+    def _check(self, labels: list[str], targets: int, seeds: int, root: Path) -> None:
+        if len(set(labels)) < len(labels):
+            raise InputError("Two targets have the same name. Name each once, or use --seeds.")
+        if self.data and targets > 1:
+            raise InputError("--data holds the steps of one target. Give one at a time.")
+        if self.resume and not self.out:
+            raise InputError("--resume needs --out: the folder of the run to go on with.")
+        if not self.resume:
+            check_empty(root, "Choose another --out, or go on with a run there by --resume.")
+        elif (root / REQUEST).exists() and targets * seeds > 1:
+            raise InputError(f"{root} cannot be resumed: it holds one target and one seed.")
+        if self.add_as is not None:
+            if targets * seeds > 1:
+                raise InputError("--add-as stores one run. Give one target and one seed.")
+            self.context.shelf.check_free(self.add_as, replace=False)
+            check_writable(self.context.shelf.path)
+
+    def _inspect(self, task: Resolved, catalogue: Catalogue | None) -> Inspected:
+        methods = self.methods
+        if self.compare and isinstance(task, Log):
+            raise InputError(f"--compare plays episodes, and '{task.name}' is a log. Drop it.")
+        target = Inspected.of(task, methods.settings)
+        used = [methods.learner, *([methods.measure, methods.mapping] if catalogue else [])]
+        target.check(used, catalogue.manifests if catalogue else [], methods.settings)
+        return target
+
+    def _request(
+        self, target: Inspected, seed: int, brought: History, catalogue: Catalogue | None
+    ) -> RequestManifest:
+        options = {
+            "budget": self.budget,
+            "seed": seed,
+            "measure": method_name(self.methods.measure, MEASURES),
+            "mapping": method_name(self.methods.mapping, MAPPINGS),
+            "learner": method_name(self.methods.learner, LEARNERS),
+            "no_transfer": self.no_transfer,
+            "source": self.source,
+            "exclude": self.exclude,
+            "data": digest(brought.steps.triples().tobytes()) if brought.episodes else None,
+            **{name: given is not None for name, given in vars(self.safety).items()},
+            "settings": asdict(self.methods.settings),
+        }
+        sources = catalogue.hashes if catalogue else {}
+        return RequestManifest(
+            target=target.name, task=target.stored, options=options, sources=sources
         )
-        done = side_by_side(
-            lambda plan: _run(context, workers, sources, request, plan), plans, workers
-        )
-    runs = [run for run in done if isinstance(run, Run)]
-    finished = f"Finished: {', '.join(str(run.path) for run in runs)}." if runs else ""
-    raise_failures([error for error in done if isinstance(error, DistrlError)], finished)
-    return runs
 
-
-def _plan(recipes: Sequence[Recipe], seeds: Sequence[int], out: Path | None) -> list[_Plan]:
-    if not recipes:
-        raise InputError("Name at least one target.")
-    labels = [recipe.name.replace("/", "-").lstrip(".") for recipe in recipes]
-    if len(set(labels)) < len(labels):
-        raise InputError("Two targets have the same name. Name each once, or use --seeds.")
-    root = out or fresh_folder(labels[0])
-    check_empty(root)
-    if len(recipes) * len(seeds) == 1:
-        return [_Plan(recipes[0], seeds[0], root)]
-    return [
-        _Plan(recipe, seed, root / f"{label}-seed-{seed}")
-        for recipe, label in zip(recipes, labels, strict=True)
-        for seed in seeds
-    ]
-
-
-def _run(
-    context: Context, workers: Workers, sources: Sequence[Candidate], request: Request, plan: _Plan
-) -> Run:
-    methods, budget = request.methods, request.budget
-    with plan.recipe.build() as env:
-        task = stored_task(plan.recipe, env)
-
-        def save(
-            outcome: Outcome, curve: Curve | None, extra: dict[str, Any], **tables: pd.DataFrame
-        ) -> None:
-            identity = {
-                "path": str(plan.folder),
-                "target": env.name,
-                "seed": plan.seed,
-                "budget": budget,
-            }
-            manifest = RunManifest(
-                runs=[identity | results.summary(outcome, curve, bool(sources)) | extra],
-                task=task,
-                methods={
-                    "measure": method_name(methods.measure, MEASURES),
-                    "mapping": method_name(methods.mapping, MAPPINGS),
-                    "learner": method_name(methods.learner, LEARNERS),
-                },
-                settings=asdict(methods.settings),
-            )
-            ranking = ranking_table(outcome.ranking, request.entries)
-            tables |= results.tables(outcome) | {"ranking": ranking}
-            write_run(plan.folder, manifest, outcome.winner.policy, tables)
-
-        outcome = transfer(env, sources, budget, methods, plan.seed, workers, context.progress)
-        # Stored before the comparison, so that a fault there cannot cost the run.
-        unmeasured = {"measuring_steps": 0, "comparison": None}
-        save(outcome, None, unmeasured, metrics=pd.DataFrame(columns=_METRIC_COLUMNS))
-        if request.compare:
-            control = transfer(env, [], budget, methods, plan.seed, workers, context.progress)
-            curves, extra = _compare(env, outcome, control, budget, plan.seed)
-            metrics = pd.DataFrame(extra["comparison"]["metrics"], columns=_METRIC_COLUMNS)
-            save(
-                outcome,
-                curves["transfer"],
-                extra,
-                metrics=metrics,
-                curves=results.curves_table(curves),
-            )
-    if request.add_as is not None:
-        solution = _as_solution(outcome)
-        adding.store(
-            context, workers, request.add_as, task, solution, False, methods.settings, plan.seed
-        )
-    return Run(plan.folder)
-
-
-def _compare(
-    env: CheckedEnv, outcome: Outcome, control: Outcome, budget: int, seed: int
-) -> tuple[dict[str, Curve], dict[str, Any]]:
-    ours, theirs = Curve.of(outcome, env, seed), Curve.of(control, env, seed)
-    random = uniform(len(env.spaces.action_set), generator(seed, "random"))
-    random_returns, random_steps = comparison.measure(env, random, 5, seed)
-    threshold = env.env.spec.reward_threshold if env.env.spec else None
-    measuring = control.target_steps + ours.measuring_steps + theirs.measuring_steps + random_steps
-    return {"transfer": ours, "no_transfer": theirs}, {
-        "measuring_steps": measuring,
-        "comparison": {
-            "effect": comparison.effect(ours, theirs),
-            "no_transfer_return": float(theirs.final_returns.mean()),
-            "no_transfer_steps": control.target_steps,
-            "metrics": comparison.five_metrics(
-                ours, theirs, random_returns.mean(), budget, threshold
-            ),
-        },
-    }
-
-
-def _as_solution(outcome: Outcome) -> Solution:
-    """The run's own steps and episodes: making the target a source costs no further step."""
-    steps = outcome.experience.steps
-    probed = sum(episode.steps for episode in outcome.episodes if episode.purpose == "probe")
-    return Solution(
-        policy=outcome.winner.policy,
-        probe=steps[:probed],
-        history=steps,
-        returns=np.array(outcome.winner.returns),
-        random_returns=np.array([outcome.random_return]),
-        steps=outcome.target_steps,
-    )
+    def _run(self, plan: Plan, workers: Workers) -> Run:
+        progress = self.context.progress
+        with plan.target.open() as opened:
+            if self.add_as is not None or not plan.finished:
+                loop = plan.run(opened, workers, progress)
+                if self.add_as is not None:
+                    named = plan.target.renamed(self.add_as)
+                    table = transition_table(opened) if isinstance(opened, CheckedEnv) else None
+                    addition = Addition(self.context, self.methods.settings, loop.ledger.seed)
+                    addition.store(named, solution_of(loop), table, workers)
+            if self.compare and isinstance(opened, CheckedEnv):
+                plan.compare(opened, workers, progress)
+        return Run(plan.folder)

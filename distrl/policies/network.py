@@ -10,11 +10,15 @@ from distrl.core.frames import Frame
 
 @dataclass(frozen=True)
 class QNetwork:
-    """`frame`, then affine layers with ReLU between them; one output a row of the action menu."""
+    """`frame`, then affine layers with ReLU between them; one output a row of the action menu.
+
+    A `radial` network has softmax in place of ReLU, which gives normalised radial basis functions.
+    """
 
     frame: Frame
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
+    radial: bool = False
 
     def head(self, framed: Array) -> Array:
         """Action values of observations that are already in the network's frame."""
@@ -22,7 +26,11 @@ class QNetwork:
         for weights, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             activity = activity @ weights
             activity += bias
-            np.maximum(activity, 0, out=activity)
+            if self.radial:
+                activity = np.exp(activity - activity.max(-1, keepdims=True))
+                activity /= activity.sum(-1, keepdims=True)
+            else:
+                np.maximum(activity, 0, out=activity)
         return activity @ self.weights[-1] + self.biases[-1]
 
     def values(self, observations: Array) -> Array:

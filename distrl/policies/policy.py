@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from distrl.core.codec import predict_with
 from distrl.core.errors import InputError
 from distrl.envs.spaces import Spaces
 from distrl.policies.network import QNetwork
@@ -16,11 +17,13 @@ class Policy:
         self._network, self._spaces = network, spaces
 
     def __call__(self, observation: Any) -> Any:
-        vector = self._spaces.flatten(observation)
-        if len(vector) != self._spaces.sensors or not np.isfinite(vector).all():
+        try:
+            vector = np.asarray_chkfinite(self._spaces.flatten(observation))
+        except (ValueError, TypeError, LookupError) as error:
             raise InputError(
-                f"The policy takes {self._spaces.sensors} finite values, not {observation!r}."
-            )
+                f"The policy observes {self._spaces.observation_space}, and cannot use "
+                f"{observation!r}: {error}."
+            ) from error
         return self._spaces.action(self._spaces.action_set.menu[self._network.choose(vector)])
 
     def predict(
@@ -31,6 +34,4 @@ class Policy:
         deterministic: bool = True,
     ) -> tuple[Any, Any]:
         """Stable-Baselines3's convention: one observation or a batch, and no state of its own."""
-        if np.ndim(observation) > len(self._spaces.observation_space.shape or ()):
-            return np.array([self(row) for row in observation]), state
-        return np.asarray(self(observation)), state
+        return predict_with(self, self._spaces.description, observation), state

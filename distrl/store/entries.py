@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from distrl.alignment.source import Source
 from distrl.alignment.source_model import SourceModel
 from distrl.core.arrays import Array
+from distrl.core.privileges import FiniteModel
 from distrl.core.settings import Settings
 from distrl.envs.spaces import Spaces
 from distrl.policies.network import QNetwork
@@ -26,7 +27,7 @@ def encode_entry(
     belief_network: dict[str, Array],
     task: StoredTask,
     settings: Settings,
-    **figures: float | int | None,
+    **figures: object,
 ) -> tuple[EntryManifest, dict[str, bytes]]:
     files = {
         "probe.parquet": encode_steps(source.probe, source.action_set),
@@ -35,6 +36,8 @@ def encode_entry(
         "model.safetensors": encode_model(source.model),
         "drbdist.safetensors": encode_arrays(belief_network),
     }
+    if source.table:
+        files["table.safetensors"] = encode_model(source.table)
     hashes = {file: digest(content) for file, content in files.items()}
     known = {
         "name": source.name,
@@ -51,13 +54,16 @@ def encode_entry(
 
 def read_entry(shelf: Shelf, name: str) -> Entry:
     manifest, files = shelf.read(name)
+    table = files.get("table.safetensors")
     source = Source(
         name=name,
+        sensor_names=tuple(manifest.task.sensor_names),
         action_set=Spaces.from_description(manifest.task.spaces).action_set,
         probe=decode_steps(files["probe.parquet"]),
         samples=decode_steps(files["samples.parquet"]),
         policy=decode_model(QNetwork, files["policy.safetensors"]),
         model=decode_model(SourceModel, files["model.safetensors"]),
         solved=manifest.solved,
+        table=decode_model(FiniteModel, table) if table else None,
     )
     return Entry(manifest, source, decode_arrays(files["drbdist.safetensors"]))

@@ -1,4 +1,4 @@
-"""The JSON files that head an entry and a run. Light to import, so that listing is quick."""
+"""The JSON files that head an entry, a run and a ranking. Light to import, so listing is quick."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ from distrl.core.errors import InputError
 FORMAT_VERSION = 1
 SUMMARY_KEYS = [
     "name", "env", "kwargs", "observation_dim", "actions", "mean_return", "random_return", "solved",
-    "content_hash",
+    "evaluated", "policy_return", "return_lost", "content_hash",
 ]  # fmt: skip
 
 
@@ -20,18 +20,22 @@ class Manifest(pydantic.BaseModel, frozen=True):
 
 
 class StoredTask(pydantic.BaseModel, frozen=True):
-    """What rebuilds a task. `code` is the text of a user's file."""
+    """What rebuilds a task. `code` is the text of a user's files; `notes`, how a log was read."""
 
     env: str
     kwargs: dict[str, Any]
-    code: str | None
+    code: dict[str, str]
     rebuildable: bool
     spaces: dict[str, Any]
     sensor_names: list[str]
+    notes: list[str] = []
 
 
 class EntryManifest(Manifest, frozen=True):
-    """`content_hash` covers the files in `files`, and names the folder that holds them."""
+    """`content_hash` covers the files in `files`, and names the folder that holds them.
+
+    `policy_return` is that of the policy that the user brought, before it was distilled.
+    """
 
     name: str
     content_hash: str = pydantic.Field(pattern=r"^[0-9a-f]{16}$")
@@ -41,27 +45,54 @@ class EntryManifest(Manifest, frozen=True):
     actions: int
     mean_return: float | None
     random_return: float | None
-    solved: bool
+    policy_return: float | None
+    solved: bool | None
+    signature: dict[str, float]
     source_steps: int
     seed: int
     settings: dict[str, Any]
 
     def details(self) -> dict[str, Any]:
-        task = self.task.model_dump(include={"env", "kwargs", "sensor_names"})
-        return self.model_dump(exclude={"files", "task"}) | task
+        task = self.task.model_dump(include={"env", "kwargs", "sensor_names", "notes"})
+        brought, kept = self.policy_return, self.mean_return
+        derived = {
+            "evaluated": self.solved is not None,
+            "return_lost": None if brought is None or kept is None else brought - kept,
+        }
+        return self.model_dump(exclude={"files", "task", "signature"}) | task | derived
 
     def summary(self) -> dict[str, Any]:
         details = self.details()
         return {key: details[key] for key in SUMMARY_KEYS}
 
 
+class RequestManifest(Manifest, frozen=True):
+    """What a run or a ranking was asked to do, written before its first step.
+
+    Attributes:
+        options: the flags and settings that shape the result.
+        sources: the content hash of each source that it could choose from.
+    """
+
+    target: str
+    task: StoredTask
+    options: dict[str, Any]
+    sources: dict[str, str]
+
+
 class RunManifest(Manifest, frozen=True):
     """`runs` is what `distrl transfer --json` printed for this run."""
 
     runs: list[dict[str, Any]] = pydantic.Field(min_length=1, max_length=1)
-    task: StoredTask
-    methods: dict[str, str]
-    settings: dict[str, Any]
+
+
+class RankingManifest(Manifest, frozen=True):
+    """`ranking` is what `distrl rank --json` printed. A pairwise table has no `target`."""
+
+    target: str | None
+    measure: str
+    ranking: list[dict[str, Any]]
+    warnings: list[str]
 
 
 Kind = TypeVar("Kind", bound=Manifest)
@@ -76,6 +107,8 @@ def read_manifest(kind: type[Kind], path: Path) -> Kind:
                 "Upgrade distrl."
             )
         return kind.model_validate(data)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: {str(error).splitlines()[0]}") from error
 

@@ -1,9 +1,8 @@
 """A run's folder, and the objects that users get from it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,53 +13,72 @@ from distrl.core.errors import InputError
 from distrl.envs.spaces import Spaces
 from distrl.policies.network import QNetwork
 from distrl.policies.policy import Policy
-from distrl.store.files import check_writable, write_whole, writing_to
+from distrl.store.files import write_whole, writing_to
+from distrl.store.journal import REQUEST, read_request
 from distrl.store.manifests import RunManifest, encode_manifest, read_manifest
 from distrl.store.tensors import decode_model, encode_model
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MANIFEST, _POLICY = "run.json", "policy.safetensors"
+RUN, REPORT = "run.json", "report.html"
+_POLICY, _CHECKPOINTS = "policy.safetensors", "checkpoints"
 
 
-def fresh_folder(label: str) -> Path:
-    return Path("distrl-runs") / f"{label}-{datetime.now():%Y%m%d-%H%M%S-%f}"
-
-
-def check_empty(folder: Path) -> None:
-    """Refuse a folder that holds anything, or cannot be made, before any step is spent."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(
-            f"{folder} already exists and is not an empty folder. Choose another --out."
-        )
-    check_writable(folder)
-
-
-def write_run(
-    folder: Path, manifest: RunManifest, policy: QNetwork, tables: dict[str, "pd.DataFrame"]
-) -> None:
-    """The manifest comes last, so a folder that has one is whole."""
+def write_tables(folder: Path, tables: Mapping[str, "pd.DataFrame"]) -> None:
     with writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        write_whole(folder / _POLICY, encode_model(policy))
         for name, table in tables.items():
-            write_whole(folder / f"{name}.parquet", table.to_parquet())
-        write_whole(folder / _MANIFEST, encode_manifest(manifest))
+            write_whole(folder / f"{name}.parquet", table.to_parquet(index=False))
 
 
-def run_manifest(folder: Path) -> RunManifest:
-    if not (folder / _MANIFEST).is_file():
-        inside = sorted(path.parent.name for path in folder.glob(f"*/{_MANIFEST}"))
-        hint = f" It holds runs, such as {folder / inside[0]}." if inside else ""
-        raise InputError(f"{folder} is not a run: it has no {_MANIFEST}.{hint}")
-    with _reading(folder / _MANIFEST):
-        return read_manifest(RunManifest, folder / _MANIFEST)
+def write_policies(folder: Path, policy: QNetwork, checkpoints: Mapping[int, QNetwork]) -> None:
+    with writing_to(folder):
+        (folder / _CHECKPOINTS).mkdir(exist_ok=True)
+        for steps, network in checkpoints.items():
+            write_whole(folder / _CHECKPOINTS / f"{steps}.safetensors", encode_model(network))
+        write_whole(folder / _POLICY, encode_model(policy))
 
 
-def run_network(folder: Path) -> QNetwork:
-    with _reading(folder / _POLICY):
-        return decode_model(QNetwork, (folder / _POLICY).read_bytes())
+def write_summary(folder: Path, summary: dict[str, Any]) -> None:
+    """This comes last, so a folder that has one is whole."""
+    with writing_to(folder):
+        write_whole(folder / RUN, encode_manifest(RunManifest(runs=[summary])))
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    if not (folder / RUN).is_file():
+        hint = ""
+        if inside := sorted(path.parent.name for path in folder.glob(f"*/{RUN}")):
+            hint = f" It holds runs, such as {folder / inside[0]}."
+        if (folder / REQUEST).exists():
+            hint = " It holds steps but no policy yet, which `distrl transfer --data` can use."
+        raise InputError(f"{folder} is not a run: it has no {RUN}.{hint}")
+    places = {"path": str(folder), "report": str(folder / REPORT)}
+    return read_manifest(RunManifest, folder / RUN).runs[0] | places
+
+
+def read_table(folder: Path, name: str) -> "pd.DataFrame":
+    import pandas as pd
+
+    with _reading(path := folder / f"{name}.parquet"):
+        return pd.read_parquet(path)
+
+
+def read_policy(folder: Path) -> tuple[QNetwork, Spaces]:
+    read_summary(folder)
+    with _reading(folder / REQUEST):
+        spaces = Spaces.from_description(read_request(folder).task.spaces)
+    return _network(folder / _POLICY), spaces
+
+
+def read_checkpoints(folder: Path) -> dict[int, QNetwork]:
+    files = (folder / _CHECKPOINTS).glob("[0-9]*.safetensors")
+    return {int(path.stem): _network(path) for path in sorted(files, key=lambda p: int(p.stem))}
+
+
+def _network(path: Path) -> QNetwork:
+    with _reading(path):
+        return decode_model(QNetwork, path.read_bytes())
 
 
 @contextmanager
@@ -72,11 +90,11 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 class Run:
-    """A finished transfer. `summary` is its part of what `distrl transfer --json` prints."""
+    """A stored transfer. `summary` is its part of what `distrl transfer --json` prints."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.summary: dict[str, Any] = run_manifest(path).runs[0] | {"path": str(path)}
+        self.summary = read_summary(path)
 
     @property
     def target_steps(self) -> int:
@@ -89,23 +107,25 @@ class Run:
 
     @cached_property
     def episodes(self) -> "pd.DataFrame":
-        """Every episode on the target, the probe's included."""
-        return self._table("episodes")
+        """Every episode that this run played on the target, the probe's included."""
+        table = read_table(self.path, "episodes")
+        return table[~table.pop("brought")].reset_index(drop=True)
 
     @cached_property
     def ranking(self) -> "pd.DataFrame":
-        return self._table("ranking")
+        return read_table(self.path, "ranking")
 
     @cached_property
     def metrics(self) -> "pd.DataFrame":
         """The five transfer metrics; empty unless the run was made with `compare`."""
-        return self._table("metrics")
-
-    def _table(self, name: str) -> "pd.DataFrame":
         import pandas as pd
 
-        with _reading(path := self.path / f"{name}.parquet"):
-            return pd.read_parquet(path)
+        rows = (self.summary["comparison"] or {}).get("metrics", [])
+        table = pd.DataFrame(rows, columns=["metric", "transfer", "no_transfer", "difference"])
+        return table.astype(dict.fromkeys(table.columns[1:], float))
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {self.summary['verdict']}>"
@@ -117,5 +137,4 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """A run's policy. It needs neither Ray nor the library, and runs no stored code."""
-    spaces = Spaces.from_description(run_manifest(Path(path)).task.spaces)
-    return Policy(run_network(Path(path)), spaces)
+    return Policy(*read_policy(Path(path)))

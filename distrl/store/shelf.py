@@ -76,10 +76,7 @@ class Shelf:
 
     def manifest(self, name: str) -> EntryManifest:
         self._require(name)
-        try:
-            manifest = read_manifest(EntryManifest, self.path / name / _MANIFEST)
-        except OSError as error:
-            raise InputError(f"The entry '{name}' cannot be read: {error.strerror}.") from error
+        manifest = read_manifest(EntryManifest, self.path / name / _MANIFEST)
         return manifest.model_copy(update={"name": name})
 
     def read(self, name: str) -> tuple[EntryManifest, dict[str, bytes]]:
@@ -101,6 +98,10 @@ class Shelf:
                     f"The entry '{name}' is damaged ({fault}). Add it again with --replace, "
                     "or remove it."
                 )
+
+    def cache_file(self, manifest: EntryManifest, key: str) -> Path:
+        """Where something derived from an entry may be kept. It goes when the entry does."""
+        return self.path / manifest.name / manifest.content_hash / f".cache-{key}"
 
     def check_free(self, name: str, replace: bool) -> None:
         """Refuse now what `write` would refuse after the work is done."""

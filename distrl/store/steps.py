@@ -14,8 +14,9 @@ def steps_table(steps: Transitions, action_set: ActionSet) -> pd.DataFrame:
     def numbered(prefix: str, values: Array) -> dict[str, Array]:
         return {f"{prefix}_{index}": column for index, column in enumerate(values.T)}
 
-    controls = zip(numbered("action", steps.actions).items(), action_set.controls, strict=True)
-    actions = {name: a.astype(int) if control.discrete else a for (name, a), control in controls}
+    whole = [c.discrete and bool((c.levels(0) % 1 == 0).all()) for c in action_set.controls]
+    columns = zip(numbered("action", steps.actions).items(), whole, strict=True)
+    actions = {name: values.astype(int) if cast else values for (name, values), cast in columns}
     return pd.DataFrame(
         numbered("obs", steps.observations)
         | ({"action": actions["action_0"]} if len(actions) == 1 else actions)
@@ -30,7 +31,10 @@ def encode_steps(steps: Transitions, action_set: ActionSet) -> bytes:
 
 
 def decode_steps(content: bytes) -> Transitions:
-    table = pd.read_parquet(io.BytesIO(content))
+    return table_steps(pd.read_parquet(io.BytesIO(content)))
+
+
+def table_steps(table: pd.DataFrame) -> Transitions:
     observations, actions, following = (
         np.ascontiguousarray(table.filter(regex=f"^{prefix}"), float)
         for prefix in ("obs", "action", "next_obs")

@@ -1,11 +1,13 @@
 """What is stored of a task, so that a moved library or run can still rebuild it."""
 
 import json
+from pathlib import Path
 
-from distrl.core.errors import InputError
+from distrl.core.privileges import Outline
 from distrl.envs.checked import CheckedEnv
-from distrl.envs.resolve import registered
+from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
+from distrl.logs.log import Log
 from distrl.store.manifests import StoredTask
 
 
@@ -14,28 +16,32 @@ def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
         kwargs, storable = json.loads(json.dumps(recipe.kwargs, allow_nan=False)), True
     except (TypeError, ValueError):
         kwargs, storable = {key: repr(value) for key, value in recipe.kwargs.items()}, False
-    names = [str(name) for name in getattr(env.env.unwrapped, "sensor_names", ())]
-    if (
-        len(names) != env.spaces.sensors
-        or env.env.observation_space != env.env.unwrapped.observation_space
-    ):
+    inner = env.env.unwrapped
+    names = [str(name) for name in getattr(inner, "sensor_names", ())]
+    if len(names) != env.spaces.sensors or env.env.observation_space != inner.observation_space:
         names = [f"obs_{index}" for index in range(env.spaces.sensors)]
     return StoredTask(
         env=recipe.env,
         kwargs=kwargs,
-        code=recipe.code,
-        rebuildable=storable and not callable(recipe.maker),
-        spaces=env.spaces.describe(),
+        code=recipe.code.files if recipe.code else {},
+        rebuildable=storable and recipe.live is None and not callable(recipe.maker),
+        spaces=env.spaces.description,
         sensor_names=names,
     )
 
 
-def stored_recipe(name: str, task: StoredTask) -> Recipe:
-    """Building this recipe runs the stored code."""
-    if not task.rebuildable:
-        raise InputError(
-            f"'{name}' was given as a Python object, which is not stored, so its environment "
-            "cannot be rebuilt. Pass the task itself from Python."
-        )
-    maker = registered(task.env) if task.code is None else None
-    return Recipe(name, task.env, task.kwargs, task.code, maker)
+def stored_log(log: Log) -> StoredTask:
+    return StoredTask(
+        env=Path(log.file).name,
+        kwargs={},
+        code={},
+        rebuildable=False,
+        spaces=log.spaces.description,
+        sensor_names=log.sensor_names,
+        notes=log.notes,
+    )
+
+
+def outline(name: str, task: StoredTask, simulates: bool = False) -> Outline:
+    spaces = Spaces.from_description(task.spaces)
+    return Outline(name, tuple(task.sensor_names), spaces.action_set, spaces.finite, simulates)

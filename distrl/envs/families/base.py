@@ -40,6 +40,15 @@ class Family(gym.Env[Array, Any], ABC):
     def observe(self, states: Array) -> Array:
         return states.copy()
 
+    def states_behind(self, observations: Array) -> Array:
+        """The inverse of `observe`."""
+        return observations
+
+    def simulate(self, observations: Array, actions: Array) -> tuple[Array, Array, Array]:
+        forces = self.forces[actions[:, 0].astype(int)]
+        states, rewards, terminated = self.advance(self.states_behind(observations), forces)
+        return self.observe(states), rewards, terminated
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:

@@ -84,3 +84,7 @@ class CartPoleSwingUp(_CartPole):
     def observe(self, states: Array) -> Array:
         angle = states[:, 2]
         return np.column_stack([states[:, :2], np.cos(angle), np.sin(angle), states[:, 3]])
+
+    def states_behind(self, observations: Array) -> Array:
+        position, velocity, cos, sin, speed = observations.T
+        return np.column_stack([position, velocity, np.arctan2(sin, cos), speed])

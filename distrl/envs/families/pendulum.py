@@ -92,3 +92,7 @@ class PendulumSwingUp(_Pendulum):
 
     def observe(self, states: Array) -> Array:
         return np.column_stack([np.cos(states[:, 0]), np.sin(states[:, 0]), states[:, 1]])
+
+    def states_behind(self, observations: Array) -> Array:
+        cos, sin, speed = observations.T
+        return np.column_stack([np.arctan2(sin, cos), speed])

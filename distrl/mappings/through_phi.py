@@ -1,10 +1,11 @@
-"""From a source's samples to target samples: states by φ, changes by a mapping, and rewards and
-endings from the source, checked against the real ones."""
+"""From a source's samples to target samples: states by φ, changes by φ and a learned correction,
+and rewards and endings from the source, checked against the real ones."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
+from distrl.alignment.pair import Pair
 from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Coordinates, Probe
 from distrl.alignment.source import Source
@@ -14,72 +15,49 @@ from distrl.core.regression import ridge
 from distrl.core.samples import Experience
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
-from distrl.mappings.protocol import Mapping
 from distrl.models.endings import Endings
 
 # A source state further than this from every image of a target state has no counterpart.
 _FURTHEST_FROM_IMAGE = 0.7
-_FEWEST_SAMPLES = 50
-# Samples that miss held-out real steps by this share of their change predict nothing.
-_WORST_USABLE_ERROR = 0.8
+
+# From paired source and target rows, and further source rows, to a target row for each of those.
+Correction = Callable[[Array, Array, Array], Array]
 
 
-@dataclass(frozen=True)
-class Translation:
-    """Transferred steps.
+def through_phi(
+    pair: Pair, correction: Correction, settings: Settings, rng: np.random.Generator
+) -> Transitions:
+    """φ gives each real step its counterpart in the source, and those pairs train `correction`.
 
-    Attributes:
-        error: how far the mapping missed held-out real steps, as a share of their change.
+    A source row is a source step beside the target state and action that stand for it. A target
+    row is the part of the target's change that φ does not predict.
     """
-
-    steps: Transitions
-    error: float
-
-    @property
-    def usable(self) -> bool:
-        return self.error < _WORST_USABLE_ERROR
-
-
-def translate(
-    source: Source,
-    phi: Phi,
-    coordinates: Coordinates,
-    experience: Experience,
-    mapping: Mapping,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> Translation | None:
-    """None if too few of the source's samples have a counterpart in the target."""
-    real = Probe.of_target(experience, coordinates, rng)
+    source, phi, real, coordinates = pair.source, pair.phi, pair.probe, pair.probe.coordinates
     back = np.linalg.pinv(phi.states.matrix, rcond=0.05)
     drawn, states, choices = _counterparts(source, phi, back, real, settings, rng)
-    if len(drawn) < _FEWEST_SAMPLES:
-        return None
+    if not len(drawn):
+        return pair.experience.steps[:0]
 
     def source_rows(states: Array, choices: Array, changes: Array) -> Array:
         return np.hstack([states, coordinates.codes[choices], changes @ source.model.change_scale])
 
     source_codes = source.model.coordinates.codes[phi.actions[real.choices]]
-    expected = source.model.predict(phi.states(real.states), source_codes)
+    expected = source.model.predict(phi.states(real.states), source_codes)[:, :-1]
     carry = phi.time_scale * back
-    paired = source_rows(real.states, real.choices, expected[:, :-1])
-    unexplained = real.changes - expected[:, :-1] @ carry
-    held_out = np.arange(len(real)) // 20 % 5 == 0
-    queries = np.vstack([source_rows(states, choices, drawn.changes), paired[held_out]])
-    answers = mapping.translate(paired[~held_out], unexplained[~held_out], queries, settings, rng)
-    changes = drawn.changes @ carry + answers[: len(drawn)]
-    missed = np.abs(answers[len(drawn) :] - unexplained[held_out]).sum()
-
+    changes = drawn.changes @ carry + correction(
+        source_rows(real.states, real.choices, expected),
+        real.changes - expected @ carry,
+        source_rows(states, choices, drawn.changes),
+    )
     steps = Transitions(
         observations=coordinates.frame.inverse(states),
-        actions=experience.action_set.menu[choices],
-        rewards=_rewards(source, phi, coordinates, experience, drawn, choices),
+        actions=pair.experience.action_set.menu[choices],
+        rewards=_rewards(source, phi, coordinates, pair.experience, drawn, choices),
         next_observations=coordinates.frame.inverse(states + changes),
         terminated=drawn.terminated,
         truncated=~drawn.terminated,
     )
-    error = missed / (np.abs(real.changes[held_out]).sum() or 1.0)
-    return Translation(steps[~_past_a_real_ending(steps, experience, coordinates)], float(error))
+    return steps[~_past_a_real_ending(steps, pair.experience, coordinates)]
 
 
 def _counterparts(

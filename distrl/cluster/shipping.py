@@ -1,0 +1,70 @@
+"""Jobs as bytes, with the user's own modules inside, since workers may share no disk."""
+
+import pickle
+import site
+import sys
+import sysconfig
+import threading
+from functools import lru_cache
+from types import ModuleType
+from typing import Any
+
+from distrl.core.errors import InputError
+
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+# cloudpickle's list of modules to send by value belongs to the whole process.
+_LOCK = threading.Lock()
+
+
+def pack(job: object) -> bytes:
+    from ray import cloudpickle
+
+    with _LOCK:
+        known = cloudpickle.list_registry_pickle_by_value()
+        modules = [m for m in _users_modules(len(sys.modules)) if m.__name__ not in known]
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            return bytes(cloudpickle.dumps(job))
+        except Exception:
+            # A module that holds a lock or a connection can still be sent by name.
+            pass
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(job))
+    except Exception as error:
+        raise InputError(
+            f"A task or method cannot be sent to Ray's workers: {error}. Define it in a file and "
+            "name it as file.py:Name, pass the environment itself if it exists only once, or use "
+            "--inline."
+        ) from error
+
+
+def unpack(packed: bytes) -> Any:
+    try:
+        return pickle.loads(packed)
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"A Ray worker lacks what a task or method needs: {error}. Install it on the workers, "
+            "name the task as file.py:Name, or use --inline."
+        ) from error
+
+
+@lru_cache(maxsize=1)
+def _users_modules(_loaded: int) -> list[ModuleType]:
+    """Those that are not installed, and so may exist on this machine alone."""
+    files = {
+        name: (module, vars(module).get("__file__"))
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType and name == module.__name__
+    }
+    return [
+        module
+        for name, (module, file) in files.items()
+        if isinstance(file, str)
+        and file.endswith(".py")
+        and not file.startswith(_INSTALLED)
+        and name.partition(".")[0] not in ("distrl", "ray", "__main__")
+    ]

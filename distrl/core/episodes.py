@@ -1,0 +1,94 @@
+"""A target's steps, with the story of each episode."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distrl.core.transitions import Transitions
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One row of a run's `episodes`.
+
+    Attributes:
+        purpose: "probe", "race" (evidence about the contestant), "explore" (with random actions)
+            or "log".
+        ending: "terminated" or "truncated" by the task; "abandoned" because it had already lost;
+            "cut" by the end of the probe, the budget or the process.
+        target_steps: the steps spent when it ended.
+        brought: whether it came with `--data`, and so cost this run nothing.
+    """
+
+    episode: int
+    purpose: str
+    contestant: str
+    steps: int
+    episode_return: float
+    ending: str
+    target_steps: int
+    brought: bool = False
+
+    @property
+    def complete(self) -> bool:
+        return self.ending in ("terminated", "truncated")
+
+
+class History:
+    """Episodes and their steps, in order. `spent` also counts steps whose result was lost."""
+
+    def __init__(self) -> None:
+        self.episodes: list[Episode] = []
+        self.spent = self.rows = 0
+        self._parts: list[Transitions] = []
+
+    def add(
+        self, steps: Transitions, purpose: str, contestant: str, ending: str, brought: bool = False
+    ) -> Episode:
+        number, total = len(self.episodes), float(steps.rewards.sum())
+        episode = Episode(
+            number, purpose, contestant, len(steps), total, ending, self.spent, brought
+        )
+        self._parts.append(steps)
+        self.episodes.append(episode)
+        self.rows += len(steps)
+        return episode
+
+    @property
+    def steps(self) -> Transitions:
+        if len(self._parts) > 1:
+            self._parts = [Transitions.concatenate(self._parts)]
+        return self._parts[0]
+
+    @property
+    def probes(self) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.purpose == "probe"]
+
+    @property
+    def probe_steps(self) -> Transitions:
+        """The probe's steps, or all of them where there was no probe."""
+        probing = [episode.purpose == "probe" for episode in self.episodes]
+        lengths = [episode.steps for episode in self.episodes]
+        return self.steps[np.repeat(probing, lengths)] if any(probing) else self.steps
+
+    def __iter__(self) -> Iterator[tuple[Episode, Transitions]]:
+        if self.episodes:
+            yield from zip(self.episodes, (rows for _, rows in self.steps.episodes()), strict=True)
+
+
+def episode_steps(
+    observations: Sequence[Any], actions: Sequence[Any], rewards: Sequence[float], ending: str
+) -> Transitions:
+    """One episode, from its first observation and those after each action."""
+    seen, last = np.array(observations, float), np.arange(len(rewards)) == len(rewards) - 1
+    terminated = last & (ending == "terminated")
+    return Transitions(
+        seen[:-1],
+        np.array(actions, float),
+        np.array(rewards),
+        seen[1:],
+        terminated,
+        last & ~terminated,
+    )

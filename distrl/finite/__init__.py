@@ -1,0 +1,1 @@
+"""Tabular tasks: exact values, bisimulation, and transfer with a bound on the loss."""

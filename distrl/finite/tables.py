@@ -1,0 +1,48 @@
+"""Estimating and solving a transition table."""
+
+import numpy as np
+
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.privileges import FiniteModel
+from distrl.core.transitions import Transitions
+
+_MOST_IMPROVEMENTS = 1000
+
+
+def estimate_table(steps: Transitions, action_set: ActionSet) -> FiniteModel:
+    """By counting, from one-hot observations. An untried action is taken to end with no reward."""
+    size = steps.observations.shape[1] + 1
+    states, choices = steps.observations.argmax(1), action_set.nearest(steps.actions)
+    following = np.where(steps.terminated, size - 1, steps.next_observations.argmax(1))
+    counts, paid = np.zeros((size, len(action_set), size)), np.zeros((size, len(action_set)))
+    np.add.at(counts, (states, choices, following), 1)
+    np.add.at(paid, (states, choices), steps.rewards)
+    counts[counts.sum(2) == 0, -1] = 1
+    return FiniteModel(counts / counts.sum(2, keepdims=True), paid / counts.sum(2), exact=False)
+
+
+def policy_values(model: FiniteModel, policy: Array, discount: float) -> Array:
+    """V = (I - γ P_π)⁻¹ R_π, for an action in each state."""
+    chosen = np.arange(len(policy)), policy
+    flow = np.eye(len(policy)) - discount * model.transitions[chosen]
+    return np.linalg.solve(flow, model.rewards[chosen])
+
+
+def optimal_values(model: FiniteModel, discount: float) -> Array:
+    """By policy iteration."""
+    policy = model.rewards.argmax(1)
+    for _ in range(_MOST_IMPROVEMENTS):
+        values = policy_values(model, policy, discount)
+        actions = model.rewards + discount * model.transitions @ values
+        better = actions.max(1) > values + 1e-10 * (1 + np.abs(values))
+        if not better.any():
+            break
+        policy = np.where(better, actions.argmax(1), policy)
+    return values
+
+
+def loss(model: FiniteModel, policy: Array, discount: float) -> float:
+    """The most value that `policy` gives up in any state."""
+    gaps = optimal_values(model, discount) - policy_values(model, policy, discount)
+    return max(0.0, float(gaps.max()))

@@ -1,0 +1,1 @@
+"""Recorded steps, read from the files in which people keep them."""

@@ -1,0 +1,28 @@
+"""The thesis's transfer phase: a source's best (s, a, s') go in, and a target's come out."""
+
+import numpy as np
+
+from distrl.alignment.source import Source
+from distrl.core.arrays import Array
+from distrl.core.samples import Experience
+from distrl.core.transitions import Transitions
+from distrl.models.world import WorldModel
+
+
+def greedy_triples(source: Source, count: int, rng: np.random.Generator) -> Array:
+    """Stored steps in which the source did what its final policy would."""
+    samples = source.samples
+    greedy = source.action_set.nearest(samples.actions) == source.policy.choose(
+        samples.observations
+    )
+    return (samples[greedy] if greedy.any() else samples).sample(count, rng).triples()
+
+
+def as_steps(triples: Array, experience: Experience, rng: np.random.Generator) -> Transitions:
+    """The thesis asks the target's simulator for rewards. Here a model of real steps answers."""
+    sensors, menu = experience.steps.observations.shape[1], experience.action_set.menu
+    observations, actions, following = np.split(triples, [sensors, -sensors], axis=1)
+    choices = np.abs(actions[:, None] - menu).sum(2).argmin(1)
+    model = WorldModel.fit(experience, None, rng)
+    rewards, ended = model.outcomes(model.frame(observations), choices, model.frame(following))
+    return Transitions(observations, menu[choices], rewards, following, ended, ~ended)

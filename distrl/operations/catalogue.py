@@ -1,0 +1,144 @@
+"""The sources that a command may use: chosen by name, screened by signature, read when needed."""
+
+import inspect
+import logging
+import pickle
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+
+from distrl.alignment.probe import Probe
+from distrl.alignment.signature import unlikeness
+from distrl.alignment.source import Source
+from distrl.core.arrays import Array
+from distrl.core.errors import InputError, did_you_mean
+from distrl.core.seeds import generator
+from distrl.core.settings import Settings
+from distrl.core.workers import Workers
+from distrl.distances.drbdist import DRBDist
+from distrl.distances.protocol import Measure
+from distrl.loop.select import UNSOLVED_PENALTY, Candidate
+from distrl.store.entries import Entry, read_entry
+from distrl.store.files import write_whole
+from distrl.store.manifests import EntryManifest
+from distrl.store.shelf import Shelf, digest, each_whole
+from distrl.store.tensors import decode_arrays, encode_arrays
+
+
+def chosen_names(shelf: Shelf, only: Sequence[str], exclude: Sequence[str]) -> list[str]:
+    """The entries that match `only` and not `exclude`."""
+    if not (names := shelf.names()):
+        raise InputError(
+            f"The library at {shelf.path} is empty. Fill it with `distrl add --standard` or "
+            "`distrl add TASK`, or name another with --library."
+        )
+
+    def matching(pattern: str) -> set[str]:
+        return {name for name in names if name == pattern or fnmatchcase(name, pattern)}
+
+    for pattern in only:
+        if not matching(pattern):
+            raise InputError(f"No source matches '{pattern}'.{did_you_mean(pattern, names)}")
+        if pattern in names:
+            shelf.read(pattern)
+    for pattern in exclude:
+        if not matching(pattern):
+            hint = did_you_mean(pattern, names)
+            logging.getLogger("distrl").warning(
+                "--exclude '%s' matches no source.%s", pattern, hint
+            )
+    wanted = set[str]().union(*map(matching, only or ["*"])).difference(*map(matching, exclude))
+    if not wanted:
+        raise InputError("--source and --exclude leave no source to rank.")
+    return sorted(wanted)
+
+
+class Catalogue:
+    """Each source is read, prepared and sent to the workers once, however many runs use it.
+
+    Damaged entries are skipped with a warning.
+    """
+
+    def __init__(
+        self, shelf: Shelf, names: Sequence[str], measure: Measure, settings: Settings
+    ) -> None:
+        self._shelf, self._measure, self._settings = shelf, measure, settings
+        self._entries: dict[str, Entry] = {}
+        self._candidates: dict[str, Candidate] = {}
+        self._lock = threading.Lock()
+        if len(names) <= settings.shortlist:
+            self.manifests = [entry.manifest for entry in each_whole(self.entry, names)]
+        else:
+            self.manifests = each_whole(shelf.manifest, names)
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        return {manifest.name: manifest.content_hash for manifest in self.manifests}
+
+    def entry(self, name: str) -> Entry:
+        if name not in self._entries:
+            self._entries[name] = read_entry(self._shelf, name)
+        return self._entries[name]
+
+    def shortlist(self, workers: Workers, names: Sequence[str], probe: Probe) -> list[Candidate]:
+        """Those among `names` whose signatures are nearest to the probe's."""
+        wanted = set(names)
+        manifests = [manifest for manifest in self.manifests if manifest.name in wanted]
+        distances = unlikeness(probe, [manifest.signature for manifest in manifests])
+        distances += [UNSOLVED_PENALTY * (manifest.solved is False) for manifest in manifests]
+        nearest = np.sort(np.argsort(distances, kind="stable")[: self._settings.shortlist])
+        with self._lock:
+            entries = each_whole(self.entry, [manifests[index].name for index in nearest])
+            new = [entry for entry in entries if entry.source.name not in self._candidates]
+            shared = [workers.share(entry.source) for entry in new]
+            jobs = [self._prepare(*pair, workers) for pair in zip(new, shared, strict=True)]
+            for entry, source, job in zip(new, shared, jobs, strict=True):
+                prepared = (
+                    job if isinstance(job, dict) else self._keep(entry.manifest, job.result())
+                )
+                self._candidates[entry.source.name] = Candidate(
+                    entry.source, entry.manifest.content_hash, source, workers.share(prepared)
+                )
+            return [self._candidates[entry.source.name] for entry in entries]
+
+    def _prepare(
+        self, entry: Entry, source: Source, workers: Workers
+    ) -> dict[str, Array] | Future[dict[str, Array]]:
+        if type(self._measure) is DRBDist:
+            return entry.belief_network
+        with suppress(OSError, SafetensorError):
+            if file := self._cache_file(entry.manifest):
+                return decode_arrays(file.read_bytes())
+        rng = generator(0, entry.manifest.content_hash)
+        return workers.submit(self._measure.prepare, source, self._settings, rng, trainer=True)
+
+    def _keep(self, manifest: EntryManifest, prepared: dict[str, Array]) -> dict[str, Array]:
+        """Cache it if it is arrays and the library can be written to."""
+        arrays = isinstance(prepared, dict) and all(
+            isinstance(array, np.ndarray) and array.dtype.kind in "biuf"
+            for array in prepared.values()
+        )
+        with suppress(OSError):
+            if arrays and prepared and (file := self._cache_file(manifest)):
+                write_whole(file, encode_arrays(prepared))
+        return prepared
+
+    def _cache_file(self, manifest: EntryManifest) -> Path | None:
+        """Named by the measure's code and constructor arguments; None where those are unknown."""
+        kind = type(self._measure)
+        try:
+            arguments = [
+                getattr(self._measure, name) for name in inspect.signature(kind).parameters
+            ]
+            settings = replace(self._settings, step_timeout=1.0, shortlist=1)
+            identity = pickle.dumps((inspect.getsource(kind), arguments, repr(settings)))
+        except (AttributeError, OSError, TypeError, pickle.PicklingError):
+            return None
+        return self._shelf.cache_file(manifest, digest(identity))

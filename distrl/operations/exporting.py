@@ -1,0 +1,93 @@
+"""`distrl export`: a run's policy or samples, in forms that do not need distrl."""
+
+import ast
+import inspect
+import pprint
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from distrl.core import codec
+from distrl.core.errors import InputError
+from distrl.envs.spaces import Spaces
+from distrl.logs.minari_data import write_minari
+from distrl.policies.network import QNetwork
+from distrl.store.files import write_whole, writing_to
+from distrl.store.runs import read_policy, read_table
+from distrl.store.steps import table_steps
+
+_HEADER = '''"""A policy exported by distrl. It needs NumPy alone.
+
+    action = policy(observation)
+    actions, _ = predict(observations)    # Stable-Baselines3's convention
+"""
+'''
+_POLICY = """
+MENU, MATRIX, OFFSET = np.array(MENU), np.array(MATRIX), np.array(OFFSET)
+LAYERS = [(np.array(weights, dtype), np.array(bias, dtype)) for weights, bias, dtype in LAYERS]
+
+
+def policy(observation):
+    vector = np.asarray_chkfinite(flatten(SPACES["observation_space"], observation))
+    activity = (vector @ MATRIX + OFFSET).astype(np.float32)
+    for weights, bias in LAYERS[:-1]:
+        activity = (activity @ weights + bias).astype(weights.dtype)
+        if RADIAL:
+            activity = np.exp(activity - activity.max())
+            activity /= activity.sum()
+        else:
+            activity = np.maximum(activity, 0)
+    values = activity @ LAYERS[-1][0] + LAYERS[-1][1]
+    return action_from(SPACES["action_space"], iter(MENU[values.argmax()]))
+
+
+def predict(observation, state=None, episode_start=None, deterministic=True):
+    return predict_with(policy, SPACES, observation), state
+"""
+
+
+def export(folder: Path, file: Path) -> None:
+    network, spaces = read_policy(folder)
+    if (suffix := file.suffix.lower()) not in (".py", ".parquet", ".minari", ""):
+        raise InputError(
+            f"The name {file.name} does not say what to export. End it in .py for the policy or in "
+            ".parquet for the samples, or give a folder with no suffix for a Minari dataset."
+        )
+    if file.exists() and not (file.is_dir() and not suffix and not any(file.iterdir())):
+        raise InputError(f"{file} already exists. Remove it, or choose another name.")
+    with writing_to(file):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if suffix == ".py":
+            write_whole(file, policy_module(network, spaces).encode())
+        elif suffix == ".parquet":
+            write_whole(file, _samples(folder).to_parquet(index=False))
+        else:
+            table = _samples(folder)
+            with tempfile.TemporaryDirectory(dir=file.parent, prefix=".export") as scratch:
+                (whole := Path(scratch, "dataset")).mkdir()
+                write_minari(whole, spaces, table_steps(table), int(table["transferred"].sum()))
+                whole.replace(file)
+
+
+def policy_module(network: QNetwork, spaces: Spaces) -> str:
+    layers = zip(network.weights, network.biases, strict=True)
+    constants = {
+        "SPACES": spaces.description,
+        "MENU": spaces.action_set.menu.tolist(),
+        "MATRIX": network.frame.matrix.tolist(),
+        "OFFSET": network.frame.offset.tolist(),
+        "LAYERS": [(w.tolist(), b.tolist(), str(w.dtype)) for w, b in layers],
+        "RADIAL": network.radial,
+    }
+    source = inspect.getsource(codec)
+    plumbing = source.splitlines()[ast.parse(source).body[0].end_lineno :]
+    data = [f"{name} = {pprint.pformat(value, compact=True)}" for name, value in constants.items()]
+    return "\n".join([_HEADER.rstrip(), *plumbing, "", "", *data, _POLICY])
+
+
+def _samples(folder: Path) -> pd.DataFrame:
+    real = read_table(folder, "steps").assign(transferred=False, source=None)
+    transferred = read_table(folder, "transferred").assign(transferred=True)
+    transferred["episode"] = real["episode"].max() + 1 + pd.RangeIndex(len(transferred))
+    return pd.concat([real, transferred], ignore_index=True)

@@ -1,0 +1,71 @@
+"""A ledger whose steps outlive any fault."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from distrl.core.episodes import History
+from distrl.core.errors import InputError
+from distrl.core.workers import Progress
+from distrl.envs.checked import CheckedEnv
+from distrl.logs.log import Log
+from distrl.loop.ledger import Ledger
+from distrl.store.histories import read_history, write_history
+from distrl.store.journal import JOURNAL, REQUEST, open_journal
+from distrl.store.manifests import RequestManifest
+from distrl.store.runs import RUN
+
+
+@contextmanager
+def journalled_ledger(
+    folder: Path,
+    request: RequestManifest,
+    target: CheckedEnv | Log,
+    brought: History,
+    progress: Progress,
+    label: str,
+) -> Iterator[Ledger]:
+    """It goes on from the steps that `folder` holds, and otherwise from those `brought`."""
+    action_set, options = target.spaces.action_set, request.options
+    with open_journal(folder, request) as journal:
+        if not (folder / "episodes.parquet").exists():
+            write_history(folder, brought, action_set)
+        history = read_history(folder)
+        try:
+            yield Ledger(
+                target, options["budget"], options["seed"], history, journal, progress, label
+            )
+        except BaseException as error:
+            with suppress(InputError):
+                write_history(folder, history, action_set)
+            if any(not episode.brought for episode in history.episodes):
+                kept = f"The {history.spent:,} steps taken are kept in {folder}, for --data."
+                if isinstance(error, InputError):
+                    raise InputError(f"{error} {kept}") from error
+                error.add_note(kept)
+            elif not history.spent:
+                _clear(folder)
+            raise
+        write_history(folder, history, action_set)
+
+
+def _clear(folder: Path) -> None:
+    """Nothing was spent, so the same command may be given again once its fault is mended."""
+    if not (folder / RUN).exists():
+        for name in (JOURNAL, REQUEST, "steps.parquet", "episodes.parquet"):
+            (folder / name).unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """For the journal of work that has no `--out`. It stays only if the work fails with steps."""
+    folder = Path(tempfile.mkdtemp(prefix="distrl-steps-"))
+    try:
+        yield folder
+    except BaseException:
+        with suppress(OSError):
+            folder.rmdir()
+        raise
+    shutil.rmtree(folder)

@@ -1,0 +1,151 @@
+"""From whatever names a task to the recipes that build it, or the log that records it."""
+
+import importlib
+import itertools
+import math
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from distrl.core.errors import InputError, did_you_mean
+from distrl.envs.checked import Safety
+from distrl.envs.documents import read_yaml, validated
+from distrl.envs.task import Recipe, Task, require_env
+from distrl.envs.user_code import Code
+from distrl.logs.log import Log, LogSpec
+from distrl.logs.reading import is_log, read_log
+from distrl.store.manifests import StoredTask
+
+TaskLike: TypeAlias = str | Path | Task | Callable[..., gym.Env[Any, Any]] | gym.Env[Any, Any]
+Resolved: TypeAlias = Recipe | Log
+
+MAX_GRID = 10_000
+
+
+@dataclass(frozen=True)
+class _TaskFile:
+    env: str | None = None
+    name: str | None = None
+    kwargs: dict[str, Any] | None = None
+    grid: dict[str, list[Any]] = field(default_factory=dict)
+    log: LogSpec | None = None
+
+
+def standard_tasks() -> list[Path]:
+    return sorted(Path(str(files("distrl") / "tasks")).glob("*.yaml"))
+
+
+def resolve(task: TaskLike, kwargs: dict[str, Any] | None = None) -> list[Resolved]:
+    """`kwargs` override the task's own."""
+    if isinstance(task, Task):
+        found = resolve(task.env, task.kwargs | (kwargs or {}))
+        return [replace(each, name=task.name or each.name) for each in found]
+    if isinstance(task, str | os.PathLike):
+        text = os.fspath(task)
+        found = _from_yaml(Path(text)) if _is_yaml(Path(text)) else [_from_text(text, Path())]
+    elif callable(task) and not isinstance(task, gym.Env):
+        name = getattr(task, "__name__", type(task).__name__).strip("<>")
+        found = [Recipe(name, name, {}, maker=task)]
+    else:
+        env = require_env(task, "The task").unwrapped
+        name = env.spec.id.replace("/", "-") if env.spec else type(env).__name__
+        found = [Recipe(name, name, {}, live=task)]
+    return [_with_kwargs(each, kwargs or {}) for each in found]
+
+
+def require_single(task: str | os.PathLike[str]) -> None:
+    if _is_yaml(path := Path(task)) and path.exists():
+        grid = validated(_TaskFile, read_yaml(path), str(path)).grid
+        if (size := math.prod(map(len, grid.values()))) > 1:
+            raise InputError(f"{path} describes {size:,} tasks. For several use transfer_many.")
+
+
+def _is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def guarded(task: Resolved, safety: Safety) -> Resolved:
+    if isinstance(task, Recipe):
+        return replace(task, safety=safety)
+    if safety:
+        raise InputError(f"'{task.name}' is a log, so it takes neither explore nor action_filter.")
+    return task
+
+
+def _with_kwargs(task: Resolved, kwargs: dict[str, Any]) -> Resolved:
+    if isinstance(task, Recipe) and task.live is None:
+        return replace(task, kwargs=task.kwargs | kwargs)
+    if kwargs:
+        raise InputError(f"'{task.name}' is not built by distrl, so it takes no arguments.")
+    return task
+
+
+def _from_yaml(path: Path) -> list[Resolved]:
+    spec = validated(_TaskFile, read_yaml(path), str(path))
+    if not (given := (spec.log and spec.log.path) or spec.env):
+        raise InputError(f"{path} names no task. Give it `env:`, or `log:` with a `path:`.")
+    base = read_log(path.parent / given, spec.log) if spec.log else _from_text(given, path.parent)
+    if not 0 < (size := math.prod(map(len, spec.grid.values()))) <= MAX_GRID:
+        raise InputError(f"The grid of {path} has {size:,} tasks; the limit is 1 to {MAX_GRID:,}.")
+    tasks = []
+    for values in itertools.product(*spec.grid.values()):
+        point = dict(zip(spec.grid, values, strict=True))
+        name = "-".join([spec.name or path.stem, *(f"{k}={v}" for k, v in point.items())])
+        tasks.append(_with_kwargs(replace(base, name=name), (spec.kwargs or {}) | point))
+    return tasks
+
+
+def split_attribute(text: str) -> tuple[str, str] | None:
+    """The two halves of `file.py:Name`."""
+    if text.endswith(".py"):
+        raise InputError(f"Name the class or function in the file too, as in {text}:Name.")
+    match = re.fullmatch(r"(.+\.py):(\w+)", text)
+    return (match[1], match[2]) if match else None
+
+
+def _from_text(text: str, folder: Path) -> Resolved:
+    if halves := split_attribute(text):
+        path, attribute = folder / halves[0], halves[1]
+        return Recipe(attribute, f"{path.name}:{attribute}", {}, code=Code.read(path))
+    if is_log(folder / text):
+        return read_log(folder / text)
+    return Recipe(text.split(":")[-1].replace("/", "-"), text, {}, maker=_registered(text))
+
+
+def _registered(env_id: str) -> EnvSpec:
+    """The spec of `id` or `module:id`, holding its class: a worker's registry may lack both."""
+    module, _, name = env_id.rpartition(":")
+    try:
+        if module:
+            importlib.import_module(module)
+        spec = gym.spec(name)
+        if not isinstance(spec.entry_point, str):
+            return spec
+        creator: Any = load_env_creator(spec.entry_point)
+        return replace(spec, entry_point=creator)
+    except (ImportError, AttributeError, ValueError, gym.error.DependencyNotInstalled) as error:
+        raise InputError(f"'{env_id}' cannot be imported: {error}.") from error
+    except gym.error.Error as error:
+        raise InputError(
+            f"'{env_id}' is not a library name, a Gymnasium id, a task YAML file, file.py:Name "
+            f"or a log.{did_you_mean(name, gym.registry)}"
+        ) from error
+
+
+def stored_recipe(name: str, task: StoredTask) -> Recipe:
+    """Building this recipe runs the stored code."""
+    if not task.rebuildable:
+        raise InputError(
+            f"'{name}' came from a log or a Python object, so its environment cannot be rebuilt. "
+            "Name the task itself."
+        )
+    if task.code:
+        return Recipe(name, task.env, task.kwargs, Code(task.code))
+    return Recipe(name, task.env, task.kwargs, maker=_registered(task.env))

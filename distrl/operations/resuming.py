@@ -1,0 +1,67 @@
+"""`--resume`: whether a folder holds the same run, and what to go on from."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from distrl.core.errors import InputError
+from distrl.loop.standings import Contestant
+from distrl.loop.transfer import Loop
+from distrl.store.journal import read_request
+from distrl.store.manifests import RequestManifest
+from distrl.store.runs import RUN, read_checkpoints, read_policy, read_summary
+
+# These do not shape the result, and the mend for a fault may be to change them.
+_FREE = {"step_timeout"}
+
+
+def same_request(folder: Path, request: RequestManifest) -> RequestManifest:
+    """The folder's own request. Sources that were added since play no part in it."""
+    stored = read_request(folder)
+    now = RequestManifest.model_validate_json(request.model_dump_json())
+    changes = [
+        *_differences(
+            stored.task.model_dump(exclude={"code"}), now.task.model_dump(exclude={"code"})
+        ),
+        *_differences(stored.options, now.options),
+    ]
+    if stored.task.code != now.task.code:
+        changes.append(f"the code of {stored.task.env} has changed")
+    for name, content_hash in stored.sources.items() if not changes else ():
+        if now.sources.get(name) != content_hash:
+            changes.append(
+                f"the source '{name}' has {'changed' if name in now.sources else 'gone'}"
+            )
+    if changes:
+        raise InputError(
+            f"{folder} cannot be resumed: {'; '.join(changes[:5])}. Give the same command as "
+            f"before, or start a new run that uses its steps, with --data {folder}."
+        )
+    return stored
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    """What an older release did not record cannot have changed."""
+    for key, old in before.items():
+        if key == "settings":
+            yield from _differences(old, now[key])
+        elif old != now.get(key) and key not in _FREE:
+            yield (
+                "the spaces differ"
+                if key == "spaces"
+                else f"{key} was {old}, and is now {now.get(key)}"
+            )
+
+
+def restore(loop: Loop, folder: Path) -> None:
+    """Enter the earlier try's leader, with its episodes. Its rivals are learned again."""
+    if not (folder / RUN).exists():
+        return
+    summary, episodes = read_summary(folder), loop.ledger.history.episodes
+    name, kind = summary["chosen"], summary["chosen_kind"]
+    shares = {source["name"]: source["weight"] for source in summary["sources"]}
+    own = [e for e in episodes if (e.purpose, e.contestant, e.brought) == ("race", name, False)]
+    policy = read_policy(folder)[0]
+    loop.veteran = Contestant(name, kind, policy, {} if kind == "plain" else shares, None, own)
+    loop.race.guides = shares if kind == "plain" else {}
+    loop.checkpoints, loop.simulator_calls = read_checkpoints(folder), summary["simulator_calls"]

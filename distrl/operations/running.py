@@ -1,0 +1,117 @@
+"""One run: the loop, stored as it goes, and its comparison with no transfer."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from distrl.core.episodes import History
+from distrl.core.errors import InputError
+from distrl.core.workers import Progress, Workers
+from distrl.envs.checked import CheckedEnv
+from distrl.logs.log import Log
+from distrl.loop.comparison import CURVE_EPISODES, Curve, effect, five_metrics, measure
+from distrl.loop.entrants import Methods
+from distrl.loop.transfer import Loop
+from distrl.operations import results
+from distrl.operations.catalogue import Catalogue
+from distrl.operations.inspection import Inspected
+from distrl.operations.keeping import journalled_ledger
+from distrl.operations.resuming import restore
+from distrl.store import runs
+from distrl.store.manifests import RequestManifest
+
+_CONTROL = "no-transfer"
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: Inspected
+    request: RequestManifest
+    brought: History
+    catalogue: Catalogue | None
+    methods: Methods
+    folder: Path
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / runs.RUN).exists() and runs.read_summary(self.folder)["finished"]
+
+    def run(self, opened: CheckedEnv | Log, workers: Workers, progress: Progress) -> Loop:
+        """Whatever stops it, the folder holds the steps taken and the best policy so far."""
+        label = f"{self.target.name}, seed {self.request.options['seed']}"
+        label += ": target steps" if self.catalogue else ": target steps, no transfer"
+        names, catalogue = list(self.request.sources), self.catalogue
+        shortlist = partial(catalogue.shortlist, workers, names) if catalogue else None
+        asking = [self.methods.learner, *([self.methods.measure] if shortlist else [])]
+        with journalled_ledger(
+            self.folder, self.request, opened, self.brought, progress, label
+        ) as ledger:
+            privileges = self.target.privileges(opened, asking)
+            loop = Loop(ledger, shortlist, self.methods, workers, privileges, progress)
+            restore(loop, self.folder)
+            try:
+                for _ in loop.stages():
+                    self._store(loop, finished=False)
+            except BaseException:
+                with suppress(InputError):
+                    if loop.race.contestants:
+                        self._store(loop, finished=False)
+                raise
+            self._store(loop, finished=True)
+        return loop
+
+    def _store(self, loop: Loop, finished: bool) -> None:
+        identity = {
+            "path": str(self.folder),
+            "target": self.target.name,
+            "seed": loop.ledger.seed,
+            "finished": finished,
+        }
+        runs.write_tables(self.folder, results.tables(loop, len(self.request.sources)))
+        runs.write_policies(self.folder, loop.race.leader().policy, loop.checkpoints)
+        runs.write_summary(self.folder, identity | results.summary(loop))
+
+    def compare(self, env: CheckedEnv, workers: Workers, progress: Progress) -> None:
+        """Run the loop again without sources, in a folder of its own, and measure both."""
+        summary, options = runs.read_summary(self.folder), self.request.options
+        if summary["comparison"]:
+            return
+        without = {
+            "sources": {},
+            "options": options | {"no_transfer": True, "source": [], "exclude": []},
+        }
+        request = self.request.model_copy(update=without)
+        control = replace(self, request=request, catalogue=None, folder=self.folder / _CONTROL)
+        if not control.finished:
+            control.run(env, workers, progress)
+        seed, spent = options["seed"], runs.read_summary(control.folder)["target_steps"]
+        ours, theirs = (
+            Curve.of(runs.read_checkpoints(p.folder), env, seed) for p in (self, control)
+        )
+        random_returns, random_steps = measure(env, None, range(CURVE_EPISODES), seed)
+        threshold = env.env.spec.reward_threshold if env.env.spec else None
+        measured: dict[str, Any] = {
+            "mean_return": float(ours.final_returns.mean()),
+            "episodes": len(ours.final_returns),
+            "return_basis": "fresh episodes",
+            "measuring_steps": spent + ours.measuring_steps + theirs.measuring_steps + random_steps,
+            "warnings": [note for note in summary["warnings"] if note != results.UNTRIED],
+            "comparison": {
+                "effect": effect(ours, theirs),
+                "no_transfer_return": float(theirs.final_returns.mean()),
+                "no_transfer_steps": spent,
+                "metrics": five_metrics(
+                    ours, theirs, random_returns.mean(), options["budget"], threshold
+                ),
+            },
+        }
+        curves = [
+            pd.DataFrame({"run": name, "target_steps": curve.steps, "mean_return": curve.returns})
+            for name, curve in (("transfer", ours), ("no_transfer", theirs))
+        ]
+        runs.write_tables(self.folder, {"curves": pd.concat(curves)})
+        runs.write_summary(self.folder, summary | measured)

@@ -1,0 +1,119 @@
+"""A run or a ranking as one HTML page that opens offline, from what its folder stores."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.spatial.distance import squareform
+
+from distrl.report import figures, wording
+from distrl.store.files import write_whole, writing_to
+from distrl.store.journal import read_request
+from distrl.store.rankings import RANKING, read_ranking
+from distrl.store.runs import REPORT, RUN, read_summary, read_table
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("distrl.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"number": wording.number, "count": "{:,}".format}
+_TEMPLATES.globals |= {"wording": wording, "colours": figures.COLOURS, "labels": figures.LABELS}
+
+
+def write_report(folder: Path) -> Path:
+    if (folder / RANKING).exists():
+        saved = read_ranking(folder)
+        template, values = "ranking.html", saved.model_dump()
+        if saved.target is None:
+            template, values = "library.html", values | _heat_map(pd.DataFrame(saved.ranking))
+        else:
+            values["notes"] = read_request(folder).task.notes
+    else:
+        template, values = "run.html", _run(folder)
+    page = _TEMPLATES.get_template(template).render(values)
+    with writing_to(folder):
+        write_whole(folder / REPORT, page.encode())
+    return folder / REPORT
+
+
+def _run(folder: Path) -> dict[str, Any]:
+    summary, request = read_summary(folder), read_request(folder)
+    names = ["episodes", "contestants", "ranking", "sensors", "actions", "transferred", "held_out"]
+    episodes, contestants, ranking, sensors, actions, transferred, held_out = (
+        read_table(folder, name) for name in names
+    )
+    episodes = episodes[~episodes["brought"]]
+    # An earlier try's contestants are known only by their names, which begin with their kinds.
+    kinds = episodes["contestant"].str.split().str[0]
+    episodes = episodes.assign(use=kinds.where(episodes["purpose"] == "race", episodes["purpose"]))
+    whole = episodes[episodes["ending"].isin(["terminated", "truncated"])]
+    raced = contestants[(contestants["steps"] > 0) | contestants["chosen"]]
+    values = {
+        "run": summary,
+        "request": request,
+        "ranking": ranking.to_dict("records"),
+        "warnings": ranking.attrs["warnings"],
+        "sensors": sensors.to_dict("records"),
+        "actions": actions.to_dict("records"),
+        "raced": raced.to_dict("records"),
+        "unraced": len(contestants) - len(raced),
+        "spending": episodes.groupby("use")["steps"].sum().to_dict(),
+        "race": figures.race(whole, summary["chosen"]) if len(whole) else [],
+        "samples": None,
+        "curves": None,
+    }
+    if len(transferred):
+        errors = held_out.groupby("source")["error"].first().to_dict()
+        real = read_table(folder, "steps")
+        values["samples"] = {
+            "rows": [
+                (name, n, errors[name]) for name, n in transferred["source"].value_counts().items()
+            ],
+            "coverage": figures.coverage(real, transferred, request.task.sensor_names),
+            "predictions": figures.predictions(held_out),
+        }
+    if summary["comparison"]:
+        seeds = _seeds(folder)
+        curves = pd.concat(
+            read_table(path, "curves").assign(seed=seed) for seed, path in seeds.items()
+        )
+        values["curves"] = {
+            "seeds": len(seeds),
+            "images": figures.learning_curves(curves, summary["budget"]),
+        }
+    return values
+
+
+def _seeds(folder: Path) -> dict[int, Path]:
+    """This run, and those that `--seeds` put beside it and that differ in nothing else."""
+
+    def identity(path: Path) -> object:
+        request = read_request(path)
+        return request.task, request.sources, request.options | {"seed": None}
+
+    folder = folder.absolute()
+    label, found, _ = folder.name.rpartition("-seed-")
+    beside = [path.parent for path in folder.parent.glob(f"{label}-seed-*/{RUN}")] if found else []
+    return {
+        summary["seed"]: path
+        for path in [*beside, folder]
+        if (summary := read_summary(path))["comparison"] and identity(path) == identity(folder)
+    }
+
+
+def _heat_map(pairs: pd.DataFrame) -> dict[str, Any]:
+    """Scores by target and source, in the order of an average-linkage clustering."""
+    scores = pairs.pivot(index="target", columns="source", values="score").astype(float)
+    scores = scores.reindex(columns=scores.index)
+    highest = float(np.nan_to_num(scores.to_numpy()).max()) or 1.0
+    apart = scores.fillna(highest).to_numpy()
+    if len(apart) > 2:
+        tree = linkage(squareform(apart + apart.T, checks=False), "average", optimal_ordering=True)
+        scores = scores.iloc[(order := leaves_list(tree)), order]
+    return {"names": list(scores.index), "scores": scores.to_numpy().tolist(), "highest": highest}

@@ -1,0 +1,72 @@
+"""Words that the terminal and the pages share."""
+
+import math
+from typing import Any
+
+SCORE_PARTS = {
+    "distance": "distance",
+    "misfit": "misfit",
+    "goal_gap": "goal",
+    "size_gap": "size",
+    "rehearsal_gap": "rehearsal",
+}
+BOUNDS = {"loss_bound": "bound on loss", "true_loss": "true loss"}
+METRICS = {
+    "jumpstart": "Jumpstart: return of the first policy",
+    "asymptotic_performance": "Asymptotic performance: final return",
+    "total_reward": "Total reward: mean gain over random",
+    "transfer_ratio": "Transfer ratio of total rewards",
+    "time_to_threshold": "Time to threshold, in target steps",
+}
+BASES = {
+    "race episodes": "race episodes, which flatter a winner; `distrl evaluate` plays fresh ones",
+    "fresh episodes": "fresh episodes",
+}
+_READING_SCORES = (
+    "Lower is better. The score weighs unlike dynamics (distance, misfit), aims (goal) and size, "
+    "and how far the source's policy trails in a model of the probe (rehearsal). 'First' is how "
+    "often the source leads when the probe is resampled."
+)
+_READING_BOUNDS = (
+    "Lower is better. The score is how far the worst-matched target state is from its nearest "
+    "source state. The loss is the most discounted value that the carried policy gives up in any "
+    "state; the true loss needs the target's own transition table."
+)
+
+
+def number(value: float | None) -> str:
+    if value is None or math.isnan(value):
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def standing(solved: bool | None) -> str:
+    return "never evaluated" if solved is None else "" if solved else "did not beat random"
+
+
+def ranking_cells(rows: list[dict[Any, Any]]) -> tuple[list[str], list[list[str]], str]:
+    """A ranking's headers, its rows as text, and a line on how to read it."""
+    bounded = any("loss_bound" in row for row in rows)
+    columns = {"score": "score"} | (BOUNDS if bounded else SCORE_PARTS | {"chance_first": "first"})
+
+    def cell(row: dict[Any, Any], column: str) -> str:
+        if (text := number(row[column])) == "-" or bounded:
+            return text
+        return format(row[column], ".0%" if column == "chance_first" else ".2f")
+
+    def remark(row: dict[Any, Any]) -> str:
+        fit = "not comparable" if not row["comparable"] else "close" if row["close"] else ""
+        return ", ".join(filter(None, [fit, standing(row["solved"])]))
+
+    cells = [[row["source"], *(cell(row, c) for c in columns), remark(row)] for row in rows]
+    return ["source", *columns.values(), ""], cells, _READING_BOUNDS if bounded else _READING_SCORES
+
+
+def extra_access(summary: dict[str, Any]) -> list[str]:
+    """What a run had of the target beyond the steps that it counted."""
+    sentences = {
+        "data_steps": f"It also used {summary['data_steps']:,} steps that were brought to it.",
+        "simulator_calls": f"Its learner took {summary['simulator_calls']:,} simulator steps.",
+        "read_table": "Its measure read the target's transition table.",
+    }
+    return [sentence for key, sentence in sentences.items() if summary[key]]
