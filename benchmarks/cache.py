@@ -1,12 +1,22 @@
 """Work that is kept on disk, so that a benchmark resumes where it stopped."""
 
+import ast
 import json
 import re
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
 from pathlib import Path
 
+from rich.progress import track
+from threadpoolctl import threadpool_limits
+
+import distrl
 from distrl.store.files import write_whole
+from distrl.store.shelf import digest
 
 CACHE = Path(__file__).parent / "cache"
+_METHOD_PACKAGES = "alignment distances finite learners loop mappings models policies rbm"
 
 
 def cached(folder, key, compute):
@@ -17,3 +27,22 @@ def cached(folder, key, compute):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, json.dumps(rows).encode())
     return json.loads(path.read_text())
+
+
+@cache
+def code_version():
+    """Names the methods' code, so that results of other code are not taken for its own."""
+    root = Path(distrl.__file__).parent
+    files = sorted(path for name in _METHOD_PACKAGES.split() for path in (root / name).glob("*.py"))
+    return digest("".join(ast.dump(ast.parse(path.read_text())) for path in files).encode())
+
+
+def _one(job):
+    with threadpool_limits(1):
+        return cached(*job)
+
+
+def run_all(label, jobs, processes):
+    """The rows of every (folder, key, compute) job."""
+    with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
+        return [row for rows in track(pool.map(_one, jobs), label, len(jobs)) for row in rows]

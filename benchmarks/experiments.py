@@ -1,4 +1,4 @@
-"""The measurements. Each takes a target and a seed, and returns rows."""
+"""The transfer benchmark's measurements. Each takes a target and a seed, and returns rows."""
 
 import time
 from dataclasses import replace
@@ -6,45 +6,49 @@ from fnmatch import fnmatchcase
 from functools import cache, partial
 
 import numpy as np
-from distrl.mappings.translation import translate
 
 from benchmarks.peer import LADDER, THRESHOLDS
 from benchmarks.references import library, normalised
+from distrl.alignment.pair import Pair
 from distrl.alignment.probe import Probe
 from distrl.alignment.search import realign
 from distrl.cluster.inline import InlineWorkers
-from distrl.core.samples import Samples
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
-from distrl.core.workers import silent
 from distrl.distances.drbdist import DRBDist
 from distrl.distances.drbdist_published import PublishedDRBDist
-from distrl.distances.protocol import Pair
 from distrl.envs.checked import CheckedEnv
 from distrl.learners.dyna import DynaNFQ
 from distrl.loop.comparison import Curve, five_metrics
 from distrl.loop.entrants import Methods
+from distrl.loop.ledger import Ledger
 from distrl.loop.select import WEIGHTS
 from distrl.loop.solve import fresh_returns
-from distrl.loop.transfer import transfer
+from distrl.loop.transfer import Loop
+from distrl.loop.translation import pooled, translate
 from distrl.mappings.affine import Affine
 from distrl.mappings.ftrrbm import FTrRBM
 from distrl.models.denoising import denoised
-from distrl.operations.ranking import candidates, chosen_entries
+from distrl.operations.catalogue import Catalogue
 from distrl.operations.results import summary
 from distrl.store.shelf import Shelf
 
 METHODS = Methods(DRBDist(), FTrRBM(), DynaNFQ(), Settings())
-PUBLISHED = PublishedDRBDist()
+PUBLISHED, WORKERS = PublishedDRBDist(), InlineWorkers()
 CONTROL_STEPS = (1000, 3000)
 LONGEST_LADDER_RUN = 16_000
 
 
 @cache
-def _all_sources(measure):
-    entries = chosen_entries(Shelf(library().path), (), ())
-    found = candidates(entries, measure, METHODS.settings, InlineWorkers())
-    return {candidate.source.name: candidate for candidate in found}
+def _catalogue(measure):
+    shelf = Shelf(library().path)
+    return Catalogue(shelf, shelf.names(), measure, METHODS.settings)
+
+
+def _shortlist(target, measure):
+    names = _catalogue(measure).hashes
+    visible = [n for n in names if not any(fnmatchcase(n, pattern) for pattern in target.exclude)]
+    return partial(_catalogue(measure).shortlist, WORKERS, visible)
 
 
 def _builder(target, seed):
@@ -56,63 +60,67 @@ def fresh_return(target, seed, policy, episodes=20):
     return float(fresh_returns(_builder(target, seed), policy.choose, episodes, rng).mean())
 
 
-def _score(target, seed, policy, episodes=20):
+def _score(target, seed, policy, episodes=10):
     return normalised(target, fresh_return(target, seed, policy, episodes))
 
 
 def run(target, seed, budget, transferring):
-    """The product's loop, and its row."""
-    sources = [
-        candidate
-        for name, candidate in _all_sources(METHODS.measure).items()
-        if transferring and not any(fnmatchcase(name, pattern) for pattern in target.exclude)
-    ]
-    started = time.process_time()
+    """The product's loop, the source that led it after each number of steps, and its row."""
+    shortlist = _shortlist(target, METHODS.measure) if transferring else None
+    started, leading = time.process_time(), {}
     with _builder(target, seed)() as env:
-        outcome = transfer(env, sources, budget, METHODS, seed, InlineWorkers(), silent)
-    seconds = time.process_time() - started
-    mean_return = fresh_return(target, seed, outcome.winner.policy)
-    return outcome, {
+        loop = Loop(Ledger(env, budget, seed), shortlist, METHODS, WORKERS)
+        for _ in loop.stages():
+            leading[loop.ledger.spent] = loop.leads[0].name if loop.leads else None
+    seconds, winner = time.process_time() - started, loop.race.leader()
+    mean_return = fresh_return(target, seed, winner.policy)
+    row = {
         "table": "runs",
         "arm": "transfer" if transferring else "no transfer",
         "return": mean_return,
         "score": normalised(target, mean_return),
-        "target_steps": outcome.target_steps,
-        "winner": outcome.winner.kind,
-        "chosen": outcome.winner.name,
-        "said_no_source_helped": "No source helped" in summary(outcome, None, True)["verdict"],
+        "target_steps": loop.ledger.spent,
+        "winner": winner.kind,
+        "chosen": winner.name,
+        "said_no_source_helped": "No source helped" in summary(loop)["verdict"],
         "seconds": seconds,
     }
+    return loop, leading, row
 
 
-def main_runs(target, seed):
+def main_runs(target, seed, controls):
     """The loop with and without transfer, and on some targets the controls."""
-    outcome, row = run(target, seed, target.budget, True)
-    control, control_row = run(target, seed, target.budget, False)
-    rows = [row, control_row]
-    if target.controls:
-        rows += metrics(target, seed, outcome, control)
-        rows += ranking_controls(target, seed, outcome)
-        rows += sample_controls(target, seed, outcome, CONTROL_STEPS)
-    return rows
+    loop, leading, row = run(target, seed, target.budget, True)
+    rows = [row]
+    if target.group != "harder" or controls:
+        control, _, control_row = run(target, seed, target.budget, False)
+        rows.append(control_row)
+    if target.controls and controls:
+        rows += metrics(target, seed, loop, control)
+        rows += ranking_controls(target, seed, loop)
+        rows += sample_controls(target, seed, loop, leading)
+    labels = {"target": target.name, "group": target.group, "family": target.family, "seed": seed}
+    return [labels | row for row in rows]
 
 
-def metrics(target, seed, *outcomes):
+def metrics(target, seed, *loops):
     """The five metrics, in normalised return, with a threshold of 0.9."""
     curves = []
-    for outcome in outcomes:
-        steps, policies = zip(*outcome.checkpoints, strict=True)
-        scores = np.array([_score(target, seed, policy, 8) for policy in policies])
-        curves.append(Curve(np.array(steps), scores, scores[-1:], 0))
+    for loop in loops:
+        policies = {id(policy): policy for policy in loop.checkpoints.values()}
+        known = {key: _score(target, seed, policy, 6) for key, policy in policies.items()}
+        scores = np.array([known[id(policy)] for policy in loop.checkpoints.values()])
+        curves.append(Curve(np.array(list(loop.checkpoints)), scores, scores[-1:], 0))
     return [{"table": "metrics"} | row for row in five_metrics(*curves, 0, target.budget, 0.9)]
 
 
-def ranking_controls(target, seed, outcome):
+def ranking_controls(target, seed, loop):
     """Each source's parts of the score, and what its untuned mapped policy really returns."""
-    rows, probe = [], outcome.ranking.probe
-    for match in outcome.ranking.matches:
-        published, phi = _all_sources(PUBLISHED)[match.source], match.maps[0]
-        pair = Pair(published.source, probe, phi)
+    rows, probe = [], loop.ranking.probe
+    candidates = {c.source.name: c for c in _shortlist(target, PUBLISHED)(probe)}
+    for match in loop.ranking.matches:
+        published, phi = candidates[match.source], match.maps[0]
+        pair = Pair(published.source, loop.ledger.experience, probe, phi)
         rows.append(
             {
                 "table": "rankings",
@@ -120,41 +128,37 @@ def ranking_controls(target, seed, outcome):
                 "solved": match.solved,
                 **{part: getattr(match, part) for part in WEIGHTS},
                 "published": PUBLISHED.distance(published.prepared, pair),
-                "score": _score(target, seed, phi.carry(published.source.policy), 6),
+                "score": _score(target, seed, phi.carry(published.source.policy), 5),
             }
         )
     return rows
 
 
-def sample_controls(target, seed, outcome, step_counts):
-    """One learner on the run's own first steps, with each kind of samples from the first source."""
-    match, coordinates = outcome.ranking.matches[0], outcome.ranking.coordinates
-    source, rows = _all_sources(METHODS.measure)[match.source].source, []
-    for count in step_counts:
+def sample_controls(target, seed, loop, leading):
+    """One learner on the run's own first steps, with each kind of samples from the source that led
+    the run at that time, or from the first-ranked one if none did."""
+    matches, coordinates = loop.ranking.matches, loop.ranking.probe.coordinates
+    everything, settings, rows = loop.ledger.experience, METHODS.settings, []
+    for count in CONTROL_STEPS:
+        name = leading[max(spent for spent in leading if spent <= count)]
+        match = next((match for match in matches if match.source == name), matches[0])
+        source = loop.ranking.candidates[match.source].source
         rng = partial(generator, seed, "controls", count)
-        experience = denoised(
-            replace(outcome.experience, steps=outcome.experience.steps[:count]), rng()
-        )
-        phi = realign(
-            source.model, Probe.of_target(experience, coordinates, rng()), match.maps[0], rng()
-        )
-        kinds = {"no samples": None}
-        for name, mapping in (("affine samples", Affine()), ("FTrRBM samples", FTrRBM())):
-            found = translate(
-                source, phi, coordinates, experience, mapping, METHODS.settings, rng()
-            )
-            kinds[name] = found.steps if found and found.usable else None
-        kinds["shuffled samples"] = kinds["FTrRBM samples"] and _shuffled(
-            kinds["FTrRBM samples"], rng()
+        experience = denoised(replace(everything, steps=everything.steps[:count]), rng())
+        probe = Probe.of_target(experience, coordinates, rng())
+        refitted = [realign(source.model, probe, phi, rng()) for phi in match.maps]
+        phi, kinds = min(refitted, key=lambda phi: phi.cost), {"no samples": None}
+        for arm, mapping in (("affine samples", Affine()), ("FTrRBM samples", FTrRBM())):
+            found = translate(source, phi, coordinates, experience, mapping, settings, rng())
+            kinds[arm] = samples = found and pooled({match.source: found})[0]
+        kinds["shuffled samples"] = samples and replace(
+            samples, steps=_shuffled(samples.steps, rng())
         )
         policies = {"mapped policy alone": phi.carry(source.policy)}
-        for name, steps in kinds.items():
-            samples = steps and Samples(steps, np.ones(len(steps)))
-            policies[name] = METHODS.learner.learn(experience, samples, METHODS.settings, rng())
-        rows += [
-            {"table": "samples", "steps": count, "arm": arm, "score": _score(target, seed, policy)}
-            for arm, policy in policies.items()
-        ]
+        for arm, samples in kinds.items():
+            policies[arm] = METHODS.learner.learn(experience, samples, settings, rng())
+        labels = {"table": "samples", "steps": count, "source": match.source}
+        rows += [labels | {"arm": a, "score": _score(target, seed, p)} for a, p in policies.items()]
     return rows
 
 
@@ -172,8 +176,9 @@ def _shuffled(steps, rng):
 def ladder(env_id, target, seed, transferring):
     """Separate runs at 500, 1,000, 2,000, ... steps, until one passes on 20 fresh episodes."""
     for budget in (rung for rung in LADDER if rung <= LONGEST_LADDER_RUN):
-        if passed := run(target, seed, budget, transferring)[1]["return"] >= THRESHOLDS[env_id]:
+        row = run(target, seed, budget, transferring)[2]
+        if passed := row["return"] >= THRESHOLDS[env_id]:
             break
-    side = "transfer" if transferring else "no transfer"
     # A run that never passes is counted at the next rung.
-    return [{"task": env_id, "side": side, "passed": passed, "steps": budget * (2 - passed)}]
+    result = {"passed": passed, "steps": budget * (2 - passed), "seconds": row["seconds"]}
+    return [{"task": env_id, "seed": seed, "side": row["arm"]} | result]

@@ -2,25 +2,31 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import settings
+from typer.testing import CliRunner
 
 import distrl
+from distrl.cli.main import app
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
 
-ENVS = Path(__file__).parent / "user_envs.py"
+ROOT = Path(__file__).parent.parent
+ENVS = ROOT / "tests" / "user_envs.py"
 # For tests of plumbing, where the quality of the policy does not matter.
 QUICK = {
-    "source_steps": 6000,
+    "source_steps": 3000,
+    "live_source_steps": 400,
     "source_samples": 1000,
     "rounds": 2,
-    "learner_updates": 160,
-    "tuning_generations": 2,
+    "learner_updates": 80,
+    "tuning_generations": 1,
     "transferred_samples": 300,
     "dbn_updates": 50,
     "rbm_updates": 50,
@@ -37,19 +43,32 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("DISTRL_LIBRARY", raising=False)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    (tmp_path / "quick.yaml").write_text(json.dumps(QUICK))
+
+
+@pytest.fixture
+def no_pages(monkeypatch):
+    """Drawing a report takes longer than a quick run, and has its own tests."""
+    monkeypatch.setattr("distrl.report.pages.write_report", lambda folder: None)
 
 
 @pytest.fixture(scope="session")
 def solved(tmp_path_factory):
     """A library of three really solved sources. Tests must not change it."""
     library = distrl.Library(tmp_path_factory.mktemp("solved"), inline=True)
-    for name, family in (
-        ("car", "MountainCar"),
-        ("pole", "PendulumBalance"),
-        ("mass", "SingleMass"),
-    ):
+    families = {"car": "MountainCar", "pole": "PendulumBalance", "mass": "SingleMass"}
+    for name, family in families.items():
         library.add(f"distrl/{family}-v0", name=name, settings={"source_steps": 70_000})
     return library
+
+
+@pytest.fixture(scope="session")
+def car_run(solved, tmp_path_factory):
+    """A real transfer, compared with none. Tests must not change it."""
+    out = tmp_path_factory.mktemp("car") / "run"
+    return solved.transfer(
+        "MountainCar-v0", budget=1000, compare=True, out=out, settings={"rounds": 2}
+    )
 
 
 @pytest.fixture
@@ -59,16 +78,47 @@ def library(solved, tmp_path):
 
 
 @pytest.fixture
-def quick_file(tmp_path):
-    (path := tmp_path / "quick.yaml").write_text(json.dumps(QUICK))
-    return path
+def empty():
+    return distrl.Library(inline=True)
 
 
-def command(*arguments):
-    return subprocess.run(
-        [sys.executable, "-m", "distrl", *map(str, arguments)], capture_output=True, text=True
-    )
+def invoke(*arguments):
+    """The command line, in this process."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def answer(*arguments):
+    result = invoke(*arguments, "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def command_line(*arguments):
+    return [sys.executable, "-m", "distrl", *map(str, arguments)]
+
+
+def command(*arguments, **options):
+    """The command line, in a process of its own."""
+    return subprocess.run(command_line(*arguments), capture_output=True, text=True, **options)
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "what the test waited for never happened"
+        time.sleep(0.02)
 
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def mean_return(policy, env_id, episodes=20):
+    """Played with Gymnasium alone."""
+    env, total = gym.make(env_id), 0.0
+    for episode in range(episodes):
+        (observation, _), done = env.reset(seed=1000 + episode), False
+        while not done:
+            observation, reward, terminated, truncated, _ = env.step(policy(observation))
+            total, done = total + reward, terminated or truncated
+    return total / episodes

@@ -4,36 +4,85 @@ import torch
 
 from distrl.core.actions import ActionSet, Control
 from distrl.core.frames import Frame
+from distrl.core.samples import Experience
+from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
+from distrl.learners import sarsa
 from distrl.learners.fitted_q import fit_q
+from distrl.learners.fqi import FQI
+from distrl.learners.fvi import FVI
+from distrl.learners.lspi import LSPI
 from distrl.policies.regressor import QRegressor
 
 STATES, ACTIONS, DISCOUNT = 7, 3, 0.9
+ONE_HOT, ACTION_SET = np.eye(STATES), ActionSet((Control(0, ACTIONS - 1, True),))
+
+
+class Table:
+    """A random deterministic task, with steps of it and its simulator."""
+
+    def __init__(self, seed):
+        self.rng = rng = np.random.default_rng(seed)
+        self.following = rng.integers(STATES, size=(STATES, ACTIONS))
+        self.rewards, self.ends = rng.uniform(-1, 1, (STATES, ACTIONS)), self.following == 0
+        # Episodes are cut at random, so a learner that stops at truncation gets other values.
+        rows, state = [], 0
+        for action, cut in zip(
+            rng.integers(ACTIONS, size=2000), rng.random(2000) < 0.2, strict=True
+        ):
+            after, ended = self.following[state, action], self.ends[state, action]
+            reward = self.rewards[state, action]
+            rows.append((ONE_HOT[state], [action], reward, ONE_HOT[after], ended, cut))
+            state = rng.integers(STATES) if ended or cut else after
+        self.steps = Transitions(*map(np.array, zip(*rows, strict=True)))
+
+    def value_iteration(self, epsilon=0.0):
+        values = np.zeros((STATES, ACTIONS))
+        for _ in range(300):
+            best = (1 - epsilon) * values.max(1) + epsilon * values.mean(1)
+            values = self.rewards + DISCOUNT * ~self.ends * best[self.following]
+        return values
+
+    def simulate(self, observations, actions):
+        pairs = observations.argmax(1), actions[:, 0].astype(int)
+        return ONE_HOT[self.following[pairs]], self.rewards[pairs], self.ends[pairs]
+
+    def learn(self, learner, **settings):
+        experience = Experience(self.steps, ACTION_SET, 100, simulator=self)
+        return learner.learn(experience, None, Settings(discount=DISCOUNT, **settings), self.rng)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_fitted_q_matches_value_iteration(seed):
-    rng = np.random.default_rng(seed)
-    following = rng.integers(STATES, size=(STATES, ACTIONS))
-    rewards, ends = rng.uniform(-1, 1, (STATES, ACTIONS)), following == 0
-    exact = np.zeros((STATES, ACTIONS))
-    for _ in range(300):
-        exact = rewards + DISCOUNT * ~ends * exact.max(1)[following]
-
-    # Episodes are cut at random, so a learner that stops at truncation gets other values.
-    rows, state = [], 0
-    for action, cut in zip(rng.integers(ACTIONS, size=3000), rng.random(3000) < 0.2, strict=True):
-        after, ended = following[state, action], ends[state, action]
-        one_hot = np.eye(STATES)
-        rows.append((one_hot[state], [action], rewards[state, action], one_hot[after], ended, cut))
-        state = rng.integers(STATES) if ended or cut else after
-    steps = Transitions(*map(np.array, zip(*rows, strict=True)))
-    regressor = QRegressor(Frame(np.eye(STATES), np.zeros(STATES)), ACTIONS, 32, rng)
-    fit_q(regressor, steps, ActionSet((Control(0, ACTIONS - 1, True),)), DISCOUNT, 0.2, 5000, rng)
-
-    learned = regressor.network().values(np.eye(STATES)) / 0.2
+    table = Table(seed)
+    regressor = QRegressor(Frame(ONE_HOT, np.zeros(STATES)), ACTIONS, 32, table.rng)
+    fit_q(regressor, table.steps, ACTION_SET, DISCOUNT, 0.2, 5000, table.rng)
+    learned, exact = regressor.network().values(ONE_HOT) / 0.2, table.value_iteration()
     np.testing.assert_allclose(learned.max(1), exact.max(1), atol=0.05)
     np.testing.assert_array_equal(learned.argmax(1), exact.argmax(1))
+
+
+@pytest.mark.parametrize("learner", [LSPI(), FQI(), FVI()], ids=["lspi", "fqi", "fvi"])
+@pytest.mark.parametrize("seed", range(3))
+def test_linear_learners_match_value_iteration_with_tabular_features(learner, seed):
+    table = Table(seed)
+    np.testing.assert_allclose(
+        table.learn(learner).values(ONE_HOT), table.value_iteration(), atol=1e-3
+    )
+
+
+def test_sarsa_finds_the_values_of_the_best_epsilon_greedy_policy(monkeypatch):
+    monkeypatch.setattr(sarsa, "EPSILON", 0.5)
+    table = Table(0)
+    exact = table.value_iteration(sarsa.EPSILON)
+    np.testing.assert_allclose(table.learn(sarsa.Sarsa()).values(ONE_HOT), exact, atol=0.3)
+    assert np.abs(exact - table.value_iteration()).max() > 3
+
+
+def test_fqi_with_trees_finds_the_optimal_policy():
+    table = Table(0)
+    policy = table.learn(FQI(), fqi_regressor="trees")
+    np.testing.assert_array_equal(policy.choose(ONE_HOT), table.value_iteration().argmax(1))
 
 
 def test_the_regressor_steps_as_torch_does(rng):

@@ -9,10 +9,11 @@ import pytest
 import torch
 
 from distrl.core.settings import Settings
-from distrl.mappings.affine import Affine
-from distrl.mappings.ftrrbm import FTrRBM
+from distrl.mappings.affine import linear_correction
+from distrl.mappings.machines import machine_correction, regress
 from distrl.rbm.belief_network import BeliefNetwork
-from distrl.rbm.factored import FactoredRBM, train_factored
+from distrl.rbm.factored import FactoredRBM
+from distrl.rbm.full import FullRBM
 from distrl.rbm.restricted import RBM, train_rbm
 
 DEVICES = [
@@ -40,6 +41,10 @@ def rbm_energies(machine, visible):
 def factored_energies(machine, source, target):
     """Through the expanded three-way tensor, which the machine never forms."""
     tensor = torch.einsum("mif,mjf,mkf->mijk", *machine.parameters)
+    return three_way_energies(tensor, source, target)
+
+
+def three_way_energies(tensor, source, target):
     hidden = binary_states(tensor.shape[3] - 1)
     layers = [torch.cat([x, torch.ones_like(x[..., :1])], -1) for x in (source, target, hidden)]
     own = ((source**2).sum(-1) + (target**2).sum(-1)) / 2
@@ -100,27 +105,46 @@ def test_factored_rbm_learns_true_pairs_and_not_shuffled_ones(rng, device):
         torch.tensor(rows, dtype=torch.float32, device=device)
         for rows in (source, target, rng.permutation(target))
     )
-    machines = train_factored(
-        given[:1000].expand(2, -1, -1),
-        torch.stack([paired, shuffled])[:, :1000],
-        16, 24, 1500, torch.Generator(device).manual_seed(0),
-    )  # fmt: skip
+    generator = torch.Generator(device).manual_seed(0)
+    machines = FactoredRBM.untrained(2, (3, 2, 16), 24, generator)
+    targets = torch.stack([paired, shuffled])[:, :1000]
+    machines.train(given[:1000].expand(2, -1, -1), targets, 1500, generator)
     answers = machines.translate(given[1000:].expand(2, -1, -1))
     explained = 1 - ((answers - paired[1000:]) ** 2).mean((1, 2)) / paired.var()
     assert explained[0] > 0.9
     assert explained[1] < 0.1
 
 
-def test_the_ftrrbm_mapping_learns_what_the_affine_one_cannot(rng):
+def test_the_full_machine_equals_the_factored_one_on_its_expanded_tensor(rng):
+    factored = FactoredRBM(*(draw(rng, 2, units + 1, 5) for units in (4, 2, 3)))
+    tensor = torch.einsum("mif,mjf,mkf->mijk", *factored.parameters)
+    full, source, target = FullRBM(tensor.requires_grad_()), draw(rng, 2, 6, 4), draw(rng, 2, 6, 2)
+    torch.testing.assert_close(full.translate(source), factored.translate(source))
+    energies = three_way_energies(tensor, source, target)
+    torch.testing.assert_close(energies, factored_energies(factored, source, target))
+    assert_gradients(full, energies, full.free_energy_gradients(source, target))
+
+
+@pytest.mark.parametrize("factored", [True, False])
+def test_a_machine_learns_what_the_affine_correction_cannot(rng, factored):
     rows = rng.normal(size=(1500, 2))
     bent = np.abs(rows[:, :1]) + 0.5 * rows[:, 1:]
-    ftrrbm, affine = (
-        np.abs(
-            m.translate(rows[:1000], bent[:1000], rows[1000:], Settings(), rng) - bent[1000:]
-        ).mean()
-        for m in (FTrRBM(), Affine())
+    given = rows[:1000], bent[:1000], rows[1000:]
+    machine, affine = (
+        machine_correction(*given, Settings(), rng, factored),
+        linear_correction(*given),
     )
-    assert ftrrbm < 0.5 * affine
+    assert np.abs(machine - bent[1000:]).mean() < 0.5 * np.abs(affine - bent[1000:]).mean()
+
+
+def test_published_random_pairing_learns_no_map(rng):
+    rows = rng.normal(size=(1000, 2))
+    paired, unpaired = (
+        1 - ((regress(rows, rows, rows, Settings(), rng, True, pairs) - rows) ** 2).mean()
+        for pairs in (True, False)
+    )
+    assert paired > 0.9
+    assert unpaired < 0.2
 
 
 def test_a_belief_network_reconstructs_its_own_data_best(rng):

@@ -1,5 +1,7 @@
 """Environments as users write them, good and bad."""
 
+import os
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,16 +11,28 @@ from distrl.envs.families.mountain_car import MountainCar
 
 
 class Counting(MountainCar):
-    """Appends a byte to the file `tally` at each step, in whichever process it runs."""
+    """Appends a byte to the file `tally` at each step, in whichever process it runs.
 
-    def __init__(self, tally, **physics):
-        super().__init__(**physics)
-        self.tally = Path(tally)
+    While a file `hold` lies beside that, it stops for good in the step of that number.
+    """
+
+    def __init__(self, tally):
+        super().__init__()
+        self.tally, self.age = Path(tally), 0
+
+    def reset(self, **options):
+        self.age = 0
+        return super().reset(**options)
 
     def step(self, action):
         with self.tally.open("a") as file:
             file.write(".")
-        return super().step(action)
+        hold = self.tally.with_name("hold")
+        while hold.exists() and self.tally.stat().st_size == int(hold.read_text()):
+            time.sleep(0.01)
+        self.age += 1
+        observation, reward, terminated, _, info = super().step(action)
+        return observation, reward, terminated, self.age >= 200, info
 
 
 class Pointless(gym.Env):
@@ -40,11 +54,26 @@ class Pointless(gym.Env):
 class Chatty(Pointless):
     def step(self, action):
         print("debugging output")
+        os.write(1, b"and more from C\n")
         return super().step(action)
 
 
 class Wordy(Pointless):
     observation_space = gym.spaces.Text(5)
+
+
+class Camera(Pointless):
+    observation_space = gym.spaces.Box(0, 255, (64, 64, 3), np.uint8)
+
+
+class Wide(Pointless):
+    observation_space = gym.spaces.Box(-1, 1, (5000,))
+
+
+class OldStyle(Pointless):
+    def step(self, action):
+        observation, reward, _, done, info = super().step(action)
+        return observation, reward, done, info
 
 
 class Faulty(Pointless):
@@ -59,8 +88,30 @@ class Faulty(Pointless):
         if self.left <= 0:
             if self.fault == "raise":
                 raise RuntimeError("the belt snapped")
-            observation = {"nan": np.array([0, np.nan]), "shape": np.zeros(3)}.get(
-                self.fault, observation
-            )
+            while self.fault == "hang":
+                time.sleep(0.01)
+            wrong = {"nan": np.array([0, np.nan]), "shape": np.zeros(3)}
+            observation = wrong.get(self.fault, observation)
             reward = np.inf if self.fault == "reward" else reward
         return observation, reward, *rest
+
+
+class Spaced(gym.Env):
+    """Drifts under any action space, checks every action, and reuses its observation's buffer."""
+
+    def __init__(self, action_space):
+        self.action_space, self.buffer = action_space, np.zeros((2, 1))
+        position = gym.spaces.Box(-1e30, 1e30, (2, 1), np.float64)
+        self.observation_space = gym.spaces.Dict(at=position, side=gym.spaces.Discrete(2, start=5))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.buffer[:] = self.np_random.normal(size=(2, 1))
+        return {"at": self.buffer, "side": 5}, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        self.buffer += np.tanh(gym.spaces.flatten(self.action_space, action)[0] - 0.5) / 10
+        self.buffer *= 0.95
+        observation = {"at": self.buffer, "side": 5 + int(self.buffer[0, 0] > 0)}
+        return observation, -abs(self.buffer).sum(), False, False, {}

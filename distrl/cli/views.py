@@ -1,5 +1,6 @@
 """Results as text for people. Users' names are never read as markup."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,7 +17,9 @@ _NEAREST = 3
 
 
 def _console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False)
+    # In a pipe a row stays on one line, where grep can find it.
+    width = None if sys.stdout.isatty() else 1000
+    return Console(markup=False, highlight=False, emoji=False, width=width)
 
 
 def say(*lines: str) -> None:

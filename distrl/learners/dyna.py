@@ -31,6 +31,10 @@ class DynaNFQ:
         settings: Settings,
         rng: np.random.Generator,
     ) -> QNetwork:
+        if samples:
+            # Even a lightly weighted sample widens the region in which the model is believed.
+            kept = rng.random(len(samples.weights)) < samples.weights
+            samples = Samples(samples.steps[kept], np.ones(kept.sum())) if kept.any() else None
         model = WorldModel.fit(experience, samples, rng)
         action_set, choices = experience.action_set, len(experience.action_set)
         world = ModelLanes(model, _LANES, round(1 / (1 - settings.discount)), rng)

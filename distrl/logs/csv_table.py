@@ -91,7 +91,7 @@ def _numbers(cells: pd.Series, commas: bool, path: Path) -> pd.Series:
     text = cells.str.lower().str.replace("\N{MINUS SIGN}", "-").replace(_FLAGS)
     text = text.str.replace(",", ".") if commas else text
     if not (valid := text.str.fullmatch(_NUMBER)).all():
-        line = int(valid.index[valid.argmin()])
+        line = int(valid.index[~valid][0])
         fault = (
             f"has '{cells[line]}', not a number," if cells[line] else "is ragged: it has nothing"
         )

@@ -168,7 +168,8 @@ class Race:
         return self._model is not None and self._model.exploring
 
     def leader(self) -> Contestant:
-        """The best by cautious estimate. An untried contestant leads only by a wide margin."""
+        """The best by cautious estimate. An untried contestant leads only by a wide margin, and a
+        source's only if it beats random."""
         if perfect := self.perfect():
             return perfect
         standings = self.standings()
@@ -176,7 +177,14 @@ class Race:
         cautious = (
             standings.means - (0.5 + untried) * standings.deviations + self._preference(standings)
         )
-        return self.contestants[int(cautious.argmax())]
+        best = self.contestants[index := int(cautious.argmax())]
+        if (
+            best.returns
+            and max(np.mean(best.returns), standings.means[index]) <= self.random_return
+        ):
+            plain = [contestant.kind == "plain" for contestant in self.contestants]
+            index = int(np.where(plain, cautious, -np.inf).argmax()) if any(plain) else index
+        return self.contestants[index]
 
     def promising_sources(self) -> list[str]:
         """Sources by their best contestant, without those that really did no better than random."""

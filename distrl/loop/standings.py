@@ -16,6 +16,7 @@ from distrl.policies.network import QNetwork
 _GAPS = (0.08, 0.15, 0.3, 0.6)
 _LUCK = (0.04, 0.08, 0.15, 0.3, 0.6)
 _CUT_EPISODE_VARIANCE = 0.3**2
+_TELLING = 0.3
 _LATEST_EPISODES = 200
 
 
@@ -71,7 +72,7 @@ def estimate(contestants: list[Contestant], random_return: float) -> Standings:
     """
     predicted = np.array([contestant.predicted_return for contestant in contestants])
     rows = [
-        (i, *_observation(c, e), e.ending == "cut")
+        (i, *_observation(c, e))
         for i, c in enumerate(contestants)
         for e in c.episodes[-_LATEST_EPISODES:]
     ]
@@ -109,11 +110,21 @@ def estimate(contestants: list[Contestant], random_return: float) -> Standings:
     return Standings(predicted + scale * shift, scale * np.sqrt(variance), scale)
 
 
-def _observation(contestant: Contestant, episode: Episode) -> tuple[float, float]:
-    """The episode's return, completed by the model if it was stopped, and the model's own."""
+def _observation(contestant: Contestant, episode: Episode) -> tuple[float, float, bool]:
+    """The episode's return, completed by the model if it was stopped; the model's own; and whether
+    it was cut before it could tell much."""
     predicted = contestant.predicted
     # The model has not seen the start of an episode played since it was fitted.
     start = episode.episode - contestant.first_predicted
     rewards = predicted[start] if 0 <= start < len(predicted) else predicted.mean(0)
-    rest = 0.0 if episode.complete else rewards[episode.steps :].sum()
-    return episode.episode_return + rest, rewards.sum()
+    if episode.complete:
+        return episode.episode_return, rewards.sum(), False
+    # An episode that fell behind the model is taken to go on falling behind, for as long again.
+    behind = max(0.0, rewards[: episode.steps].sum() - episode.episode_return)
+    left = np.clip(len(rewards) / episode.steps - 1, 0, 1)
+    completed = episode.episode_return + rewards[episode.steps :].sum() - behind * left
+    return (
+        completed,
+        rewards.sum(),
+        episode.ending == "cut" and behind < _TELLING * abs(rewards.sum()),
+    )

@@ -72,7 +72,7 @@ class Loop:
 
     def __post_init__(self) -> None:
         self.race = Race(self.ledger, self.workers)
-        self._leads: list[Lead] = []
+        self.leads: list[Lead] = []
 
     @property
     def sources(self) -> dict[str, float]:
@@ -132,11 +132,11 @@ class Loop:
                 workers,
                 self.progress,
             )
-            self._leads = _leads(self.ranking)[: self.methods.settings.sources_tried]
-        elif self._leads:
-            by_name = {lead.name: lead for lead in self._leads}
+            self.leads = _leads(self.ranking)[: self.methods.settings.sources_tried]
+        elif self.leads:
+            by_name = {lead.name: lead for lead in self.leads}
             names = [name for name in self.race.promising_sources() if name in by_name]
-            self._leads = [by_name[name] for name in names[:_SURVIVORS]]
+            self.leads = [by_name[name] for name in names[:_SURVIVORS]]
         this_round = Round(
             ledger.history.rows,
             workers.share(experience),
@@ -146,7 +146,7 @@ class Loop:
             ledger.seed,
             workers,
         )
-        entrants, model = this_round.entrants(self._leads, fresh)
+        entrants, model = this_round.entrants(self.leads, fresh)
         self.translations |= this_round.translations
         self.simulator_calls += this_round.simulator_calls
         veteran, self.veteran = self.veteran, None
@@ -154,7 +154,7 @@ class Loop:
         self.race.admit(
             entrants + ([veteran] if veteran and veteran.name not in names else []), model
         )
-        return _trials(self._leads, entrants) if fresh else []
+        return _trials(self.leads, entrants) if fresh else []
 
     def _coordinates(self) -> Coordinates | None:
         """Those of the probe alone, where other steps have joined it."""

@@ -18,6 +18,8 @@ from distrl.models.features import SMOOTHNESS_PRIORS, Features
 
 _FEWEST_SAMPLES = 50
 _HELD_OUT_RUN = 20
+# Samples that miss held-out steps by this much count half, and far worse ones hardly at all.
+_HALF_TRUSTED = 0.7
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ def translate(
 def pooled(translations: dict[str, Translation]) -> tuple[Samples, dict[str, float]]:
     """All the samples, and each source's share: its precision on held-out real steps."""
     precisions = np.array([1 / (t.error + 1e-3) ** 2 for t in translations.values()])
+    trust = 1 / (1 + (min(t.error for t in translations.values()) / _HALF_TRUSTED) ** 4)
     parts = [translation.steps for translation in translations.values()]
-    weights = np.repeat(precisions / precisions.max(), [len(part) for part in parts])
+    weights = np.repeat(trust * precisions / precisions.max(), [len(part) for part in parts])
     shares = dict(zip(translations, (precisions / precisions.sum()).tolist(), strict=True))
     return Samples(Transitions.concatenate(parts), weights), shares

@@ -145,6 +145,8 @@ class Shelf:
         for path in home.glob("*"):
             if path.name not in kept and _is_ours(path):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+        for partial in home.glob("*/.*.partial"):
+            partial.unlink(missing_ok=True)
         if home.is_dir() and not any(home.iterdir()):
             home.rmdir()
 

@@ -1,0 +1,53 @@
+"""Methods and a task that note where they run, and can die there."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import ray
+
+from distrl.envs.families.pendulum import PendulumBalance
+from distrl.learners.dyna import DynaNFQ
+from distrl.mappings.ftrrbm import FTrRBM
+
+
+def check_in(folder, role):
+    """A file `kill-ROLE` ends this process, once; `stall-ROLE` makes it wait to be ended."""
+    node = ray.get_runtime_context().get_node_id()
+    Path(folder, f"{role}-{node}").touch()
+    for fate in ("kill", "stall"):
+        try:
+            Path(folder, f"{fate}-{role}").rename(Path(folder, f"{fate}ed-{node}-{role}"))
+        except FileNotFoundError:
+            continue
+        time.sleep(600 if fate == "stall" else 0)
+        os.kill(os.getpid(), 9)
+
+
+class Sampled(PendulumBalance):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+
+    def initial_states(self, count, rng):
+        check_in(self.folder, "sampler")
+        return super().initial_states(count, rng)
+
+
+@dataclass
+class Learner:
+    folder: str
+
+    def learn(self, *arguments):
+        check_in(self.folder, "learner")
+        return DynaNFQ().learn(*arguments)
+
+
+@dataclass
+class Mapping:
+    folder: str
+
+    def translate(self, *arguments):
+        check_in(self.folder, "trainer")
+        return FTrRBM().translate(*arguments)

@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+import distrl
+from distrl.operations.teachers import load_teacher
+from tests.conftest import QUICK, invoke
+
+
+def test_a_function_is_distilled_and_the_loss_is_shown(empty):
+    Path("mine.py").write_text("def pump(observation):\n    return 2 if observation[1] > 0 else 0")
+    Path("short.yaml").write_text("{source_steps: 8000, dbn_updates: 50}")
+    result = invoke(
+        "add", "MountainCar-v0", "--policy", "mine.py:pump", "--inline", "--settings", "short.yaml"
+    )
+    assert "Return lost" in result.stdout
+    entry = empty.show("MountainCar-v0")
+    assert -160 < entry["policy_return"] < -100
+    assert abs(entry["return_lost"]) < 15
+
+
+def test_a_policy_that_leaves_the_action_space_is_refused(empty):
+    with pytest.raises(distrl.InputError, match="not in the action space"):
+        empty.add("MountainCar-v0", policy=lambda observation: 3, settings=QUICK)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env_id"),
+    [(PPO, "MountainCar-v0"), (DQN, "MountainCar-v0"), (SAC, "Pendulum-v1")],
+)
+def test_a_model_acts_through_its_statistics_from_memory_or_from_files(algorithm, env_id):
+    env = VecNormalize(make_vec_env(env_id, seed=0))
+    options = {"n_steps": 64} if algorithm is PPO else {"buffer_size": 100}
+    model = algorithm("MlpPolicy", env, seed=0, **options).learn(64)
+    model.save("model.zip")
+    with pytest.raises(distrl.InputError, match="--vecnormalize"):
+        load_teacher("model.zip", None)
+    env.save("vec_normalize.pkl")
+
+    space = gym.make(env_id).observation_space
+    rng = np.random.default_rng(0)
+    seen = rng.normal(env.obs_rms.mean, env.obs_rms.var**0.5, (50, *space.shape))
+    expected = model.predict(env.normalize_obs(seen), deterministic=True)[0]
+    assert not np.allclose(expected, model.predict(seen, deterministic=True)[0])
+    for given in (model, "model.zip"):
+        teacher = load_teacher(given, None)
+        np.testing.assert_allclose([teacher(row) for row in seen], expected, atol=1e-5)

@@ -1,0 +1,153 @@
+"""Three worker nodes of one CPU each, one of them with a GPU, on loopback."""
+
+import importlib
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+
+import distrl
+from distrl.alignment.source import Source
+from distrl.cluster import actors, pool
+from distrl.cluster.session import loopback_only
+from tests.conftest import ENVS, QUICK, wait_until
+
+pytestmark = pytest.mark.usefixtures("no_pages")
+COUNTING = distrl.Task(f"{ENVS}:Counting", {"tally": "tally"})
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with loopback_only():
+        import ray
+        from ray.cluster_utils import Cluster
+
+        cluster, plain = Cluster(), {"resources": {"TPU": 0}, "include_dashboard": False}
+        checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
+        try:
+            cluster.add_node(num_cpus=0, _system_config=checks, **plain)
+            nodes = [cluster.add_node(num_cpus=1, num_gpus=gpus, **plain) for gpus in (1, 0, 0)]
+            ray.init(cluster.address, log_to_driver=False)
+            cluster.by_id = {node.node_id: node for node in nodes}
+            with actors.ray_workers(None, None) as workers:
+                cluster.workers = workers
+                yield cluster
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
+
+
+@pytest.fixture
+def probes(cluster):
+    return importlib.import_module("tests.cluster_probes")
+
+
+@pytest.fixture
+def private(library):
+    """A path to the test's folder that leads nowhere in any other process."""
+    descriptor = os.dup2(opened := os.open(".", os.O_RDONLY), 900, inheritable=False)
+    os.close(opened)
+    yield Path(f"/proc/self/fd/{descriptor}")
+    os.close(descriptor)
+
+
+def nodes_of(role):
+    return {path.name.partition("-")[2] for path in Path().glob(f"{role}-*")}
+
+
+def watched_transfer(probes, library, **options):
+    here = str(Path.cwd())
+    methods = {"learner": probes.Learner(here), "mapping": probes.Mapping(here)}
+    return library.transfer(COUNTING, budget=600, settings=QUICK, **methods, **options)
+
+
+def test_samplers_spread_over_nodes_and_survive_a_kill(probes, private):
+    Path("kill-sampler").touch()
+    tasks = [distrl.Task(probes.Sampled, {"folder": str(Path.cwd())}, f"p{i}") for i in range(4)]
+    added = distrl.Library(private / "distrl-library").add(*tasks, settings=QUICK)
+    assert (len(added), len(list(Path().glob("killed-*")))) == (4, 1)
+    assert len(nodes_of("sampler")) > 1
+
+
+def test_a_run_spreads_survives_kills_and_matches_inline(
+    cluster, probes, private, solved, monkeypatch
+):
+    shared, sent, share, pack = [], [], cluster.workers.share, actors.pack
+    monkeypatch.setattr(
+        cluster.workers, "share", lambda value: shared.append(value) or share(value)
+    )
+    monkeypatch.setattr(actors, "pack", lambda job: sent.extend(job[1]) or pack(job))
+    Path("kill-trainer").touch()
+    Path("kill-learner").touch()
+    run = watched_transfer(probes, distrl.Library(private / "distrl-library"))
+
+    assert len(list(Path().glob("killed-*"))) == 2
+    assert run.target_steps == Path("tally").stat().st_size == 600
+    assert nodes_of("trainer") == {next(iter(cluster.by_id))}
+    assert len(nodes_of("learner")) > 1
+    assert sorted(value.name for value in shared if isinstance(value, Source)) == [
+        "car",
+        "mass",
+        "pole",
+    ]
+    assert not any(isinstance(argument, Source) for argument in sent)
+    inline = solved.transfer(COUNTING, budget=600, settings=QUICK)
+    for file in ("policy.safetensors", "journal.jsonl"):
+        assert (run.path / file).read_bytes() == (inline.path / file).read_bytes()
+
+
+def test_tasks_that_only_the_driver_knows_reach_the_workers(cluster, private, monkeypatch):
+    Path("my_physics.py").write_text("LENGTH = 1.2")
+    Path("my_rig.py").write_text(
+        "import my_physics\nfrom distrl.envs.families.pendulum import PendulumBalance\n"
+        "class Rig(PendulumBalance):\n"
+        "    def __init__(self): super().__init__(length=my_physics.LENGTH)"
+    )
+    monkeypatch.syspath_prepend(private)
+    monkeypatch.setitem(
+        gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", "my_rig:Rig")
+    )
+    notebook = {"__name__": "__main__"}
+    exec("import my_rig\nclass Cell(my_rig.Rig): pass", notebook)
+
+    def wrapped():
+        return gym.wrappers.TimeLimit(notebook["Cell"](), 50)
+
+    tasks = [f"{private}/my_rig.py:Rig", "Mine-v0", notebook["Cell"], wrapped]
+    added = distrl.Library().add(*tasks, settings=QUICK)
+    assert list(added["name"]) == ["Rig", "Mine-v0", "Cell", "wrapped"]
+
+    lock = threading.Lock()
+    with pytest.raises(distrl.InputError, match="--inline"):
+        distrl.Library().add(lambda: lock and wrapped(), settings=QUICK)
+
+
+def test_a_request_that_the_cluster_cannot_meet_says_what_it_waits_for(
+    cluster, monkeypatch, caplog
+):
+    monkeypatch.setattr(pool, "_WAIT_BEFORE_SAYING", 0.1)
+    greedy = actors.RayWorkers(None, 8)
+    job = greedy.submit(abs, -1, trainer=True)
+    wait_until(lambda: "Waiting for Ray to provide 8 GPU" in caplog.text)
+    greedy.close()
+    assert isinstance(job.exception(), distrl.DistrlError)
+
+
+def test_a_run_survives_the_loss_of_a_node(cluster, probes, library):
+    Path("stall-learner").touch()
+
+    def remove_the_learners_node():
+        wait_until(lambda: list(Path().glob("stalled-*")))
+        node = next(Path().glob("stalled-*")).name.split("-")[1]
+        cluster.remove_node(cluster.by_id[node], allow_graceful=False)
+        if node == next(iter(cluster.by_id)):
+            cluster.add_node(num_cpus=0, num_gpus=1, resources={"TPU": 0})
+
+    with ThreadPoolExecutor() as threads:
+        removal = threads.submit(remove_the_learners_node)
+        run = watched_transfer(probes, distrl.Library(), source="car")
+    removal.result()
+    assert run.target_steps == Path("tally").stat().st_size == 600

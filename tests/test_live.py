@@ -1,0 +1,75 @@
+"""An environment that exists once."""
+
+import threading
+from pathlib import Path
+
+import gymnasium as gym
+import pandas as pd
+import pytest
+
+import distrl
+from tests.conftest import QUICK
+
+pytestmark = pytest.mark.usefixtures("no_pages")
+
+
+class Rig(gym.Wrapper):
+    def __init__(self):
+        super().__init__(gym.make("MountainCar-v0"))
+        self.applied, self.closed, self.journalled = [], False, []
+
+    def step(self, action):
+        assert threading.current_thread() is threading.main_thread()
+        self.applied.append(action)
+        if (journal := Path("run/journal.jsonl")).exists():
+            self.journalled.append(journal.read_text().count('"action"'))
+        return super().step(action)
+
+    def close(self):
+        self.closed = True
+
+    def __reduce_ex__(self, protocol):
+        raise AssertionError("the rig was copied")
+
+
+def test_the_controller_probes_and_the_filtered_action_is_the_one_recorded(solved):
+    rig, explored, filtered = Rig(), [], []
+
+    def explore(observation):
+        explored.append(len(explored) // 10 % 3)
+        return explored[-1]
+
+    def never_coast(observation, action):
+        assert observation in rig.observation_space
+        filtered.append(action)
+        return 2 if action == 1 else action
+
+    run = solved.transfer(
+        rig, budget=400, explore=explore, action_filter=never_coast, out="run", settings=QUICK
+    )
+    assert filtered[:200] == explored
+    assert 1 in filtered
+    assert 1 not in rig.applied
+    assert list(pd.read_parquet("run/steps.parquet").action) == rig.applied
+    assert rig.journalled == list(range(1, 401))
+    assert set(run.episodes.purpose) == {"probe", "race"}
+    assert not rig.closed
+
+
+@pytest.mark.parametrize("action_filter", [lambda action: 7, lambda action: None, lambda a: 1 / 0])
+def test_no_action_is_sent_when_the_filter_fails(solved, action_filter):
+    with pytest.raises(distrl.InputError, match="no action was sent"):
+        solved.rank(rig := Rig(), action_filter=action_filter)
+    assert rig.applied == []
+
+
+def test_a_controller_that_never_varies_still_gives_a_policy(solved):
+    run = solved.transfer(Rig(), budget=300, explore=lambda observation: 1, settings=QUICK)
+    assert run.target_steps == 300
+
+
+def test_a_live_source_is_solved_within_its_own_budget(empty):
+    row = empty.add(rig := Rig(), name="rig", settings=QUICK).iloc[0]
+    assert (len(rig.applied), row["name"], rig.closed) == (400, "rig", False)
+    with pytest.raises(distrl.InputError, match="cannot be rebuilt"):
+        empty.transfer("rig")

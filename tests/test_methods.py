@@ -1,0 +1,106 @@
+"""Every method by its name, through the same loop."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import distrl
+from distrl.distances import MEASURES
+from distrl.learners import LEARNERS
+from distrl.mappings import MAPPINGS
+from tests.conftest import ENVS, QUICK, ROOT, answer, command
+
+pytestmark = pytest.mark.usefixtures("no_pages")
+SHARED = {"shared_variables": {"position": "position", "velocity": "velocity"}}
+
+
+@pytest.mark.parametrize("measure", [name for name in MEASURES if name != "bisimulation"])
+def test_each_measure_ranks_a_cars_kin_first(library, measure):
+    rows = answer(
+        "rank", "MountainCar-v0", "--measure", measure, "--inline", "--settings", "quick.yaml"
+    )
+    assert rows[0]["source"] == "car"
+    assert rows[0]["distance"] >= 0
+
+
+def test_rbdist_shows_other_spaces_as_not_comparable(library):
+    last = library.rank("MountainCar-v0", measure="rbdist", settings=QUICK).iloc[-1]
+    assert (last.source, last.comparable, np.isnan(last.score)) == ("pole", False, True)
+
+
+@pytest.mark.parametrize("mapping", MAPPINGS)
+def test_each_mapping_seeds_a_learner(solved, mapping):
+    settings = QUICK | SHARED | {"rounds": 1}
+    run = solved.transfer(
+        "distrl/MountainCar-v0", budget=400, mapping=mapping, source="car", settings=settings
+    )
+    assert "seeded" in set(pd.read_parquet(run.path / "contestants.parquet").kind)
+    if mapping in ("ftrrbm", "trrbm", "affine"):
+        assert pd.read_parquet(run.path / "held_out.parquet").error.max() < 0.5
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_each_learner_balances_a_pendulum(empty, learner):
+    settings = {"rounds": 1, "learner_updates": 800}
+    task = distrl.Task("distrl/PendulumBalance-v0", {"max_episode_steps": 200})
+    run = empty.transfer(task, budget=1500, learner=learner, no_transfer=True, settings=settings)
+    assert run.mean_return > 2 * run.summary["random_return"]
+    assert (run.summary["simulator_calls"] > 0) == (learner == "fvi")
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"measure": "bisimulation"}, "Discrete observations"),
+        ({"measure": "rbdist", "source": "pole"}, "same sensors and actions"),
+        ({"mapping": "common-subspace"}, "shared_variables"),
+        (
+            {"mapping": "common-subspace", "settings": {"shared_variables": {"postion": "x"}}},
+            "'position'",
+        ),
+        ({"learner": "fvi", "action_filter": lambda action: action}, "needs a simulator"),
+        ({"learner": "lpsi"}, "Did you mean 'lspi'"),
+        ({"measure": "json:JSONDecoder"}, "methods of distrl.Measure"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_any_step(solved, options, reason):
+    with pytest.raises(distrl.InputError, match=reason):
+        solved.transfer(f"{ENVS}:Counting", set={"tally": "tally"}, **options)
+    assert not Path("tally").exists()
+
+
+def test_a_measure_from_outside_the_package_runs_on_ray(library):
+    shutil.copy(ROOT / "examples" / "speed_measure.py", ".")
+    result = command("rank", "MountainCar-v0", "--measure", "speed_measure:SpeedGap")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.index("car") < result.stdout.index("pole")
+
+
+class Constant:
+    prepared = 0
+
+    def __init__(self, value):
+        self.value = value
+
+    def prepare(self, source, settings, rng):
+        Constant.prepared += 1
+        return {"value": np.array([self.value])}
+
+    def distance(self, prepared, pair):
+        return prepared["value"][0]
+
+
+def test_preparing_is_cached_by_entry_method_and_settings(library):
+    def rank(value, **settings):
+        table = library.rank("car", measure=Constant(value), source="car", settings=settings)
+        return table.distance[0], Constant.prepared
+
+    assert [rank(1.0), rank(1.0), rank(2.0), rank(2.0, features=9)] == [
+        (1, 1),
+        (1, 1),
+        (2, 2),
+        (2, 3),
+    ]

@@ -1,0 +1,120 @@
+"""Naming tasks, and what happens when the name or the task is wrong."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import distrl
+from distrl.operations.resolve import resolve
+from tests.conftest import ENVS, QUICK, answer, invoke, snapshot
+
+LAUGHS = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(
+    f"{new}: &{new} [{', '.join(['*' + old] * 9)}]\n"
+    for old, new in zip("abcdefgh", "bcdefghi", strict=True)
+)
+FILES = {
+    "typo.yaml": "env: Pendulum-v1\nkwarg: {g: 1}",
+    "twice.yaml": "env: Pendulum-v1\nenv: Acrobot-v1",
+    "deep.yaml": "[" * 5000,
+    "laughs.yaml": LAUGHS,
+    "grid.yaml": "env: Pendulum-v1\ngrid:"
+    + "".join(f"\n {key}: {[*range(10)]}" for key in "abcde"),
+    "broken.py": "def (",
+    "impatient.yaml": "step_timeout: 0.3",
+    "wrong.yaml": "discont: 0.9",
+}
+FAULTY = f"{ENVS}:Faulty"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["add", "CartPol-v1"], "Did you mean 'CartPole-v1'"),
+        (["add", "absent.py:Env"], "absent.py cannot be read"),
+        (["add", "absent.csv"], "absent.csv cannot be read"),
+        (["add", "broken.py:Env"], "invalid syntax"),
+        (["add", f"{ENVS}:Pointles"], "Did you mean 'Pointless'"),
+        (["add", "Pendulum-v1", "--set", "gravity=3"], "'gravity'"),
+        (["add", "Pendulum-v1", "--set", "g"], "KEY=VALUE"),
+        (["add", "Pendulum-v1", "--name", "car"], "--replace"),
+        (["add", "Pendulum-v1", "--name", "../up"], "cannot name an entry"),
+        (["add", "Pendulum-v1", "--settings", "wrong.yaml"], "Did you mean 'discount'"),
+        (["add", "Pendulum-v1", "--policy", "absent.zip"], "absent.zip"),
+        (["add", f"{ENVS}:Wordy"], "is not supported"),
+        (["add", f"{ENVS}:Camera"], "encoder"),
+        (["add", f"{ENVS}:Wide"], "limit is 1 to 512"),
+        (["add", f"{ENVS}:OldStyle"], "GymV21Compatibility"),
+        (["add", FAULTY, "--set", "fault=nan"], "step 7 of an episode: sensor 1 is nan"),
+        (["add", FAULTY, "--set", "fault=reward"], "the reward is inf"),
+        (["add", FAULTY, "--set", "fault=shape"], "3 values, but its space declares 2"),
+        (["add", FAULTY, "--set", "fault=raise"], "the belt snapped"),
+        (["add", FAULTY, "--set", "fault=hang", "--settings", "impatient.yaml"], "hung"),
+        (["transfer", FAULTY, "--set", "fault=hang", "--settings", "impatient.yaml"], "hung"),
+        (["add", "typo.yaml"], "Did you mean 'kwargs'"),
+        (["add", "twice.yaml"], "given twice"),
+        (["add", "deep.yaml"], "32 levels"),
+        (["add", "laughs.yaml"], "100,000 values"),
+        (["add", "grid.yaml"], "100,000 tasks"),
+        (["rank", "Pendulum-v1", "--library", "elsewhere"], "is empty"),
+        (["rank", "Pendulum-v1", "--source", "cra"], "Did you mean 'car'"),
+        (["rank"], "--all"),
+        (["transfer", "Pendulum-v1", "--budget", "0"], "from 100 to"),
+        (["transfer", "Pendulum-v1", "--out", "distrl-library"], "not an empty folder"),
+        (["transfer", "Pendulum-v1", "--resume"], "needs --out"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_changes_nothing(library, arguments, message):
+    for name, text in FILES.items():
+        Path(name).write_text(text)
+    before = snapshot(library.path)
+    result = invoke(*arguments, "--inline", "--json")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+    assert snapshot(library.path) == before
+
+
+def test_debug_shows_the_traceback():
+    assert (
+        "user_envs.py"
+        in invoke("add", FAULTY, "--set", "fault=raise", "--inline", "--debug").stderr
+    )
+
+
+def test_one_bad_task_does_not_cost_the_others(empty):
+    failing = distrl.Task(FAULTY, {"fault": "raise"})
+    with pytest.raises(distrl.InputError, match=r"(?s)Nope.*belt.*Added: Pointless"):
+        empty.add("Nope-v0", failing, f"{ENVS}:Pointless", settings=QUICK)
+    assert answer("list")[0]["solved"] is False
+    assert "did not beat random" in invoke("list").stdout
+    assert "did not beat random" in invoke("rank", "Pointless", "--inline").stdout
+
+
+def test_a_grid_names_each_point_and_reads_exponents():
+    text = "\ufeffenv: distrl/MountainCar-v0\r\nkwargs: {force: 1e-3}\r\ngrid: {goal: [0.4, 0.5]}"
+    Path("cars.yaml").write_bytes(text.encode())
+    assert [(task.name, task.kwargs) for task in resolve("cars.yaml")] == [
+        (f"cars-goal={goal}", {"force": 0.001, "goal": goal}) for goal in (0.4, 0.5)
+    ]
+
+
+def test_two_files_each_import_their_own_neighbour():
+    for gravity in (3, 9):
+        (folder := Path(f"rig{gravity}")).mkdir()
+        (folder / "physics.py").write_text(f"G = {gravity}")
+        (folder / "env.py").write_text(
+            "import gymnasium, physics\ndef make(): return gymnasium.make('Pendulum-v1', g=physics.G)"
+        )
+    recipes = [resolve(f"rig{gravity}/env.py:make")[0] for gravity in (3, 9)]
+    assert [recipe.build().env.unwrapped.g for recipe in recipes] == [3, 9]
+
+
+def test_using_a_source_never_runs_its_code(empty, no_pages):
+    Path("env.py").write_text(ENVS.read_text() + "\nPath('ran').touch()")
+    empty.add("env.py:Pointless", settings=QUICK)
+    Path("ran").unlink()
+    script = "import distrl; distrl.Library(inline=True).rank('Pointless')"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert not Path("ran").exists()

@@ -1,0 +1,141 @@
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+
+import distrl
+from tests.conftest import ENVS, QUICK, answer, command, invoke, mean_return, snapshot
+
+pytestmark = pytest.mark.usefixtures("no_pages")
+COUNTING = distrl.Task(f"{ENVS}:Counting", {"tally": "tally"})
+
+
+def steps_taken():
+    return Path("tally").stat().st_size
+
+
+def test_a_few_steps_give_a_good_policy(car_run):
+    assert car_run.summary["sources"][0]["name"] == "car"
+    assert mean_return(distrl.load_policy(car_run.path), "MountainCar-v0") > -135
+    assert car_run.summary["return_basis"] == "fresh episodes"
+    assert list(car_run.metrics.metric)[::4] == ["jumpstart", "time_to_threshold"]
+    assert car_run.episodes.steps.sum() == car_run.target_steps <= 1000
+    assert distrl.load_run(car_run.path).summary == car_run.summary
+
+
+def test_a_source_of_another_family_solves_acrobot(solved):
+    run = solved.transfer("Acrobot-v1", budget=1500, settings={"rounds": 2})
+    assert [source["name"] for source in run.summary["sources"]] == ["car"]
+    assert mean_return(distrl.load_policy(run), "Acrobot-v1", 10) > -130
+
+
+def test_where_nothing_can_help_the_run_says_so(solved):
+    run = solved.transfer(f"{ENVS}:Pointless", budget=300, settings=QUICK)
+    assert run.summary["sources"] == []
+    assert "No source helped" in run.summary["verdict"]
+    assert any("no better than random" in warning for warning in run.summary["warnings"])
+
+
+@pytest.mark.parametrize("budget", [100, 437])
+def test_every_target_step_is_counted(solved, budget):
+    run = solved.transfer(COUNTING, budget=budget, settings=QUICK)
+    assert run.target_steps == steps_taken() == budget
+
+
+def test_measuring_is_counted_apart_and_changes_no_choice(solved):
+    options = {"budget": 200, "source": "car", "settings": QUICK | {"rounds": 1}}
+    compared = solved.transfer(COUNTING, compare=True, **options)
+    assert compared.target_steps + compared.summary["measuring_steps"] == steps_taken()
+    plain = solved.transfer(COUNTING, **options)
+    assert len({(run.path / "policy.safetensors").read_bytes() for run in (compared, plain)}) == 1
+    before = steps_taken()
+    assert (
+        answer("evaluate", plain.path, "--episodes", 2)["measuring_steps"] == steps_taken() - before
+    )
+
+
+def test_data_reuses_a_ranking_and_a_run_once_each(solved):
+    solved.rank(COUNTING, probe=200, out="ranking")
+    first = solved.transfer(COUNTING, budget=100, data="ranking", settings=QUICK)
+    assert "probe" not in set(first.episodes.purpose)
+    second = solved.transfer(COUNTING, budget=100, data=["ranking", first], settings=QUICK)
+    assert (second.summary["data_steps"], second.target_steps, steps_taken()) == (300, 100, 400)
+
+
+def test_a_solved_target_becomes_a_source_at_no_further_step(library):
+    library.transfer(COUNTING, budget=800, source="car", add_as="mine", settings=QUICK)
+    assert steps_taken() == 800
+    assert library.rank("MountainCar-v0", exclude="car").source[0] == "mine"
+
+
+def test_one_failing_target_does_not_stop_the_rest(library):
+    options = [
+        "--budget",
+        100,
+        "--seeds",
+        2,
+        "--inline",
+        "--settings",
+        "quick.yaml",
+        "--no-transfer",
+    ]
+    result = invoke("transfer", f"{ENVS}:OldStyle", "Nope-v0", "pole", *options, "--json")
+    assert result.exit_code == 2
+    runs = json.loads(result.stdout)["runs"]
+    assert [(run["target"], run["seed"]) for run in runs] == [("pole", 0), ("pole", 1)]
+
+
+def test_steps_survive_an_exception_in_the_environment(solved):
+    failing = distrl.Task(f"{ENVS}:Faulty", {"fault": "raise", "after": 45})
+    with pytest.raises(distrl.InputError, match=r"belt snapped.*45 steps taken are kept in run"):
+        solved.transfer(failing, out="run")
+    assert len(pd.read_parquet("run/steps.parquet")) == 44
+    run = solved.transfer(
+        f"{ENVS}:Pointless", budget=100, data="run", no_transfer=True, settings=QUICK
+    )
+    assert run.summary["data_steps"] == 44
+
+
+def test_json_is_alone_on_stdout_whatever_the_environment_prints(library):
+    result = command("rank", f"{ENVS}:Chatty", "--probe", 50, "--inline", "--json")
+    assert len(json.loads(result.stdout)) == 3
+    assert "from C" in result.stderr
+
+
+def test_a_ranking_says_how_sure_it_is_and_writes_nothing(solved):
+    before = snapshot(solved.path)
+    table = solved.rank("CartPole-v1")
+    assert table.score.is_monotonic_increasing
+    assert (table.source[0], table.chance_first[0], table.chance_first.sum()) == ("pole", 1, 1)
+    assert (
+        "too little to judge goals"
+        in solved.rank("MountainCar-v0", probe=100).attrs["warnings"][-1]
+    )
+    assert (
+        "Nothing in the library is close"
+        in solved.rank("Pendulum-v1", source="pole").attrs["warnings"][0]
+    )
+    assert snapshot(solved.path) == before
+
+
+def test_an_opposite_goal_is_told_apart(solved):
+    def opposite():
+        return gym.wrappers.TransformReward(gym.make("distrl/PendulumBalance-v0"), np.negative)
+
+    assert solved.rank(opposite, source="pole").goal_gap[0] == 1
+    assert solved.rank("distrl/PendulumBalance-v0", source="pole").goal_gap[0] == 0
+
+
+def test_the_screen_aligns_only_the_shortlist(solved):
+    table = solved.rank("CartPole-v1", settings={"shortlist": 1})
+    assert list(table.source) == ["pole"]
+    assert "Of 3 sources, the 1" in table.attrs["warnings"][-1]
+
+
+def test_in_the_pairwise_table_each_task_is_nearest_to_itself(library):
+    rows = pd.DataFrame(answer("rank", "--all", "--inline"))
+    firsts = rows.groupby("target").first()
+    assert (len(rows), list(firsts.source), rows.target_steps.sum()) == (9, list(firsts.index), 0)
