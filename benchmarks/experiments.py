@@ -10,8 +10,6 @@ import numpy as np
 from benchmarks.peer import LADDER, THRESHOLDS
 from benchmarks.references import library, normalised
 from distrl.alignment.pair import Pair
-from distrl.alignment.probe import Probe
-from distrl.alignment.search import realign
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
@@ -65,13 +63,13 @@ def _score(target, seed, policy, episodes=10):
 
 
 def run(target, seed, budget, transferring):
-    """The product's loop, the source that led it after each number of steps, and its row."""
+    """The product's loop, the sources that led it after each number of steps, and its row."""
     shortlist = _shortlist(target, METHODS.measure) if transferring else None
     started, leading = time.process_time(), {}
     with _builder(target, seed)() as env:
         loop = Loop(Ledger(env, budget, seed), shortlist, METHODS, WORKERS)
         for _ in loop.stages():
-            leading[loop.ledger.spent] = loop.leads[0].name if loop.leads else None
+            leading[loop.ledger.spent] = [(lead.name, lead.phi) for lead in loop.leads]
     seconds, winner = time.process_time() - started, loop.race.leader()
     mean_return = fresh_return(target, seed, winner.policy)
     row = {
@@ -88,14 +86,12 @@ def run(target, seed, budget, transferring):
     return loop, leading, row
 
 
-def main_runs(target, seed, controls):
+def main_runs(target, seed):
     """The loop with and without transfer, and on some targets the controls."""
     loop, leading, row = run(target, seed, target.budget, True)
-    rows = [row]
-    if target.group != "harder" or controls:
-        control, _, control_row = run(target, seed, target.budget, False)
-        rows.append(control_row)
-    if target.controls and controls:
+    control, _, control_row = run(target, seed, target.budget, False)
+    rows = [row, control_row]
+    if target.controls:
         rows += metrics(target, seed, loop, control)
         rows += ranking_controls(target, seed, loop)
         rows += sample_controls(target, seed, loop, leading)
@@ -137,27 +133,25 @@ def ranking_controls(target, seed, loop):
 def sample_controls(target, seed, loop, leading):
     """One learner on the run's own first steps, with each kind of samples from the source that led
     the run at that time, or from the first-ranked one if none did."""
-    matches, coordinates = loop.ranking.matches, loop.ranking.probe.coordinates
+    first, sources = loop.ranking.matches[0], loop.ranking.candidates
+    coordinates = loop.ranking.probe.coordinates
     everything, settings, rows = loop.ledger.experience, METHODS.settings, []
     for count in CONTROL_STEPS:
-        name = leading[max(spent for spent in leading if spent <= count)]
-        match = next((match for match in matches if match.source == name), matches[0])
-        source = loop.ranking.candidates[match.source].source
+        leads = leading[max(spent for spent in leading if spent <= count)]
+        name, phi = leads[0] if leads else (first.source, first.maps[0])
+        source, kinds = sources[name].source, {"no samples": None}
         rng = partial(generator, seed, "controls", count)
         experience = denoised(replace(everything, steps=everything.steps[:count]), rng())
-        probe = Probe.of_target(experience, coordinates, rng())
-        refitted = [realign(source.model, probe, phi, rng()) for phi in match.maps]
-        phi, kinds = min(refitted, key=lambda phi: phi.cost), {"no samples": None}
         for arm, mapping in (("affine samples", Affine()), ("FTrRBM samples", FTrRBM())):
             found = translate(source, phi, coordinates, experience, mapping, settings, rng())
-            kinds[arm] = samples = found and pooled({match.source: found})[0]
+            kinds[arm] = samples = found and pooled({name: found})[0]
         kinds["shuffled samples"] = samples and replace(
             samples, steps=_shuffled(samples.steps, rng())
         )
-        policies = {"mapped policy alone": phi.carry(source.policy)}
+        policies = {"mapped policy alone": first.maps[0].carry(sources[first.source].source.policy)}
         for arm, samples in kinds.items():
             policies[arm] = METHODS.learner.learn(experience, samples, settings, rng())
-        labels = {"table": "samples", "steps": count, "source": match.source}
+        labels = {"table": "samples", "steps": count, "source": name}
         rows += [labels | {"arm": a, "score": _score(target, seed, p)} for a, p in policies.items()]
     return rows
 

@@ -9,7 +9,7 @@ from distrl.alignment.source_model import SourceModel
 from distrl.core.arrays import Array
 from distrl.core.regression import with_constant
 
-_PULL = 0.12**0.5
+_PULL = 0.12
 _REWARD_WEIGHT = 0.5
 
 
@@ -48,8 +48,8 @@ class Objective:
     reward fixes the scale and offset that linear dynamics leave open.
     """
 
-    def __init__(self, source: SourceModel, probe: Probe) -> None:
-        self._source, rows = source, len(probe)
+    def __init__(self, source: SourceModel, probe: Probe, pull: float = _PULL) -> None:
+        self._source, self._pull_weight, rows = source, np.sqrt(pull), len(probe)
         self._states, self._codes = with_constant(probe.states), probe.codes
         self._changes = np.column_stack([probe.changes, np.zeros(rows)])
         self._scale = source.change_scale / np.sqrt(rows * source.change_scale.shape[1])
@@ -73,7 +73,7 @@ class Objective:
     def _pull(self, unknowns: Unknowns) -> Array:
         offsets = unknowns.affine[:, -1] / np.sqrt(self._source.size)
         gently = [_skew(unknowns.affine[:, :-1]), offsets, unknowns.scalars[:, 1:3] * [1, 0.3]]
-        return np.hstack([_PULL * np.hstack(gently), _skew(unknowns.rotation)])
+        return np.hstack([self._pull_weight * np.hstack(gently), _skew(unknowns.rotation)])
 
     def normal_equations(self, unknowns: Unknowns) -> tuple[Array, Array]:
         """JᵀJ and Jᵀe, where J holds the derivatives of the residuals e."""

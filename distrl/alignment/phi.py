@@ -29,7 +29,7 @@ class Phi:
         actions: for each row of the target's menu, the source's row that acts most like it.
         action_misfit: how far each of those is from an exact match.
         residual: the share of the change that the source's dynamics leave unexplained.
-        cost: what the fit minimised: the residual, the reward's, and the pull on W.
+        cost: what the fit minimised: the residual, the reward's, and the charges on W.
         solution: the fit's unknowns, from which it can go on.
         one_to_one: whether W only pairs sensors, and was not fitted.
     """

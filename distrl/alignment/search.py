@@ -15,15 +15,21 @@ from distrl.core.frames import Frame
 _ROWS = 200
 _FINALISTS = 6
 _MATCHED_SHARE = 0.8
+# A map that shrinks the target onto one point of the source fits any dynamics. The search begins
+# under a stiffer pull, and a direction that keeps less than half its length is charged for.
+_STIFF_PULL = 0.5
+_COLLAPSE_COST, _COLLAPSED = 0.5, 0.5
 
 
 def align(source: SourceModel, probe: Probe, rng: np.random.Generator) -> list[Phi]:
     """Local optima of the alignment, the best first."""
     rows = probe[rng.permutation(len(probe))[:_ROWS]]
-    objective = Objective(source, rows)
-    rough = Objective(source, rows[np.arange(min(len(rows), _ROWS // 3))])
+    stiff = Objective(source, rows, _STIFF_PULL)
+    rough = Objective(source, rows[np.arange(min(len(rows), _ROWS // 3))], _STIFF_PULL)
     free = _refine(rough, free_starts(source, rows, rng), 8)
-    found = _finish(source, rows, free[np.argsort(_costs(objective, free))[:_FINALISTS]], 10, False)
+    finalists = _refine(stiff, _cheapest(stiff, free, _FINALISTS), 5)
+    found = _finish(source, rows, _cheapest(stiff, finalists, _FINALISTS // 2), 0, False)
+    found += _finish(source, rows, finalists, 10, False)
     if (matched := matched_starts(source, rows, rng)) is not None:
         starts = (matched[np.array([start])] for start in range(len(matched.affine)))
         paired = [phi for start in starts for phi in _finish(source, rows, start, 4, True)]
@@ -44,6 +50,10 @@ def _cost(phi: Phi) -> float:
 def _costs(objective: Objective, unknowns: Unknowns) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         return np.nan_to_num((np.hstack(objective.residuals(unknowns)) ** 2).sum(1), nan=np.inf)
+
+
+def _cheapest(objective: Objective, unknowns: Unknowns, count: int) -> Unknowns:
+    return unknowns[np.argsort(_costs(objective, unknowns))[:count]]
 
 
 def _refine(objective: Objective, unknowns: Unknowns, iterations: int, fixed: int = 0) -> Unknowns:
@@ -74,6 +84,8 @@ def _finish(
     unknowns = _refine(objective, unknowns, iterations, one_to_one * unknowns.affine[0].size)
     residuals, reward, pull = ((part**2).sum(1) for part in objective.residuals(unknowns))
     costs = residuals + reward + pull * (not one_to_one)
+    stretches = np.linalg.svdvals(unknowns.affine[:, :-1])
+    costs += _COLLAPSE_COST * np.maximum(0, 1 - stretches / _COLLAPSED).mean(1)
     unwhiten = source.coordinates.frame.inverse
     found = []
     for start, gain in enumerate(unknowns.gain):

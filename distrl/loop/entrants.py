@@ -29,6 +29,7 @@ from distrl.models.world import WorldModel
 from distrl.policies.network import QNetwork
 
 _TUNING_SPREAD = 0.4
+_FAR_WORSE = 0.5
 # A pool in which the leading source has this share would only repeat that source's learner.
 _DOMINANT = 0.8
 
@@ -59,6 +60,12 @@ class Lead:
     @property
     def name(self) -> str:
         return self.candidate.source.name
+
+    @property
+    def phi(self) -> Phi:
+        """The map whose policy did best, unless it explains the dynamics far worse."""
+        fits = self.tuned and self.tuned[1].cost < self.maps[0].cost + _FAR_WORSE
+        return self.tuned[1] if self.tuned and fits else self.maps[0]
 
 
 @dataclass
@@ -107,7 +114,7 @@ class Round:
         ]
         entrants = []
         for lead, job in zip(leads, jobs, strict=True):
-            lead.maps, lead.tuned = job.result()
+            lead.tuned = job.result()
             ways: dict[str, tuple[QNetwork, Phi | None]] = {}
             if fresh and lead.carried:
                 ways["nearest state"] = lead.carried, None
@@ -124,7 +131,7 @@ class Round:
             lead.name: self.workers.submit(
                 translate,
                 lead.candidate.shared,
-                lead.maps[0],
+                lead.phi,
                 self.coordinates,
                 self.experience,
                 self.methods.mapping,
@@ -196,14 +203,14 @@ def _adapt(
     coordinates: Coordinates,
     settings: Settings,
     rng: np.random.Generator,
-) -> tuple[list[Phi], tuple[QNetwork, Phi]]:
-    """Refit the maps to the later steps, and tune the most promising policy in the model."""
+) -> tuple[QNetwork, Phi]:
+    """Tune the most promising policy in the model. Maps refitted to the later steps only join the
+    others, since far from the probe the source's model is poor and a refit is often worse."""
     if later_steps:
         probe = Probe.of_target(later_steps, coordinates, rng)
-        refitted = (realign(source.model, probe, phi, rng) for phi in maps)
-        maps = sorted(refitted, key=lambda phi: phi.cost)
+        maps = maps + [realign(source.model, probe, phi, rng) for phi in maps]
     options = ([tuned] if tuned else []) + [(phi.carry(source.policy), phi) for phi in maps]
     best = most_promising(model, [policy for policy, _ in options], rng)
     basis = next(phi for policy, phi in options if policy is best)
     spread = _TUNING_SPREAD / 2 if tuned and best is tuned[0] else _TUNING_SPREAD
-    return maps, (tune(model, best, settings.tuning_generations, spread, rng), basis)
+    return tune(model, best, settings.tuning_generations, spread, rng), basis

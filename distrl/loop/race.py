@@ -173,7 +173,7 @@ class Race:
         if perfect := self.perfect():
             return perfect
         standings = self.standings()
-        untried = np.array([not contestant.episodes for contestant in self.contestants])
+        untried = np.array([not contestant.returns for contestant in self.contestants])
         cautious = (
             standings.means - (0.5 + untried) * standings.deviations + self._preference(standings)
         )
