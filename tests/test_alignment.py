@@ -10,6 +10,8 @@ from distrl.core.lanes import collect
 from distrl.core.samples import Experience
 from distrl.envs.lanes import open_lanes
 from distrl.models.denoising import denoised
+from distrl.models.simulation import ModelLanes
+from distrl.models.world import WorldModel
 from distrl.operations.resolve import resolve
 from distrl.policies.exploration import Explorer
 from distrl.store.entries import read_entry
@@ -74,3 +76,10 @@ def test_denoising_brings_sensors_nearer_the_truth_and_leaves_clean_ones(rng):
     )
     smoothed = denoised(replace(clean, steps=noisy), rng).steps
     assert ((smoothed.observations - steps.observations).std(0) < 0.6 * noise.std(0)).all()
+
+
+def test_a_models_states_stay_on_the_circle_that_real_ones_lie_on(rng):
+    model = WorldModel.fit(random_experience("PendulumSwingUp", rng), None, rng)
+    steps = collect(ModelLanes(model, 16, 100, rng), Explorer(3, rng), 200)
+    np.testing.assert_allclose(np.hypot(*steps.next_observations[:, :2].T), 1, atol=0.01)
+    assert WorldModel.fit(random_experience("DoubleMass", rng), None, rng).invariants is None

@@ -4,6 +4,7 @@ import ctypes
 import threading
 import time
 from collections.abc import Callable
+from concurrent import futures
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
@@ -49,7 +50,8 @@ class Watched(threading.Thread, Generic[Result]):
 
     def finished(self, wait: float = _POLL_SECONDS) -> bool:
         """Whether `outcome` is known. For work that hangs it becomes an error."""
-        self.join(wait)
+        # Not `join`: interrupted, it marks a thread that still runs as ended.
+        futures.wait([self.outcome], wait)
         task, now = self.pulse.task, time.monotonic()
         if task is None or self.pulse.beats != self._seen:
             self._seen, self._since = self.pulse.beats, now
@@ -88,9 +90,7 @@ def side_by_side(
     finally:
         for thread in running:
             thread.interrupt()
-        deadline = time.monotonic() + _GRACE_SECONDS
-        for thread in running:
-            thread.join(max(0, deadline - time.monotonic()))
+        futures.wait([thread.outcome for thread in running], _GRACE_SECONDS)
     return [thread.outcome for thread in started]
 
 

@@ -15,6 +15,7 @@ from distrl.core.transitions import Transitions
 from distrl.models.cross_validation import cross_validated_ridge
 from distrl.models.endings import Endings
 from distrl.models.features import SMOOTHNESS_PRIORS, Features
+from distrl.models.invariants import Invariants
 from distrl.models.rewards import RewardNetwork
 
 _FRAME_FLOOR = 0.02
@@ -51,6 +52,7 @@ class WorldModel:
     coefficients: tuple[Array, ...]
     rough_reward: RewardNetwork | None
     endings: Endings | None
+    invariants: Invariants | None
     reward_range: tuple[float, float]
     bounds: tuple[Array, Array]
     exploring: bool
@@ -74,6 +76,10 @@ class WorldModel:
         running = steps.rewards[~steps.terminated] if not steps.terminated.all() else steps.rewards
         reward_range = float(running.min()), float(running.max())
         visited, reached = frame(steps.observations), frame(steps.next_observations)
+        if (invariants := Invariants.find(real.observations, frame)) and samples:
+            visited, reached = (
+                invariants.restore(invariants.restore(x)) for x in (visited, reached)
+            )
         choices, rewards = action_set.nearest(steps.actions), steps.rewards.clip(*reward_range)
 
         design = np.hstack(
@@ -102,6 +108,7 @@ class WorldModel:
             endings=Endings.fit(reached, steps.terminated, steps.rewards, trust)
             if goal.ends
             else None,
+            invariants=invariants,
             reward_range=reward_range,
             bounds=(low - _MARGIN * (high - low), high + _MARGIN * (high - low)),
             exploring=goal.unseen and goal.ending_is_good,
@@ -145,6 +152,8 @@ class WorldModel:
         """Next states, rewards, which lanes ended, and which of those were lost."""
         changes, smooth = self.expected(states, choices)
         following = states + changes + self.noise * rng.standard_normal(states.shape)
+        if self.invariants:
+            following = self.invariants.restore(following)
         rewards, ended = self.outcomes(states, choices, following, smooth)
         lost = ((following < self.bounds[0]) | (following > self.bounds[1])).any(1) & ~ended
         if lost.any():

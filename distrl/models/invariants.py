@@ -1,0 +1,52 @@
+"""Quadratic identities that every real state obeys, such as cos² + sin² = 1.
+
+A regression knows nothing of states that break them, and a learner left to drift there finds
+rewards that do not exist.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrl.core.arrays import Array
+from distrl.core.frames import Frame
+from distrl.core.regression import with_constant
+
+_EXACT = 1e-8
+_MOST_DIRECTIONS = 16
+_FEWEST_VALUES = 16
+_DAMPING = 1e-4
+
+
+@dataclass(frozen=True)
+class Invariants:
+    """g(x) = x H x / 2 + b x + c = 0, with a leading axis of identities."""
+
+    curvatures: Array
+    slopes: Array
+    constants: Array
+
+    @classmethod
+    def find(cls, observations: Array, frame: Frame) -> "Invariants | None":
+        """None beside a switch or a counter: its identity, x² = x, would hold it where it is."""
+        size, states = frame.size, frame(observations)
+        distinct = (np.diff(np.sort(observations, axis=0), axis=0) > 0).sum(0) + 1
+        if size > _MOST_DIRECTIONS or ((distinct > 1) & (distinct < _FEWEST_VALUES)).any():
+            return None
+        rows, columns = np.triu_indices(size)
+        terms = np.hstack([with_constant(states), states[:, rows] * states[:, columns]])
+        variances, axes = np.linalg.eigh(terms.T @ terms / len(terms))
+        found = axes[:, variances < _EXACT].T
+        if not 0 < len(found) < size or len(terms) < 2 * terms.shape[1]:
+            return None
+        upper = np.zeros((len(found), size, size))
+        upper[:, rows, columns] = found[:, size + 1 :]
+        return cls(upper + upper.mT, found[:, :size], found[:, size])
+
+    def restore(self, states: Array) -> Array:
+        """One Newton step toward the nearest state that obeys them."""
+        bends = np.tensordot(states, self.curvatures, (1, 2))
+        gradients = bends + self.slopes
+        breaches = np.matvec(bends / 2 + self.slopes, states) + self.constants
+        gram = gradients @ gradients.mT + _DAMPING * np.eye(len(self.constants))
+        return states - np.vecmat(np.linalg.solve(gram, breaches[..., None])[..., 0], gradients)
