@@ -1,14 +1,19 @@
 PYTHON ?= python3
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark benchmark-quick
+.PHONY: demo test browser lint benchmark benchmark-quick benchmark-speed
 
 demo: .venv/installed
 	$(BIN)/distrl demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev browser
 	$(BIN)/pytest
+
+# The report's pages are tested in Debian's Chromium.
+browser:
+	command -v chromium >/dev/null || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq chromium; }
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -21,6 +26,11 @@ benchmark: .venv/installed-dev
 
 benchmark-quick: .venv/installed-dev
 	$(BIN)/python -m benchmarks --quick
+
+# MushroomRL pins old versions of everything, but its LSPI runs on the new ones.
+benchmark-speed: .venv/installed-dev
+	$(PIP) --no-deps mushroom-rl==1.10.2 opencv-python-headless tqdm
+	$(BIN)/python -m benchmarks speed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from distrl.core.errors import DistrlError as DistrlError
     from distrl.core.errors import InputError as InputError
     from distrl.core.settings import Settings as Settings
+    from distrl.core.transitions import Transitions as Transitions
     from distrl.distances.protocol import Measure as Measure
     from distrl.envs.task import Task as Task
     from distrl.learners.protocol import Learner as Learner
@@ -32,6 +33,7 @@ _HOMES = {
     "Run": "store.runs",
     "Settings": "core.settings",
     "Task": "envs.task",
+    "Transitions": "core.transitions",
     "load_policy": "store.runs",
     "load_run": "store.runs",
 }

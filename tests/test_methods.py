@@ -104,3 +104,14 @@ def test_preparing_is_cached_by_entry_method_and_settings(library):
         (2, 2),
         (2, 3),
     ]
+
+
+class LeanAgainstTheFall:
+    def learn(self, experience, samples, settings, rng):
+        return lambda observations: (observations @ [3, 1])[:, None] * [1, -1]
+
+
+def test_a_learner_may_return_a_function_of_action_values(empty):
+    options = {"budget": 800, "no_transfer": True, "settings": {"rounds": 1}}
+    run = empty.transfer("distrl/PendulumBalance-v0", learner=LeanAgainstTheFall(), **options)
+    assert run.mean_return == 500

@@ -68,7 +68,9 @@ def test_rbm_gradients_and_conditionals_match_enumeration(rng, gaussian):
     torch.testing.assert_close(
         machine.hidden_means(visible), (-energies).softmax(-1) @ binary_states(3)
     )
-    assert_gradients(machine, energies, machine.free_energy_gradients(visible))
+    assert_gradients(
+        machine, energies, machine.free_energy_gradients(visible, machine.hidden_means(visible))
+    )
 
 
 def test_factored_gradients_and_conditionals_match_enumeration(rng):

@@ -93,7 +93,7 @@ def test_one_bad_task_does_not_cost_the_others(empty):
 
 
 def test_a_grid_names_each_point_and_reads_exponents():
-    text = "\ufeffenv: distrl/MountainCar-v0\r\nkwargs: {force: 1e-3}\r\ngrid: {goal: [0.4, 0.5]}"
+    text = "\ufeffenv: MountainCar-v0\r\nkwargs: {force: 1e-3}\r\ngrid: {goal: [0.4, 0.5]}"
     Path("cars.yaml").write_bytes(text.encode())
     assert [(task.name, task.kwargs) for task in resolve("cars.yaml")] == [
         (f"cars-goal={goal}", {"force": 0.001, "goal": goal}) for goal in (0.4, 0.5)
@@ -105,7 +105,7 @@ def test_two_files_each_import_their_own_neighbour():
         (folder := Path(f"rig{gravity}")).mkdir()
         (folder / "physics.py").write_text(f"G = {gravity}")
         (folder / "env.py").write_text(
-            "import gymnasium, physics\ndef make(): return gymnasium.make('Pendulum-v1', g=physics.G)"
+            "import gymnasium as gym, physics\nmake = lambda: gym.make('Pendulum-v1', g=physics.G)"
         )
     recipes = [resolve(f"rig{gravity}/env.py:make")[0] for gravity in (3, 9)]
     assert [recipe.build().env.unwrapped.g for recipe in recipes] == [3, 9]

@@ -15,7 +15,7 @@ Behaviour: TypeAlias = Callable[[Array], Array]
 
 
 class Lanes(Protocol):
-    """`count` independent copies of a task. `lanes` is an array of their indices."""
+    """`count` independent copies of a task. `lanes` is an ascending array of their indices."""
 
     count: int
     action_set: ActionSet
@@ -35,16 +35,16 @@ def collect(world: Lanes, behaviour: Behaviour, steps_per_lane: int) -> Transiti
     for _ in range(steps_per_lane):
         choices = behaviour(observations)
         following, rewards, terminated, truncated = world.step(lanes, choices)
-        actions = world.action_set.menu[choices]
-        rows.append((observations, actions, rewards, following, terminated, truncated))
+        rows.append((observations, choices, rewards, following, terminated, truncated))
         observations = following
-        if (ended := np.flatnonzero(terminated | truncated)).size:
+        if (ended := (terminated | truncated).nonzero()[0]).size:
             observations = following.copy()
             observations[ended] = world.reset(ended)
-    by_lane = [np.stack(column, axis=1) for column in zip(*rows, strict=True)]
+    by_lane = [np.array(column).swapaxes(0, 1) for column in zip(*rows, strict=True)]
     steps = Transitions(*(column.reshape(-1, *column.shape[2:]) for column in by_lane))
     cut = np.arange(len(steps)) % steps_per_lane == steps_per_lane - 1
-    return replace(steps, truncated=(steps.truncated | cut) & ~steps.terminated)
+    truncated = (steps.truncated | cut) & ~steps.terminated
+    return replace(steps, actions=world.action_set.menu[steps.actions], truncated=truncated)
 
 
 def episode_returns(world: Lanes, behaviour: Behaviour) -> Array:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from operator import attrgetter
 from typing import Any
 
 import gymnasium as gym
@@ -17,32 +19,42 @@ from distrl.envs.families.base import Family
 from distrl.envs.privileged import bare
 from distrl.envs.watchdog import pulse
 
+_AGE = attrgetter("age")
+
 
 class EnvLanes:
     """Any environment, one copy a lane. A step's results are checked as one batch."""
 
     def __init__(self, envs: list[CheckedEnv], rng: np.random.Generator) -> None:
-        self._envs, self._rng, self._pulse = envs, rng, pulse()
+        self._envs, self._pulse = envs, pulse()
         self._spaces = spaces = envs[0].spaces
         self.count, self.action_set = len(envs), spaces.action_set
         self._plain = isinstance(spaces.observation_space, gym.spaces.Box)
-        # Integers can be handed out again and again; an array may be changed by its receiver.
-        discrete = isinstance(spaces.action_space, gym.spaces.Discrete)
-        self._actions = [spaces.action(row) for row in self.action_set.menu] if discrete else None
+        self._actions = [spaces.action(row) for row in self.action_set.menu]
+        # An integer can be handed out again and again; an array may be changed by its receiver.
+        kind = type(self._actions[0])
+        self._copy: Callable[[Any], Any] = {int: int, np.ndarray: np.ndarray.copy}.get(
+            kind, deepcopy
+        )
+        self._seeds: list[int | None] = [draw_seed(rng) for _ in envs]
 
     def reset(self, lanes: Array) -> Array:
-        return np.array([self._envs[lane].reset(draw_seed(self._rng)) for lane in lanes])
+        observations = []
+        for lane in lanes.tolist():
+            # Seeding costs more than a step, and once a lane is enough.
+            seed, self._seeds[lane] = self._seeds[lane], None
+            observations.append(self._envs[lane].reset(seed))
+        return np.array(observations)
 
     def step(self, lanes: Array, choices: Array) -> tuple[Array, Array, Array, Array]:
-        envs, results = [self._envs[lane] for lane in lanes.tolist()], []
-        actions = self._actions
+        envs = self._envs if len(lanes) == self.count else [self._envs[i] for i in lanes.tolist()]
+        actions, copy, results = self._actions, self._copy, []
         self._pulse.beats += 1
         self._pulse.task = envs[0].name
         try:
             for env, choice in zip(envs, choices.tolist(), strict=True):
                 env.age += 1
-                action = actions[choice] if actions else self._action(choice)
-                results.append(env.env.step(action))
+                results.append(env.env.step(copy(actions[choice])))
         except (Exception, SystemExit) as error:
             raise env.failure(error) from error
         finally:
@@ -53,9 +65,6 @@ class EnvLanes:
         observations, rewards, terminated, truncated = map(np.array, zip(*rows, strict=True))
         return observations, rewards, terminated, truncated
 
-    def _action(self, choice: int) -> Any:
-        return self._spaces.action(self.action_set.menu[choice])
-
     def _batch(
         self, envs: list[CheckedEnv], results: list[Any]
     ) -> tuple[Array, Array, Array, Array] | None:
@@ -65,12 +74,15 @@ class EnvLanes:
             observations = np.array(seen, float).reshape(len(envs), self._spaces.sensors)
             rewards, terminated = np.array(paid, float), np.array(ended, bool)
             limit = envs[0].time_limit
-            late = [c or env.age >= limit for env, c in zip(envs, cut, strict=True)]
-            truncated = np.array(late, bool) & ~terminated
+            truncated = np.zeros(len(envs), bool)
+            if any(cut) or max(map(_AGE, envs)) >= limit:
+                late = [c or env.age >= limit for env, c in zip(envs, cut, strict=True)]
+                truncated = np.array(late, bool) & ~terminated
+            total = np.vdot(observations, observations) + sum(paid)
         except (ValueError, TypeError):
             return None
         flat = rewards.ndim == terminated.ndim == 1
-        if not (flat and math.isfinite(observations.sum() + rewards.sum())):
+        if not (flat and math.isfinite(total)):
             return None
         return observations, rewards, terminated, truncated
 

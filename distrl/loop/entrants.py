@@ -10,7 +10,7 @@ from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Coordinates, Probe
 from distrl.alignment.search import realign
 from distrl.alignment.source import Source
-from distrl.core.samples import Experience, Samples
+from distrl.core.samples import Experience, Samples, together
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.core.workers import Workers
@@ -26,6 +26,7 @@ from distrl.mappings.protocol import Mapping
 from distrl.models.simulation import most_promising
 from distrl.models.tuning import tune
 from distrl.models.world import WorldModel
+from distrl.policies.imitation import imitate
 from distrl.policies.network import QNetwork
 
 _TUNING_SPREAD = 0.4
@@ -182,14 +183,21 @@ def _learn(
     rng: np.random.Generator,
 ) -> tuple[QNetwork, int]:
     """The policy, and the number of steps that it asked of the simulator."""
+
+    def network(experience: Experience) -> QNetwork:
+        if isinstance(learned := learner.learn(experience, samples, settings, rng), QNetwork):
+            return learned
+        observations = together(experience, samples)[0].observations
+        values = learned(observations)
+        return imitate(observations, values.max(1, keepdims=True) - values, rng)
+
     if build is None:
-        return learner.learn(experience, samples, settings, rng), 0
+        return network(experience), 0
 
     def with_simulator() -> tuple[QNetwork, int]:
         with build() as env:
             simulator = CountedSimulator(env)
-            policy = learner.learn(replace(experience, simulator=simulator), samples, settings, rng)
-            return policy, simulator.calls
+            return network(replace(experience, simulator=simulator)), simulator.calls
 
     return watched(with_simulator, settings.step_timeout)
 

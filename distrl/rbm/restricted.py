@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from distrl.rbm.training import bernoulli, contrastive_divergence, normal
+from distrl.rbm.training import contrastive_divergence, normal
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,23 @@ class RBM:
         return self.weights, self.visible_bias, self.hidden_bias
 
     def hidden_means(self, visible: Tensor) -> Tensor:
-        return torch.baddbmm(self.hidden_bias, visible, self.weights).sigmoid()
+        return torch.baddbmm(self.hidden_bias, visible, self.weights).sigmoid_()
 
     def visible_means(self, hidden: Tensor) -> Tensor:
         field = torch.baddbmm(self.visible_bias, hidden, self.weights.mT)
-        return field if self.gaussian else field.sigmoid()
+        return field if self.gaussian else field.sigmoid_()
 
-    def free_energy_gradients(self, visible: Tensor) -> list[Tensor]:
-        """Of the mean of F(v) = -log Σ_h exp -E(v, h) over the rows, for each parameter."""
-        hidden, mean = self.hidden_means(visible), visible.mean(1, keepdim=True)
+    def free_energy_gradients(self, visible: Tensor, hidden: Tensor) -> list[Tensor]:
+        """Of the mean of F(v) = -log Σ_h exp -E(v, h) over the rows, for each parameter.
+
+        `hidden` is `hidden_means(visible)`, which the caller has at hand.
+        """
+        # A product sums the rows far quicker than `mean` does.
+        shares = visible.new_full((len(visible), 1, visible.shape[1]), -1 / visible.shape[1])
         return [
             visible.mT @ hidden / -visible.shape[1],
-            self.visible_bias - mean if self.gaussian else -mean,
-            -hidden.mean(1, keepdim=True),
+            shares @ visible + self.visible_bias * self.gaussian,
+            shares @ hidden,
         ]
 
 
@@ -56,9 +60,15 @@ def train_rbm(
     )
 
     def estimate(batch: Tensor) -> list[Tensor]:
-        seen = data[:, batch]
-        dreamt = machine.visible_means(bernoulli(machine.hidden_means(seen), generator))
-        phases = machine.free_energy_gradients(seen), machine.free_energy_gradients(dreamt)
+        seen = data.index_select(1, batch)
+        chances = machine.hidden_means(seen)
+        # The models are independent, so one draw serves them all.
+        draws = torch.rand(chances.shape[1:], generator=generator, device=generator.device)
+        dreamt = machine.visible_means((chances - draws).ceil_())
+        phases = (
+            machine.free_energy_gradients(seen, chances),
+            machine.free_energy_gradients(dreamt, machine.hidden_means(dreamt)),
+        )
         return [positive - negative for positive, negative in zip(*phases, strict=True)]
 
     contrastive_divergence(machine.parameters, estimate, rows, updates, generator)

@@ -49,7 +49,8 @@ def _chart(images: list[str], wide: bool = False) -> Iterator[Axes]:
         figure = Figure((4.8, 3.1) if wide else (3.2, 2.7), layout="constrained")
         yield (axes := figure.add_subplot())
         if axes.get_legend_handles_labels()[0]:
-            figure.legend(loc="outside upper center", ncols=3, markerscale=1.3, columnspacing=1)
+            scale = 1.2 if wide else 3
+            figure.legend(loc="outside upper center", ncols=3, markerscale=scale, columnspacing=1)
         figure.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
     images.append("data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode())
 

@@ -1,0 +1,1 @@
+"""From a benchmark's results to the tables and plots of the docs."""

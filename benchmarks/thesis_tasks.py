@@ -1,0 +1,76 @@
+"""The thesis's systems as the shipped families, with the settings that it leaves out chosen."""
+
+from functools import cache, partial
+
+import distrl
+from benchmarks.cache import CACHE
+from benchmarks.worlds import family
+from distrl.cluster.inline import InlineWorkers
+from distrl.core.lanes import collect
+from distrl.core.samples import Experience
+from distrl.core.seeds import generator
+from distrl.distances.drbdist import DRBDist
+from distrl.envs.checked import CheckedEnv
+from distrl.envs.lanes import open_lanes
+from distrl.loop.solve import fresh_returns
+from distrl.operations.catalogue import Catalogue
+from distrl.policies.exploration import Explorer, uniform
+from distrl.store.shelf import Shelf
+
+WORKERS = InlineWorkers()
+# For each system, the range of the constant that sets its phase, in each of three phases.
+PHASES = {
+    "MC": [(0.9, 1.1), (1.5, 1.9), (2.6, 3.4)],
+    "IP": [(0.0, 0.3), (3.0, 5.0), (15.0, 25.0)],
+    "CP": [(0.4, 0.6), (1.2, 1.8), (3.5, 5.0)],
+}
+SOURCES = {
+    "MC": partial(family, "MountainCar"),
+    "IP": partial(family, "PendulumBalance"),
+    "CP": partial(family, "CartPoleBalance"),
+    "mass": partial(family, "SingleMass"),
+    "swing-up": partial(family, "PendulumSwingUp"),
+}
+
+
+def checked(build):
+    return lambda: CheckedEnv(build(), "target")
+
+
+def system(kind, phase, rng):
+    value = rng.uniform(*PHASES[kind][phase])
+    physics = {
+        "MC": {"force": 0.001 / (value or 1)},
+        "IP": {"damping": value},
+        "CP": {"half_length": value},
+    }
+    return checked(partial(SOURCES[kind], **physics[kind]))
+
+
+def library():
+    return distrl.Library(CACHE / "thesis-library", inline=True)
+
+
+def add_source(name):
+    library().add(SOURCES[name], name=name, replace=True)
+    return []
+
+
+@cache
+def catalogue():
+    shelf = Shelf(library().path)
+    return Catalogue(shelf, shelf.names(), DRBDist(), distrl.Settings())
+
+
+def random_steps(build, count, rng):
+    with open_lanes(build, count // 250, rng) as lanes, build() as env:
+        steps = collect(lanes, Explorer(len(lanes.action_set), rng), 250)
+        return Experience(steps, lanes.action_set, env.time_limit, env.env.unwrapped.sensor_names)
+
+
+def mean_return(build, policy, seed):
+    """Of 20 fresh episodes. Without a policy, the actions are random."""
+    behaviour = (
+        policy.choose if policy else uniform(len(build().spaces.action_set), generator(seed))
+    )
+    return float(fresh_returns(build, behaviour, 20, generator(seed, "fresh episodes")).mean())
