@@ -107,6 +107,8 @@ class Library:
         set: dict[str, Any] | None = None,
         policy: object = None,
         vecnormalize: PathLike | None = None,
+        explore: Callable[[Any], Any] | None = None,
+        action_filter: Callable[..., Any] | None = None,
         replace: bool = False,
         settings: SettingsLike = None,
         seed: int = 0,
@@ -120,7 +122,8 @@ class Library:
         if policy is None and vecnormalize is not None:
             raise InputError("--vecnormalize goes with --policy.")
         teacher = None if policy is None else load_teacher(policy, vecnormalize)
-        addition = Addition(self._context, _settings(settings), int(seed), replace, teacher)
+        safety = Safety(explore, action_filter)
+        addition = Addition(self._context, _settings(settings), int(seed), replace, teacher, safety)
         return pd.DataFrame(
             addition.add([*tasks, *(standard_tasks() if standard else [])], name, set)
         )

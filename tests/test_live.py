@@ -69,7 +69,10 @@ def test_a_controller_that_never_varies_still_gives_a_policy(solved):
 
 
 def test_a_live_source_is_solved_within_its_own_budget(empty):
-    row = empty.add(rig := Rig(), name="rig", settings=QUICK).iloc[0]
+    row = empty.add(
+        rig := Rig(), name="rig", action_filter=lambda a: min(a, 1), settings=QUICK
+    ).iloc[0]
+    assert set(rig.applied) == {0, 1}
     assert (len(rig.applied), row["name"], rig.closed) == (400, "rig", False)
     with pytest.raises(distrl.InputError, match="cannot be rebuilt"):
         empty.transfer("rig")

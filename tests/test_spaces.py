@@ -52,6 +52,8 @@ def test_spaces_survive_storage_and_flatten_as_gymnasium_does(observed, acted):
     assert again == ours
     observed.seed(0)
     observation = observed.sample()
+    blurred = ours.flatten(observation) + 1e-12
+    np.testing.assert_allclose(ours.flatten(ours.observation(blurred)), blurred, 1e-6, 1e-9)
     np.testing.assert_allclose(
         again.flatten(observation), spaces.flatten(observed, observation), 1e-6
     )

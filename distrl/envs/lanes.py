@@ -32,10 +32,8 @@ class EnvLanes:
         self._plain = isinstance(spaces.observation_space, gym.spaces.Box)
         self._actions = [spaces.action(row) for row in self.action_set.menu]
         # An integer can be handed out again and again; an array may be changed by its receiver.
-        kind = type(self._actions[0])
-        self._copy: Callable[[Any], Any] = {int: int, np.ndarray: np.ndarray.copy}.get(
-            kind, deepcopy
-        )
+        copiers: dict[type, Callable[[Any], Any]] = {int: int, np.ndarray: np.ndarray.copy}
+        self._copy = copiers.get(type(self._actions[0]), deepcopy)
         self._seeds: list[int | None] = [draw_seed(rng) for _ in envs]
 
     def reset(self, lanes: Array) -> Array:

@@ -83,6 +83,16 @@ class Spaces:
         return codec.flatten(self.description["observation_space"], observation)
 
     def observation(self, vector: Array) -> Any:
+        """The inverse of `flatten`. A discrete value is the one with the largest entry."""
+        vector, first = vector.copy(), 0
+        for leaf in _leaves(self.observation_space):
+            counts = _describe(leaf).get("counts")
+            for count in counts or ():
+                vector[first : first + count] = (
+                    np.arange(count) == vector[first : first + count].argmax()
+                )
+                first += count
+            first += 0 if counts else spaces.flatdim(leaf)
         return spaces.unflatten(self.observation_space, vector)
 
     def action(self, vector: Array) -> Any:

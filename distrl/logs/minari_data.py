@@ -1,5 +1,6 @@
 """Minari datasets, read and written through Minari itself."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from distrl.logs.log import MAX_ROWS, Log
 
 
 def data_folder(path: Path) -> Path | None:
-    return next((p for p in (path / "data", path) if (p / "metadata.json").is_file()), None)
+    return next((p for p in (path / "data", path) if os.access(p / "metadata.json", os.F_OK)), None)
 
 
 def _minari(module: str) -> Any:

@@ -45,7 +45,8 @@ def distil(ledger: Ledger, teacher: Controller, settings: Settings, workers: Wor
     brought = returns(teacher, "brought policy", _EPISODES)
     policy = student()
     for number in range(_ROUNDS if ledger.budget else 0):
-        rng, rate = generator(ledger.seed, "practice", number), _EXPLORATION_RATE * (number % 2)
+        rng = generator(ledger.seed, "practice", number)
+        rate = _EXPLORATION_RATE * (number % 2) * ledger.may_act_at_random
         controller = ledger.controller(Explorer(len(action_set), rng, policy.choose, rate))
         until = ledger.spent + int(_PRACTICE * ledger.budget)
         while ledger.spent < until:

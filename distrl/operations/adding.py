@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.core.workers import Workers
 from distrl.distances.drbdist import DRBDist
-from distrl.envs.checked import CheckedEnv
+from distrl.envs.checked import CheckedEnv, Safety
 from distrl.envs.privileged import transition_table
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
@@ -31,7 +31,7 @@ from distrl.operations.context import Context, announced, each_apart, raise_fail
 from distrl.operations.data import brought_history
 from distrl.operations.inspection import Inspected
 from distrl.operations.keeping import journalled_ledger, scratch_folder
-from distrl.operations.resolve import Resolved, TaskLike, resolve
+from distrl.operations.resolve import Resolved, TaskLike, guarded, resolve
 from distrl.operations.teachers import Teacher, as_controller
 from distrl.store.entries import encode_entry
 from distrl.store.files import check_writable
@@ -49,6 +49,7 @@ class Addition:
     seed: int
     overwrite: bool = False
     teacher: Teacher | None = None
+    safety: Safety = field(default_factory=Safety)
 
     def add(
         self, tasks: Sequence[TaskLike], name: str | None, kwargs: dict[str, Any] | None
@@ -81,7 +82,7 @@ class Addition:
         found, errors = list[Resolved](), list[DistrlError]()
         for task in tasks:
             try:
-                found += self._resolve(task, kwargs)
+                found += [guarded(each, self.safety) for each in self._resolve(task, kwargs)]
             except InputError as error:
                 errors.append(error)
         if name is not None and len(found) + len(errors) > 1:
@@ -109,13 +110,13 @@ class Addition:
 
     def _solve(self, task: Inspected, workers: Workers) -> tuple[Solution, FiniteModel | None]:
         """A task that can be copied is solved by a worker. The rest go through a ledger here."""
-        settings, seed = self.settings, self.seed
-        if isinstance(task.task, Recipe) and not (task.live or self.teacher):
+        settings, seed, precious = self.settings, self.seed, task.live or bool(self.safety)
+        if isinstance(task.task, Recipe) and not (precious or self.teacher):
             return workers.submit(_solve_copies, task.task, settings, seed).result()
         label, history = f"Steps on {task.name}", brought_history(task, ())
         with task.open() as opened, ExitStack() as stack:
-            if task.live:
-                options = {"budget": settings.live_source_steps, "seed": seed}
+            if precious:
+                options = {"command": "add", "budget": settings.live_source_steps, "seed": seed}
                 request = RequestManifest(
                     target=task.name, task=task.stored, options=options, sources={}
                 )

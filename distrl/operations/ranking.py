@@ -94,7 +94,12 @@ class Query:
         self, target: Inspected, probe_steps: int, workers: Workers
     ) -> pd.DataFrame:
         progress, brought = self.context.progress, brought_history(target, ())
-        options = {"budget": probe_steps, "seed": self.seed, "settings": asdict(self.settings)}
+        options = {
+            "command": "rank",
+            "budget": probe_steps,
+            "seed": self.seed,
+            "settings": asdict(self.settings),
+        }
         request = RequestManifest(
             target=target.name, task=target.stored, options=options, sources=self.catalogue.hashes
         )

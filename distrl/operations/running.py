@@ -67,6 +67,7 @@ class Plan:
     def _store(self, loop: Loop, finished: bool) -> None:
         identity = {
             "path": str(self.folder),
+            "report": str(self.folder / runs.REPORT),
             "target": self.target.name,
             "seed": loop.ledger.seed,
             "finished": finished,

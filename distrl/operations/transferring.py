@@ -142,6 +142,7 @@ class Transfer:
         self, target: Inspected, seed: int, brought: History, catalogue: Catalogue | None
     ) -> RequestManifest:
         options = {
+            "command": "transfer",
             "budget": self.budget,
             "seed": seed,
             "measure": method_name(self.methods.measure, MEASURES),
