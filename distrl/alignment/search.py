@@ -1,6 +1,7 @@
 """Find φ from unpaired steps: the affine view under which the target moves like the source."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,9 +31,11 @@ def align(source: SourceModel, probe: Probe, rng: np.random.Generator) -> list[P
     finalists = _refine(stiff, _cheapest(stiff, free, _FINALISTS), 5)
     found = _finish(source, rows, _cheapest(stiff, finalists, _FINALISTS // 2), 0, False)
     found += _finish(source, rows, finalists, 10, False)
-    if (matched := matched_starts(source, rows, rng)) is not None:
-        starts = (matched[np.array([start])] for start in range(len(matched.affine)))
-        paired = [phi for start in starts for phi in _finish(source, rows, start, 4, True)]
+    if paired := [
+        # The pairing itself, since a short probe's frame may have dropped a sensor that matters.
+        replace(_finish(source, rows, start, 4, True)[0], observations=pairing)
+        for pairing, start in matched_starts(source, rows, rng)
+    ]:
         found += paired + _finish(source, rows, min(paired, key=_cost).solution, 8, False)
     return sorted(found, key=_cost)
 
@@ -40,7 +43,8 @@ def align(source: SourceModel, probe: Probe, rng: np.random.Generator) -> list[P
 def realign(source: SourceModel, probe: Probe, phi: Phi, rng: np.random.Generator) -> Phi:
     """The optimum nearest to `phi`, on other steps."""
     rows = probe[rng.permutation(len(probe))[: 2 * _ROWS]]
-    return _finish(source, rows, phi.solution, 5, phi.one_to_one)[0]
+    (refitted,) = _finish(source, rows, phi.solution, 5, phi.one_to_one)
+    return replace(refitted, observations=phi.observations) if phi.one_to_one else refitted
 
 
 def _cost(phi: Phi) -> float:

@@ -7,6 +7,7 @@ from distrl.alignment.probe import Probe
 from distrl.alignment.sensor_matching import sensor_maps
 from distrl.alignment.source_model import SourceModel, typical_size
 from distrl.core.arrays import Array
+from distrl.core.frames import Frame
 from distrl.core.regression import ridge, with_constant
 
 _LOG_TIME_SCALES = (-1.0, -0.4, 0.0, 0.4, 1.0)
@@ -35,15 +36,18 @@ def free_starts(source: SourceModel, probe: Probe, rng: np.random.Generator) -> 
     return _stack(starts)
 
 
-def matched_starts(source: SourceModel, probe: Probe, rng: np.random.Generator) -> Unknowns | None:
-    """Maps that pair the sensors one to one, if both tasks have as many."""
+def matched_starts(
+    source: SourceModel, probe: Probe, rng: np.random.Generator
+) -> list[tuple[Frame, Unknowns]]:
+    """Maps that pair the sensors one to one, if both tasks have as many: raw, and as starts."""
     target, starts = probe.coordinates, []
     for raw in sensor_maps(target.profile, source.coordinates.profile, rng):
         whole = target.frame.inverse.then(raw).then(source.coordinates.frame)
         affine = np.vstack([whole.matrix, whole.offset])
         log_time = _log_time_guess(source, probe.changes @ whole.matrix)
-        starts.append((affine, _rotation_for(source, probe, affine, log_time), log_time))
-    return _stack(starts) if starts else None
+        rotation = _rotation_for(source, probe, affine, log_time)
+        starts.append((raw, _stack([(affine, rotation, log_time)])))
+    return starts
 
 
 def _log_time_guess(source: SourceModel, changes: Array) -> float:

@@ -34,7 +34,10 @@ class Race:
         self._rng = generator(ledger.seed, "race", ledger.spent)
         self.contestants: list[Contestant] = []
         self.everyone: list[Contestant] = []
-        # Sources whose policies, on real episodes, clearly led the learner that has no source.
+        # Sources that the ranking found close.
+        self.kin: set[str] = set()
+        # Sources whose policies, on real episodes, clearly led the learner that has no source, or
+        # that are kin and kept level with it.
         self.guides: dict[str, float] = {}
         self._model: WorldModel | None = None
 
@@ -159,8 +162,10 @@ class Race:
             for c, mean in pairs
             if c.kind == "plain" and (c.episodes or not self._model_explores())
         ]
-        bar = max([self.random_return, *unaided]) + _CLEAR_LEAD * standings.scale
+        lead, rival = _CLEAR_LEAD * standings.scale, max([self.random_return, *unaided])
+        level = max(self.random_return + lead, rival - _TIE * standings.scale)
         for contestant, mean in pairs:
+            bar = level if self.kin >= set(contestant.sources) else rival + lead
             if contestant.returns and min(mean, np.mean(contestant.returns)) > bar:
                 self.guides |= contestant.sources
 

@@ -21,7 +21,8 @@ from distrl.models.denoising import denoised
 from distrl.policies.network import QNetwork
 
 MIN_BUDGET, MAX_BUDGET = 100, 1_000_000
-_LONGEST_PROBE = 500
+# A probe takes a share of the budget, up to so many steps: whichever of these gives the most.
+_PROBES = {1 / 2: 200, 1 / 5: 500, 1 / 10: 2000}
 _SURVIVORS = 2
 _OPPOSED_GOALS = 0.6
 
@@ -36,7 +37,7 @@ class Privileges:
 
 
 def probe_steps(budget: int) -> int:
-    return min(_LONGEST_PROBE, max(budget // 5, min(200, budget // 2)))
+    return max(min(round(share * budget), most) for share, most in _PROBES.items())
 
 
 def cleaned_experience(ledger: Ledger, privileges: Privileges, workers: Workers) -> Experience:
@@ -132,6 +133,7 @@ class Loop:
                 workers,
                 self.progress,
             )
+            self.race.kin = {match.source for match in self.ranking.matches if match.close}
             self.leads = _leads(self.ranking)[: self.methods.settings.sources_tried]
         elif self.leads:
             by_name = {lead.name: lead for lead in self.leads}
