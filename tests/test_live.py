@@ -76,3 +76,23 @@ def test_a_live_source_is_solved_within_its_own_budget(empty):
     assert (len(rig.applied), row["name"], rig.closed) == (400, "rig", False)
     with pytest.raises(distrl.InputError, match="cannot be rebuilt"):
         empty.transfer("rig")
+
+
+def test_a_rigs_steps_are_kept_when_its_entry_cannot_be_written(empty):
+    def block_the_entry(action):
+        (empty.path / "rig" / "stray").mkdir(parents=True, exist_ok=True)
+        return action
+
+    with pytest.raises(distrl.InputError, match="400 steps taken are kept in") as caught:
+        empty.add(Rig(), name="rig", action_filter=block_the_entry, settings=QUICK)
+    folder = Path(str(caught.value).split("kept in ")[1].split(",")[0])
+    assert len(pd.read_parquet(folder / "steps.parquet")) == 400
+
+
+def test_a_safe_controller_is_not_taken_for_the_random_baseline(empty):
+    def balance(observation):
+        return int(observation @ [3, 1] < 0)
+
+    task = distrl.Task("distrl/PendulumBalance-v0", {"max_episode_steps": 20})
+    row = empty.add(task, policy=balance, explore=balance, settings=QUICK).iloc[0]
+    assert (row.mean_return, row.random_return, row.solved, row.evaluated) == (20, None, None, True)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import distrl
 from distrl.core.transitions import Transitions
 from distrl.logs.reading import read_log
+from distrl.loop.brought import log_history
 from distrl.operations.resolve import resolve
 from tests.conftest import QUICK, answer, invoke, mean_return
 
@@ -188,3 +189,32 @@ def test_a_log_is_reused_as_the_probe_and_another_tasks_is_refused(solved, no_pa
     assert "probe" not in set(run.episodes.purpose)
     with pytest.raises(distrl.InputError, match="4 sensors"):
         solved.transfer("MountainCar-v0", data="log.csv")
+
+
+def test_an_index_of_episodes_and_flags_as_text_are_read():
+    table = recorded(100, limit=5)
+    bare = table.filter(regex="^obs|action|reward").assign(
+        episode=table.index // 5, terminals="False"
+    )
+    bare.set_index("episode").to_parquet("log.parquet")
+    assert len(read_log(Path("log.parquet")).steps) == 80
+
+
+def test_a_controllers_log_is_no_probe_even_if_no_line_describes_it(rng):
+    states = rng.normal(size=(2000, 2))
+    for actions, purpose in ((states.prod(1) > 0, "log"), (rng.random(2000) > 0.5, "probe")):
+        np.savez("log.npz", obs=states, actions=actions, rewards=states[:, 0])
+        assert log_history(read_log(Path("log.npz"))).episodes[0].purpose == purpose
+
+
+def test_data_is_read_in_the_targets_own_spaces(empty, rng, no_pages):
+    quick = {"budget": 100, "no_transfer": True, "settings": QUICK | {"rounds": 1}}
+    for name in "ab":
+        np.savez(
+            name, state=[0, 4] * 30, action=[1, 2] * 30, reward=[0] * 60, terminals=[0, 1] * 30
+        )
+    run = empty.transfer("FrozenLake-v1", data=["a.npz", "b.npz", "./a.npz"], **quick)
+    assert run.summary["data_steps"] == 120
+    np.savez("strong", obs=rng.normal(size=(60, 3)), action=[50.0] * 60, reward=[0] * 60)
+    with pytest.raises(distrl.InputError, match="outside the action space"):
+        empty.transfer("Pendulum-v1", data="strong.npz", **quick)

@@ -170,3 +170,12 @@ def test_format_1_opens_whole():
     )
     assert again.summary["data_steps"] == 400
     assert Path("samples.parquet").exists()
+
+
+def test_remove_leaves_a_folder_that_is_no_entry_alone():
+    Path("project/site").mkdir(parents=True)
+    for name in ("manifest.json", ".env"):
+        Path("project/site", name).write_text("{}")
+    before = snapshot(Path("project"))
+    assert invoke("remove", "site", "--library", "project").exit_code == 2
+    assert snapshot(Path("project")) == before

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import distrl
@@ -21,6 +22,7 @@ FILES = {
     "laughs.yaml": LAUGHS,
     "grid.yaml": "env: Pendulum-v1\ngrid:"
     + "".join(f"\n {key}: {[*range(10)]}" for key in "abcde"),
+    "small.yaml": "{env: Pendulum-v1, grid: {g: [2, 5]}}",
     "broken.py": "def (",
     "impatient.yaml": "step_timeout: 0.3",
     "wrong.yaml": "discont: 0.9",
@@ -60,6 +62,10 @@ FAULTY = f"{ENVS}:Faulty"
         (["rank", "Pendulum-v1", "--library", "elsewhere"], "is empty"),
         (["rank", "Pendulum-v1", "--source", "cra"], "Did you mean 'car'"),
         (["rank"], "--all"),
+        (["rank", "pol"], "Did you mean 'pole'"),
+        (["add", "small.yaml", "--set", "g=9"], "axis of the grid"),
+        (["add", "Pendulum-v1", "--set", "g=!!bool maybe"], "not valid YAML"),
+        (["transfer", "Pendulum-v1", "--out", "x" * 300], "too long"),
         (["transfer", "Pendulum-v1", "--budget", "0"], "from 100 to"),
         (["transfer", "Pendulum-v1", "--out", "distrl-library"], "not an empty folder"),
         (["transfer", "Pendulum-v1", "--resume"], "needs --out"),
@@ -118,3 +124,28 @@ def test_using_a_source_never_runs_its_code(empty, no_pages):
     script = "import distrl; distrl.Library(inline=True).rank('Pointless')"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert not Path("ran").exists()
+
+
+def test_a_quirky_environment_runs_and_is_rebuilt_faithfully_or_not_at_all(empty, no_pages):
+    Path("rig").mkdir()
+    Path("rig/limit.txt").write_text("5")
+    Path("rig/env.py").write_text(
+        ENVS.read_text()
+        + """
+class Quirky(Pointless):
+    sensor_names = None
+    def __init__(self, max_episode_steps=3, table=None):
+        self.limit = max_episode_steps + int(Path(__file__).with_name("limit.txt").read_text())
+    def step(self, action):
+        return super().step(action)[0], 1.0, False, self.age >= self.limit, {}
+    def close(self):
+        raise OSError("port busy")
+"""
+    )
+    settings = distrl.Settings(**QUICK | {"rounds": np.int64(1)})
+    quick = {"budget": 100, "no_transfer": True, "settings": settings}
+    run = empty.transfer("rig/env.py:Quirky", set={"max_episode_steps": 20}, **quick)
+    assert empty.evaluate(run, episodes=1)["mean_return"] == 20
+    run = empty.transfer("rig/env.py:Quirky", set={"table": {0: 1}}, **quick)
+    with pytest.raises(distrl.InputError, match="--task"):
+        empty.evaluate(run)

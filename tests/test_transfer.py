@@ -66,7 +66,10 @@ def test_data_reuses_a_ranking_and_a_run_once_each(solved):
 
 
 def test_a_solved_target_becomes_a_source_at_no_further_step(library):
-    library.transfer(COUNTING, budget=800, source="car", add_as="mine", settings=QUICK)
+    options = {"budget": 800, "source": "car", "out": "run", "resume": True, "settings": QUICK}
+    first = library.transfer(COUNTING, **options)
+    for _ in range(2):
+        assert library.transfer(COUNTING, add_as="mine", **options).summary == first.summary
     assert steps_taken() == 800
     assert library.rank("MountainCar-v0", exclude="car").source[0] == "mine"
 

@@ -16,8 +16,7 @@ class Source:
     Attributes:
         probe: steps of random behaviour, taken as a target's probe is.
         samples: steps from the whole history of learning, failures included.
-        solved: whether `policy` beat a random one; None if it was learned from a log, and so
-            never evaluated.
+        solved: whether `policy` beat a random one; None if the two were never compared.
         table: its transition table, if its states and actions can be listed.
     """
 

@@ -73,6 +73,10 @@ class History:
         lengths = [episode.steps for episode in self.episodes]
         return self.steps[np.repeat(probing, lengths)] if any(probing) else self.steps
 
+    def raced_by(self, contestant: str) -> list[Episode]:
+        wanted = "race", contestant, False
+        return [e for e in self.episodes if (e.purpose, e.contestant, e.brought) == wanted]
+
     def __iter__(self) -> Iterator[tuple[Episode, Transitions]]:
         if self.episodes:
             yield from zip(self.episodes, (rows for _, rows in self.steps.episodes()), strict=True)

@@ -51,6 +51,10 @@ class Settings:
             raise InputError(f"fqi_regressor is linear or trees, not {self.fqi_regressor!r}.")
         for name in (setting.name for setting in fields(self) if setting.type is int):
             require_whole(name, getattr(self, name), *_RANGES.get(name, _RANGE_OTHERWISE))
+        # NumPy's numbers, as from a sweep, could not be stored.
+        for setting in fields(self):
+            if setting.type is int or setting.type is float:
+                object.__setattr__(self, setting.name, setting.type(getattr(self, setting.name)))
 
 
 def require_whole(name: str, value: object, low: int, high: int) -> None:

@@ -1,6 +1,7 @@
 """One environment behind flat vectors, with everything that it returns checked."""
 
 import inspect
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -70,8 +71,14 @@ class CheckedEnv:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._owned:
-            self.call(self.env.close)
+        try:
+            if self._owned:
+                self.call(self.env.close)
+        except InputError as error:
+            # The work is done, and must not be lost to this.
+            logging.getLogger("distrl").warning(
+                "Closing '%s' failed: %r", self.name, error.__cause__
+            )
 
     def reset(self, seed: int | None) -> Array:
         self.age = 0

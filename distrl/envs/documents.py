@@ -37,7 +37,7 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
     try:
         _check_size(text, origin)
         return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
         raise InputError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from error
 
 

@@ -1,5 +1,6 @@
 """A task as a description from which its environment can be built in any process."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -78,6 +79,8 @@ class Recipe:
         limit = kwargs.pop("max_episode_steps", None)
         maker = self.code.load(self.env.rpartition(":")[2]) if self.code else self.maker
         assert maker
+        if limit and "max_episode_steps" in inspect.signature(maker).parameters:
+            kwargs["max_episode_steps"] = limit
         env = require_env(maker(**kwargs), self.env)
         return gym.wrappers.TimeLimit(env, limit) if limit else env
 

@@ -15,6 +15,8 @@ from distrl.policies.network import QNetwork
 
 _MOST_WEIGHTS = 4096
 _ROWS_CLUSTERED = 4000
+# A bump's width, in distances to its nearest neighbour. Narrower ones overfit a small batch.
+_OVERLAP = 2.0
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def radial_features(observations: Array, count: int, rng: np.random.Generator) -
         centres = kmeans2(
             rng.permutation(points)[:_ROWS_CLUSTERED], count, minit="points", rng=rng
         )[0]
-    return RadialFeatures(frame, centres, float(np.median(_spacing(centres))))
+    return RadialFeatures(frame, centres, _OVERLAP * float(np.median(_spacing(centres))))
 
 
 def feature_count(wanted: int, choices: int) -> int:

@@ -18,7 +18,8 @@ from distrl.logs.log import MAX_BYTES, MAX_ROWS, LogSpec
 def read_parquet(path: Path, spec: LogSpec) -> pd.DataFrame:
     if pq.read_metadata(path).num_rows > MAX_ROWS:
         raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
-    table = pd.read_parquet(path)
+    # A stored index becomes columns, since it may be what numbers the episodes.
+    table = pq.read_table(path).to_pandas(ignore_metadata=True)
     arrays = {}
     for name in _used(list(map(str, table.columns)), spec, path):
         values = table[name].to_numpy()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from distrl.core.errors import InputError, did_you_mean
 from distrl.logs.log import LogSpec
 
+FLAG_WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _OBSERVATION = "obs|observations?|states?"
 # Each part's usual names, as a pattern over lower case and underscores.
 _USUAL = {

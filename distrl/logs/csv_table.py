@@ -7,12 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from distrl.core.errors import InputError
-from distrl.logs.columns import find_columns, is_header
+from distrl.logs.columns import FLAG_WORDS, find_columns, is_header
 from distrl.logs.log import MAX_ROWS, LogSpec
 
 _LINES_ABOVE_HEADER = 50
 _LONGEST_LINE = 100_000
-_FLAGS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
 _THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 
@@ -88,7 +87,7 @@ def _has_decimal_commas(cells: pd.DataFrame, delimiter: str, path: Path) -> bool
 
 
 def _numbers(cells: pd.Series, commas: bool, path: Path) -> pd.Series:
-    text = cells.str.lower().str.replace("\N{MINUS SIGN}", "-").replace(_FLAGS)
+    text = cells.str.lower().str.replace("\N{MINUS SIGN}", "-").replace(FLAG_WORDS)
     text = text.str.replace(",", ".") if commas else text
     if not (valid := text.str.fullmatch(_NUMBER)).all():
         line = int(valid.index[~valid][0])

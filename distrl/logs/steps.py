@@ -10,7 +10,7 @@ from distrl.core.arrays import Array
 from distrl.core.errors import InputError
 from distrl.core.transitions import Transitions
 from distrl.envs.spaces import Spaces
-from distrl.logs.columns import find_columns
+from distrl.logs.columns import FLAG_WORDS, find_columns
 from distrl.logs.log import MAX_ROWS, Log, LogSpec
 
 _MOST_GUESSED_VALUES = 32
@@ -56,6 +56,10 @@ def _numbers(table: pd.DataFrame, names: list[str], file: str) -> Array:
 
 
 def _flags(table: pd.DataFrame, names: list[str], file: str) -> Array:
+    if pd.api.types.is_string_dtype(table[names[0]]):
+        table = table.assign(
+            **{names[0]: table[names[0]].str.strip().str.lower().replace(FLAG_WORDS)}
+        )
     values = _numbers(table, names, file)
     _require(np.isin(values, (0, 1)), table, names, file, "true or false")
     return values[:, 0] == 1

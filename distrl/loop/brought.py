@@ -1,10 +1,13 @@
 """Steps that a user already has, as the beginning of a run's history."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from distrl.core.episodes import History
+from distrl.core.episodes import Episode, History
 from distrl.core.errors import InputError
 from distrl.core.frames import whitening
 from distrl.core.regression import ridge, with_constant
@@ -14,6 +17,7 @@ from distrl.logs.log import Log
 FEWEST_ROWS, ROWS_USED = 50, 50_000
 # A log serves as a probe if the state explains less than this share of its actions' variance.
 _RANDOM_LOOKING = 0.35
+_NEIGHBOURS_ASKED = 1000
 
 
 def log_history(log: Log) -> History:
@@ -38,23 +42,42 @@ def require_enough(log: Log) -> None:
         )
 
 
-def joined(histories: Iterable[History]) -> History:
-    """All their episodes as brought ones. What an earlier history holds is not taken twice."""
-    whole, seen = History(), set[bytes]()
-    for history in histories:
-        for (episode, rows), key in zip(history, keys := list(_keys(history)), strict=True):
-            if key not in seen:
-                whole.add(rows, episode.purpose, episode.contestant, episode.ending, brought=True)
-        seen.update(keys)
+def joined(logs: Sequence[History], folders: Sequence[History]) -> History:
+    """All their episodes as brought ones.
+
+    What was itself brought to a run is left out if it is already here. Other episodes may be alike
+    by chance, and all count.
+    """
+    whole, held = History(), Counter[bytes]()
+
+    def take(episode: Episode, rows: Transitions) -> None:
+        whole.add(rows, episode.purpose, episode.contestant, episode.ending, brought=True)
+        held[fingerprint(rows)] += 1
+
+    for episode, rows in chain(*logs, (pair for pair in chain(*folders) if not pair[0].brought)):
+        take(episode, rows)
+    for history in folders:
+        inherited = Counter[bytes]()
+        for episode, rows in (pair for pair in history if pair[0].brought):
+            inherited[key := fingerprint(rows)] += 1
+            if inherited[key] > held[key]:
+                take(episode, rows)
     return whole
 
 
-def _keys(history: History) -> Iterator[bytes]:
-    return (rows.triples().tobytes() for _, rows in history)
+def fingerprint(steps: Transitions) -> bytes:
+    return steps.triples().tobytes() + steps.rewards.tobytes()
 
 
 def _predictability(steps: Transitions, log: Log) -> float:
+    """The share of the actions' variance that the state explains: linearly, or by what was done in
+    the nearest state of the log's other half."""
     actions = log.spaces.action_set.features(steps.actions)
-    states = with_constant(whitening(steps.observations, 1e-3)(steps.observations))
-    left = actions - states @ ridge(states, actions, 1e-6, np.ones(len(steps)))
-    return float(1 - left.var(0).sum() / actions.var(0).sum()) if actions.var(0).any() else 1.0
+    if not (variance := actions.var(0).sum()):
+        return 1.0
+    states, half = whitening(steps.observations, 1e-3)(steps.observations), len(steps) // 2
+    design = with_constant(states)
+    left = actions - design @ ridge(design, actions, 1e-6, np.ones(len(steps)))
+    asked = slice(half, None, 1 + half // _NEIGHBOURS_ASKED)
+    unlike = actions[asked] - actions[KDTree(states[:half]).query(states[asked])[1]]
+    return float(1 - min(left.var(0).sum(), (unlike**2).sum(1).mean() / 2) / variance)

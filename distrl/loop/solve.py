@@ -57,7 +57,8 @@ class Solution:
         cls, history: History, policy: QNetwork, returns: list[float], settings: Settings
     ) -> "Solution":
         """From steps that were taken anyway."""
-        random = [e.episode_return for e in history.probes if e.complete]
+        probes = [e for e in history.probes if e.contestant != "explore"]
+        random = [e.episode_return for e in probes if e.complete]
         return cls(
             policy=policy,
             probe=history.probe_steps.thinned(PROBE_STEPS),

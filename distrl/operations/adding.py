@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from distrl.core.arrays import Array
 from distrl.core.errors import DistrlError, InputError
 from distrl.core.privileges import FiniteModel
@@ -61,7 +59,10 @@ class Addition:
             with self.context.workers() as workers:
 
                 def add_one(task: Inspected) -> dict[str, Any]:
-                    added.append(entry := self.store(task, *self._solve(task, workers), workers))
+                    # A rig's journal must outlast the writing of its entry.
+                    with ExitStack() as kept:
+                        solution, table = self._solve(task, workers, kept)
+                        added.append(entry := self.store(task, solution, table, workers))
                     self.context.progress("Solving sources", len(added), len(planned))
                     return entry.summary()
 
@@ -108,33 +109,32 @@ class Addition:
                 return announced(resolve(task, kwargs))
             raise
 
-    def _solve(self, task: Inspected, workers: Workers) -> tuple[Solution, FiniteModel | None]:
+    def _solve(
+        self, task: Inspected, workers: Workers, kept: ExitStack
+    ) -> tuple[Solution, FiniteModel | None]:
         """A task that can be copied is solved by a worker. The rest go through a ledger here."""
         settings, seed, precious = self.settings, self.seed, task.live or bool(self.safety)
         if isinstance(task.task, Recipe) and not (precious or self.teacher):
             return workers.submit(_solve_copies, task.task, settings, seed).result()
-        label, history = f"Steps on {task.name}", brought_history(task, ())
-        with task.open() as opened, ExitStack() as stack:
-            if precious:
-                options = {"command": "add", "budget": settings.live_source_steps, "seed": seed}
-                request = RequestManifest(
-                    target=task.name, task=task.stored, options=options, sources={}
-                )
-                folder = stack.enter_context(scratch_folder())
-                ledger = stack.enter_context(
-                    journalled_ledger(
-                        folder, request, opened, history, self.context.progress, label
-                    )
-                )
-            else:
-                budget = min(_DISTILLING_STEPS, settings.source_steps)
-                ledger = Ledger(opened, budget, seed, history, None, self.context.progress, label)
-            table = transition_table(opened) if isinstance(opened, CheckedEnv) else None
-            if self.teacher:
-                teacher = as_controller(self.teacher, task.spaces, task.name)
-                return distil(ledger, teacher, settings, workers), table
-            loop = Loop(ledger, None, Methods(DRBDist(), FTrRBM(), DynaNFQ(), settings), workers)
-            return solution_of(loop.run()), table
+        opened, history = kept.enter_context(task.open()), brought_history(task, ())
+        shown = self.context.progress, f"Steps on {task.name}"
+        if precious:
+            options = {"command": "add", "budget": settings.live_source_steps, "seed": seed}
+            request = RequestManifest(
+                target=task.name, task=task.stored, options=options, sources={}
+            )
+            folder = kept.enter_context(scratch_folder())
+            ledger = kept.enter_context(journalled_ledger(folder, request, opened, history, *shown))
+        else:
+            budget = min(_DISTILLING_STEPS, settings.source_steps)
+            ledger = Ledger(opened, budget, seed, history, None, *shown)
+        table = transition_table(opened) if isinstance(opened, CheckedEnv) else None
+        if self.teacher:
+            teacher = as_controller(self.teacher, task.spaces, task.name)
+            return distil(ledger, teacher, settings, workers), table
+        methods = Methods(DRBDist(), FTrRBM(), DynaNFQ(), settings)
+        leader = Loop(ledger, None, methods, workers).run().race.leader()
+        return Solution.from_history(ledger.history, leader.policy, leader.returns, settings), table
 
     def store(
         self, task: Inspected, solution: Solution, table: FiniteModel | None, workers: Workers
@@ -158,15 +158,6 @@ class Addition:
         )
         self.context.shelf.write(manifest, files, self.overwrite)
         return manifest
-
-
-def solution_of(loop: Loop) -> Solution:
-    """A run's own steps and episodes: making its target a source costs no further step."""
-    leader, history = loop.race.leader(), loop.ledger.history
-    solution = Solution.from_history(history, leader.policy, leader.returns, loop.methods.settings)
-    if loop.ledger.env and not len(solution.random_returns):
-        return replace(solution, random_returns=np.array([loop.race.random_return]))
-    return solution
 
 
 def _solve_copies(

@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from distrl.core.errors import DistrlError, InputError
+from distrl.core.errors import DistrlError, InputError, did_you_mean
 from distrl.core.workers import Progress, Workers
 from distrl.envs.task import Task
 from distrl.envs.watchdog import side_by_side
 from distrl.logs.log import Log
-from distrl.operations.resolve import Resolved, TaskLike, resolve, stored_recipe
+from distrl.operations.resolve import Resolved, TaskLike, UnknownTaskError, resolve, stored_recipe
 from distrl.store.shelf import Shelf
 
 Result = TypeVar("Result")
@@ -30,8 +30,18 @@ class Context:
         named = task if isinstance(task, Task) else Task(task)
         if isinstance(named.env, str) and named.env in self.shelf:
             recipe = stored_recipe(named.name or named.env, self.shelf.manifest(named.env).task)
+            if recipe.env == named.env and recipe.kwargs:
+                logging.getLogger("distrl").warning(
+                    "'%s' is the library's entry, with %s, and hides the id of that name.",
+                    *(named.env, recipe.kwargs),
+                )
             return [replace(recipe, kwargs=recipe.kwargs | named.kwargs | (kwargs or {}))]
-        return announced(resolve(task, kwargs))
+        try:
+            return announced(resolve(task, kwargs))
+        except UnknownTaskError as error:
+            if not (hint := did_you_mean(str(named.env), self.shelf.names())):
+                raise
+            raise InputError(f"{str(error).partition(' Did you mean')[0]}{hint}") from error
 
     def task(self, task: TaskLike, kwargs: dict[str, Any] | None) -> Resolved:
         if len(found := self.tasks(task, kwargs)) != 1:
@@ -65,7 +75,7 @@ def each_apart(
             errors.append(error)
         except Exception as error:
             errors.append(DistrlError(f"'{name}' failed: {type(error).__name__}: {error}"))
-            errors[-1].__cause__ = error
+            errors[-1].__cause__, errors[-1].__notes__ = error, getattr(error, "__notes__", [])
     return results, errors
 
 
@@ -73,7 +83,8 @@ def raise_failures(errors: Sequence[DistrlError], finished: Sequence[Any], closi
     """One error for all; `closing` says what was `finished` in spite of them."""
     if errors:
         kind = InputError if all(isinstance(e, InputError) for e in errors) else DistrlError
-        lines = [*dict.fromkeys(map(str, errors)), closing if finished else ""]
+        told = (" ".join([str(error), *getattr(error, "__notes__", ())]) for error in errors)
+        lines = [*dict.fromkeys(told), closing if finished else ""]
         error = kind("\n".join(lines).strip())
         error.finished = finished
         raise error from errors[0]

@@ -3,7 +3,11 @@
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
+from gymnasium.spaces import Discrete
 
 from distrl.core.episodes import History
 from distrl.core.errors import InputError
@@ -18,25 +22,44 @@ from distrl.store.journal import REQUEST, read_request
 
 
 def brought_history(target: Inspected, data: Sequence[str | os.PathLike[str]]) -> History:
-    own = [log_history(target.task)] if isinstance(target.task, Log) else []
-    return joined([*own, *(_read(Path(path), target) for path in data)])
+    logs = [log_history(target.task)] if isinstance(target.task, Log) else []
+    folders: list[History] = []
+    for path in {Path(path).resolve(): Path(path) for path in data}.values():
+        is_folder = (path / REQUEST).exists()
+        history = _from_folder(path, target) if is_folder else _from_log(path, target)
+        _check(history, path, target)
+        (folders if is_folder else logs).append(history)
+    return joined(logs, folders)
 
 
-def _read(path: Path, target: Inspected) -> History:
-    if (path / REQUEST).exists():
-        before, history = read_request(path), read_history(path)
-        if (before.task.env, before.task.kwargs) != (target.stored.env, target.stored.kwargs):
-            logging.getLogger("distrl").warning(
-                "The steps in %s were taken on %s %s. They are used as real steps of '%s'.",
-                *(path, before.task.env, before.task.kwargs, target.name),
-            )
-    elif is_log(path) or path.suffix.lower() in (".yaml", ".yml"):
-        log = announced(resolve(path))[0]
-        if not isinstance(log, Log):
-            raise InputError(f"--data {path} describes an environment, and holds no steps.")
-        history = log_history(log)
-    else:
+def _from_folder(path: Path, target: Inspected) -> History:
+    before = read_request(path).task
+    if (before.env, before.kwargs) != (target.stored.env, target.stored.kwargs):
+        logging.getLogger("distrl").warning(
+            "The steps in %s were taken on %s %s. They are used as real steps of '%s'.",
+            *(path, before.env, before.kwargs, target.name),
+        )
+    return read_history(path)
+
+
+def _from_log(path: Path, target: Inspected) -> History:
+    if not (is_log(path) or path.suffix.lower() in (".yaml", ".yml")):
         raise InputError(f"--data {path} is not a log, nor the folder of a run or a ranking.")
+    if not isinstance(log := announced(resolve(path))[0], Log):
+        raise InputError(f"--data {path} describes an environment, and holds no steps.")
+    space, steps = target.spaces.observation_space, log.steps
+    if isinstance(space, Discrete) and log.spaces.sensors == 1:
+        values = np.arange(space.start, space.start + space.n)
+        seen, following = (
+            (x == values) * 1.0 for x in (steps.observations, steps.next_observations)
+        )
+        if not (seen.any(1) & following.any(1)).all():
+            raise InputError(f"--data {path} holds states outside {space}.")
+        log = replace(log, steps=replace(steps, observations=seen, next_observations=following))
+    return log_history(log)
+
+
+def _check(history: History, path: Path, target: Inspected) -> None:
     if not history.episodes:
         raise InputError(f"--data {path} holds no steps.")
     steps, spaces = history.steps, target.spaces
@@ -44,11 +67,14 @@ def _read(path: Path, target: Inspected) -> History:
     if sizes != (wanted := (spaces.sensors, len(spaces.action_set.controls))):
         raise InputError(
             f"--data {path} has {sizes[0]} sensors and {sizes[1]} action columns, but "
-            f"'{target.name}' has {wanted[0]} and {wanted[1]}. It is another task's."
+            f"'{target.name}' has {wanted[0]} and {wanted[1]}, with discrete sensors one-hot."
         )
-    if not (inside := spaces.action_set.holds(steps.actions)).all():
+    bounded = np.isclose(
+        steps.actions, steps.actions.clip(*np.transpose(spaces.action_bounds)), 1e-3
+    )
+    if not (inside := spaces.action_set.holds(steps.actions) & bounded.all(1)).all():
         raise InputError(
             f"--data {path} holds the action {steps.actions[~inside][0].tolist()}, which is "
-            f"outside the action space of '{target.name}', {spaces.action_space}."
+            f"outside the action space of '{target.name}', {spaces.action_space}. Log the actions "
+            "as they were applied, in the task's own units."
         )
-    return history

@@ -41,10 +41,9 @@ def journalled_ledger(
             with suppress(InputError):
                 write_history(folder, history, action_set)
             if any(not episode.brought for episode in history.episodes):
-                kept = f"The {history.spent:,} steps taken are kept in {folder}, for --data."
-                if isinstance(error, InputError):
-                    raise InputError(f"{error} {kept}") from error
-                error.add_note(kept)
+                error.add_note(
+                    f"The {history.spent:,} steps taken are kept in {folder}, for --data."
+                )
             elif not history.spent:
                 _clear(folder)
             raise

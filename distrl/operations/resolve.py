@@ -29,6 +29,10 @@ Resolved: TypeAlias = Recipe | Log
 MAX_GRID = 10_000
 
 
+class UnknownTaskError(InputError):
+    """The text names nothing."""
+
+
 @dataclass(frozen=True)
 class _TaskFile:
     env: str | None = None
@@ -49,7 +53,11 @@ def resolve(task: TaskLike, kwargs: dict[str, Any] | None = None) -> list[Resolv
         return [replace(each, name=task.name or each.name) for each in found]
     if isinstance(task, str | os.PathLike):
         text = os.fspath(task)
-        found = _from_yaml(Path(text)) if _is_yaml(Path(text)) else [_from_text(text, Path())]
+        found = (
+            _from_yaml(Path(text), kwargs or {})
+            if _is_yaml(Path(text))
+            else [_from_text(text, Path())]
+        )
     elif callable(task) and not isinstance(task, gym.Env):
         name = getattr(task, "__name__", type(task).__name__).strip("<>")
         found = [Recipe(name, name, {}, maker=task)]
@@ -87,13 +95,17 @@ def _with_kwargs(task: Resolved, kwargs: dict[str, Any]) -> Resolved:
     return task
 
 
-def _from_yaml(path: Path) -> list[Resolved]:
+def _from_yaml(path: Path, overrides: dict[str, Any]) -> list[Resolved]:
     spec = validated(_TaskFile, read_yaml(path), str(path))
     if not (given := (spec.log and spec.log.path) or spec.env):
         raise InputError(f"{path} names no task. Give it `env:`, or `log:` with a `path:`.")
     base = read_log(path.parent / given, spec.log) if spec.log else _from_text(given, path.parent)
     if not 0 < (size := math.prod(map(len, spec.grid.values()))) <= MAX_GRID:
         raise InputError(f"The grid of {path} has {size:,} tasks; the limit is 1 to {MAX_GRID:,}.")
+    for axis in spec.grid.keys() & overrides.keys():
+        raise InputError(
+            f"'{axis}' is an axis of the grid in {path}. Change it there, not by --set."
+        )
     tasks = []
     for values in itertools.product(*spec.grid.values()):
         point = dict(zip(spec.grid, values, strict=True))
@@ -133,7 +145,7 @@ def _registered(env_id: str) -> EnvSpec:
     except (ImportError, AttributeError, ValueError, gym.error.DependencyNotInstalled) as error:
         raise InputError(f"'{env_id}' cannot be imported: {error}.") from error
     except gym.error.Error as error:
-        raise InputError(
+        raise UnknownTaskError(
             f"'{env_id}' is not a library name, a Gymnasium id, a task YAML file, file.py:Name "
             f"or a log.{did_you_mean(name, gym.registry)}"
         ) from error
@@ -143,9 +155,9 @@ def stored_recipe(name: str, task: StoredTask) -> Recipe:
     """Building this recipe runs the stored code."""
     if not task.rebuildable:
         raise InputError(
-            f"'{name}' came from a log or a Python object, so its environment cannot be rebuilt. "
-            "Name the task itself."
+            f"'{name}' cannot be rebuilt: it came from a log or a Python object, or has arguments "
+            "that JSON does not keep. Name the task itself; `evaluate` takes it as --task."
         )
     if task.code:
-        return Recipe(name, task.env, task.kwargs, Code(task.code))
+        return Recipe(name, task.env, task.kwargs, Code(task.code, task.folder))
     return Recipe(name, task.env, task.kwargs, maker=_registered(task.env))

@@ -75,9 +75,10 @@ def _warnings(loop: Loop) -> list[str]:
         warnings.append("The policy was chosen in a model of the log, and has never been tried.")
     elif not loop.race.leader().returns:
         warnings.append(UNTRIED)
-    elif _no_better_than_probe(loop):
+    means = [np.mean(contestant.returns) for contestant in loop.race.everyone if contestant.returns]
+    if _no_better_than_probe(loop) or (means and max(means) <= loop.race.random_return):
         probe = "random actions" if loop.ledger.may_act_at_random else "the explore controller"
-        warnings.append(f"The policy did no better than {probe}. Try a larger --budget.")
+        warnings.append(f"The race did no better than {probe}. Try a larger --budget.")
     return warnings
 
 

@@ -21,7 +21,8 @@ def same_request(folder: Path, request: RequestManifest) -> RequestManifest:
     now = RequestManifest.model_validate_json(request.model_dump_json())
     changes = [
         *_differences(
-            stored.task.model_dump(exclude={"code"}), now.task.model_dump(exclude={"code"})
+            stored.task.model_dump(exclude={"code", "folder"}),
+            now.task.model_dump(exclude={"code", "folder"}),
         ),
         *_differences(stored.options, now.options),
     ]
@@ -57,10 +58,10 @@ def restore(loop: Loop, folder: Path) -> None:
     """Enter the earlier try's leader, with its episodes. Its rivals are learned again."""
     if not (folder / RUN).exists():
         return
-    summary, episodes = read_summary(folder), loop.ledger.history.episodes
+    summary = read_summary(folder)
     name, kind = summary["chosen"], summary["chosen_kind"]
     shares = {source["name"]: source["weight"] for source in summary["sources"]}
-    own = [e for e in episodes if (e.purpose, e.contestant, e.brought) == ("race", name, False)]
+    own = loop.ledger.history.raced_by(name)
     policy = read_policy(folder)[0]
     loop.veteran = Contestant(name, kind, policy, {} if kind == "plain" else shares, None, own)
     loop.race.guides = shares if kind == "plain" else {}

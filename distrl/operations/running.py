@@ -15,6 +15,7 @@ from distrl.envs.checked import CheckedEnv
 from distrl.logs.log import Log
 from distrl.loop.comparison import CURVE_EPISODES, Curve, effect, five_metrics, measure
 from distrl.loop.entrants import Methods
+from distrl.loop.solve import Solution
 from distrl.loop.transfer import Loop
 from distrl.operations import results
 from distrl.operations.catalogue import Catalogue
@@ -22,6 +23,7 @@ from distrl.operations.inspection import Inspected
 from distrl.operations.keeping import journalled_ledger
 from distrl.operations.resuming import restore
 from distrl.store import runs
+from distrl.store.histories import read_history
 from distrl.store.manifests import RequestManifest
 
 _CONTROL = "no-transfer"
@@ -40,7 +42,7 @@ class Plan:
     def finished(self) -> bool:
         return (self.folder / runs.RUN).exists() and runs.read_summary(self.folder)["finished"]
 
-    def run(self, opened: CheckedEnv | Log, workers: Workers, progress: Progress) -> Loop:
+    def run(self, opened: CheckedEnv | Log, workers: Workers, progress: Progress) -> None:
         """Whatever stops it, the folder holds the steps taken and the best policy so far."""
         label = f"{self.target.name}, seed {self.request.options['seed']}"
         label += ": target steps" if self.catalogue else ": target steps, no transfer"
@@ -62,7 +64,6 @@ class Plan:
                         self._store(loop, finished=False)
                 raise
             self._store(loop, finished=True)
-        return loop
 
     def _store(self, loop: Loop, finished: bool) -> None:
         identity = {
@@ -75,6 +76,13 @@ class Plan:
         runs.write_tables(self.folder, results.tables(loop, len(self.request.sources)))
         runs.write_policies(self.folder, loop.race.leader().policy, loop.checkpoints)
         runs.write_summary(self.folder, identity | results.summary(loop))
+
+    def solution(self) -> Solution:
+        """From the run's own steps and episodes: making its target a source costs no more."""
+        history, chosen = read_history(self.folder), runs.read_summary(self.folder)["chosen"]
+        returns = [e.episode_return for e in history.raced_by(chosen) if e.complete]
+        policy = runs.read_policy(self.folder)[0]
+        return Solution.from_history(history, policy, returns, self.methods.settings)
 
     def compare(self, env: CheckedEnv, workers: Workers, progress: Progress) -> None:
         """Run the loop again without sources, in a folder of its own, and measure both."""

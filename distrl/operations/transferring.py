@@ -16,9 +16,10 @@ from distrl.envs.checked import CheckedEnv, Safety
 from distrl.envs.privileged import transition_table
 from distrl.learners import LEARNERS
 from distrl.logs.log import Log
+from distrl.loop.brought import fingerprint
 from distrl.loop.entrants import Methods
 from distrl.mappings import MAPPINGS
-from distrl.operations.adding import Addition, solution_of
+from distrl.operations.adding import Addition
 from distrl.operations.catalogue import Catalogue, chosen_names
 from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_history
@@ -29,8 +30,9 @@ from distrl.operations.running import Plan
 from distrl.store.files import check_empty, check_writable, folder_name, fresh_folder
 from distrl.store.journal import JOURNAL, REQUEST
 from distrl.store.manifests import RequestManifest
-from distrl.store.runs import Run
+from distrl.store.runs import RUN, Run, read_policy
 from distrl.store.shelf import digest
+from distrl.store.tensors import encode_model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +128,11 @@ class Transfer:
         if self.add_as is not None:
             if targets * seeds > 1:
                 raise InputError("--add-as stores one run. Give one target and one seed.")
-            self.context.shelf.check_free(self.add_as, replace=False)
+            if self.add_as in self.context.shelf and not self._already_added(root):
+                raise InputError(
+                    f"The library has an entry '{self.add_as}'. Give --add-as another."
+                )
+            self.context.shelf.check_free(self.add_as, replace=True)
             check_writable(self.context.shelf.path)
 
     def _inspect(self, task: Resolved, catalogue: Catalogue | None) -> Inspected:
@@ -151,7 +157,7 @@ class Transfer:
             "no_transfer": self.no_transfer,
             "source": self.source,
             "exclude": self.exclude,
-            "data": digest(brought.steps.triples().tobytes()) if brought.episodes else None,
+            "data": digest(fingerprint(brought.steps)) if brought.episodes else None,
             **{name: given is not None for name, given in vars(self.safety).items()},
             "settings": asdict(self.methods.settings),
         }
@@ -161,15 +167,21 @@ class Transfer:
         )
 
     def _run(self, plan: Plan, workers: Workers) -> Run:
-        progress = self.context.progress
+        progress, settings = self.context.progress, self.methods.settings
         with plan.target.open() as opened:
-            if self.add_as is not None or not plan.finished:
-                loop = plan.run(opened, workers, progress)
-                if self.add_as is not None:
-                    named = plan.target.renamed(self.add_as)
-                    table = transition_table(opened) if isinstance(opened, CheckedEnv) else None
-                    addition = Addition(self.context, self.methods.settings, loop.ledger.seed)
-                    addition.store(named, solution_of(loop), table, workers)
+            if not plan.finished:
+                plan.run(opened, workers, progress)
             if self.compare and isinstance(opened, CheckedEnv):
                 plan.compare(opened, workers, progress)
+            if self.add_as is not None and not self._already_added(plan.folder):
+                table = transition_table(opened) if isinstance(opened, CheckedEnv) else None
+                addition = Addition(self.context, settings, plan.request.options["seed"])
+                addition.store(plan.target.renamed(self.add_as), plan.solution(), table, workers)
         return Run(plan.folder)
+
+    def _already_added(self, folder: Path) -> bool:
+        """Whether an earlier try of this very run stored the entry."""
+        name, shelf = self.add_as or "", self.context.shelf
+        if not (name in shelf and (folder / RUN).exists()):
+            return False
+        return digest(encode_model(read_policy(folder)[0])) in shelf.manifest(name).files.values()

@@ -41,7 +41,13 @@ def number(value: float | None) -> str:
 
 
 def standing(solved: bool | None) -> str:
-    return "never evaluated" if solved is None else "" if solved else "did not beat random"
+    return (
+        "never evaluated against random"
+        if solved is None
+        else ""
+        if solved
+        else "did not beat random"
+    )
 
 
 def ranking_cells(rows: list[dict[Any, Any]]) -> tuple[list[str], list[list[str]], str]:

@@ -46,7 +46,9 @@ def check_writable(folder: Path) -> None:
 
 def check_empty(folder: Path, mend: str = "Choose another --out.") -> None:
     """Refuse a folder that holds anything, or cannot be made, before any step is spent."""
-    if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+    with writing_to(folder):
+        taken = folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*")))
+    if taken:
         raise InputError(f"{folder} already exists and is not an empty folder. {mend}")
     check_writable(folder)
 

@@ -20,7 +20,13 @@ class Manifest(pydantic.BaseModel, frozen=True):
 
 
 class StoredTask(pydantic.BaseModel, frozen=True):
-    """What rebuilds a task. `code` is the text of a user's files; `notes`, how a log was read."""
+    """What rebuilds a task.
+
+    Attributes:
+        code: the text of a user's files.
+        folder: where those were, for code that opens a file beside itself.
+        notes: how a log was read.
+    """
 
     env: str
     kwargs: dict[str, Any]
@@ -29,6 +35,7 @@ class StoredTask(pydantic.BaseModel, frozen=True):
     spaces: dict[str, Any]
     sensor_names: list[str]
     notes: list[str] = []
+    folder: str = ""
 
 
 class EntryManifest(Manifest, frozen=True):
@@ -56,7 +63,7 @@ class EntryManifest(Manifest, frozen=True):
         task = self.task.model_dump(include={"env", "kwargs", "sensor_names", "notes"})
         brought, kept = self.policy_return, self.mean_return
         derived = {
-            "evaluated": self.solved is not None,
+            "evaluated": kept is not None,
             "return_lost": None if brought is None or kept is None else brought - kept,
         }
         return self.model_dump(exclude={"files", "task", "signature"}) | task | derived

@@ -131,6 +131,11 @@ class Shelf:
 
     def remove(self, name: str) -> None:
         self._require(name)
+        try:
+            self.manifest(name)
+        except InputError as error:
+            if not all(map(_is_ours, (self.path / name).iterdir())):
+                raise InputError(f"{self.path / name} is not an entry of a library.") from error
         with self._locked():
             (self.path / name / _MANIFEST).unlink(missing_ok=True)
             self._sweep(name)
@@ -166,4 +171,4 @@ class Shelf:
 
 
 def _is_ours(path: Path) -> bool:
-    return bool(re.fullmatch(r"[0-9a-f]{16}|manifest\.json|\..*", path.name))
+    return bool(re.fullmatch(r"[0-9a-f]{16}|manifest\.json|\..*\.partial|\.DS_Store", path.name))

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import numpy as np
+
 from distrl.core.privileges import Outline
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.spaces import Spaces
@@ -13,17 +15,22 @@ from distrl.store.manifests import StoredTask
 
 def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
     try:
-        kwargs, storable = json.loads(json.dumps(recipe.kwargs, allow_nan=False)), True
+        kwargs = json.loads(json.dumps(recipe.kwargs, allow_nan=False))
     except (TypeError, ValueError):
-        kwargs, storable = {key: repr(value) for key, value in recipe.kwargs.items()}, False
+        kwargs = {key: repr(value) for key, value in recipe.kwargs.items()}
+        storable = False
+    else:
+        storable = kwargs == recipe.kwargs
     inner = env.env.unwrapped
-    names = [str(name) for name in getattr(inner, "sensor_names", ())]
+    given = getattr(inner, "sensor_names", None)
+    names = list(map(str, given)) if isinstance(given, list | tuple | np.ndarray) else []
     if len(names) != env.spaces.sensors or env.env.observation_space != inner.observation_space:
         names = [f"obs_{index}" for index in range(env.spaces.sensors)]
     return StoredTask(
         env=recipe.env,
         kwargs=kwargs,
         code=recipe.code.files if recipe.code else {},
+        folder=recipe.code.folder if recipe.code else "",
         rebuildable=storable and recipe.live is None and not callable(recipe.maker),
         spaces=env.spaces.description,
         sensor_names=names,
