@@ -71,7 +71,7 @@ def demo(
 
 @app.command(epilog="Example: distrl add Pendulum-v1 --set g=5 --name light-pendulum")
 def add(
-    tasks: Annotated[list[str] | None, Argument(metavar="TASK...", help=_TASK)] = None,
+    tasks: Annotated[list[str] | None, Argument(metavar="TASK", help=_TASK)] = None,
     standard: Annotated[bool, Option("--standard", help="Add the standard library.")] = False,
     name: Annotated[str | None, Option(help="The name to store it under.")] = None,
     assignments: options.Set = None,
@@ -215,7 +215,7 @@ def rank(
 
 @app.command(epilog="Example: distrl transfer Acrobot-v1 --budget 3000 --compare --out run")
 def transfer(
-    tasks: Annotated[list[str], Argument(metavar="TASK...", help=_TASK)],
+    tasks: Annotated[list[str], Argument(metavar="TASK", help=_TASK)],
     budget: Annotated[int, Option(metavar="STEPS", help="The most target steps a run.")] = 3000,
     measure: options.Measure = "drbdist",
     mapping: options.Mapping = "ftrrbm",

@@ -75,8 +75,8 @@ def pairwise(rows: Sequence[Row]) -> None:
         if row["source"] != row["target"] and row["comparable"]:
             nearest[row["target"]].append(f"{row['source']} {row['score']:.2f}")
     cells = [(target, ", ".join(names[:_NEAREST])) for target, names in nearest.items()]
-    _table(["target", ""], cells)
-    say("Each task's nearest other sources, with their scores. --json and --out give every pair.")
+    _table(["target", "nearest other sources, and their scores"], cells)
+    say("Lower is nearer. --json and --out give every pair.")
 
 
 def runs(summaries: Sequence[Row]) -> None:

@@ -45,6 +45,8 @@ class Ledger:
         self.action_set, self.seed = target.spaces.action_set, seed
         self._journal, self._progress, self._label = journal, progress, label
         self._goal: tuple[int, Goal] | None = None
+        if self.budget:
+            progress(label, self.spent, self.budget)
 
     @property
     def spent(self) -> int:

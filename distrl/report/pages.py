@@ -1,11 +1,13 @@
 """A run or a ranking as one HTML page that opens offline, from what its folder stores."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
 import pandas as pd
+from markupsafe import Markup, escape
 from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 
@@ -15,6 +17,12 @@ from distrl.store.journal import read_request
 from distrl.store.rankings import RANKING, read_ranking
 from distrl.store.runs import REPORT, RUN, read_summary, read_table
 
+
+def _with_code(text: str) -> Markup:
+    """The text escaped, with what stands between backticks set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("distrl.report"),
     autoescape=True,
@@ -22,7 +30,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"number": wording.number, "count": "{:,}".format}
+_TEMPLATES.filters |= {"number": wording.number, "count": "{:,}".format, "code": _with_code}
 _TEMPLATES.globals |= {"wording": wording, "colours": figures.COLOURS, "labels": figures.LABELS}
 
 
