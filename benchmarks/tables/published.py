@@ -138,5 +138,8 @@ def plot(parts):
     rewards = parts["subspace"].pivot_table("value", ["source", "steps"], "method")
     rewards.index = [f"{source}\n{steps:.0f}" for source, steps in rewards.index]
     rewards.plot.bar(ax=bottom[2], rot=0, title="Table 4.1", ylabel="reward a step")
+    bottom[2].set_ylim(-10, 17)
     bottom[2].legend(fontsize=7)
+    for axes in bottom:
+        axes.tick_params(labelsize=8)
     return figure
