@@ -63,7 +63,7 @@ def first_steps(folder):
     )
     return [
         *rows,
-        fact("Acrobot-v1 from those two of the four, 3,000 steps", "-110 on 4 of 5 seeds", detail),
+        fact("Acrobot-v1 from MountainCar-v0 and CartPole-v1", "-110 on 4 of 5 seeds", detail),
     ]
 
 
