@@ -44,7 +44,7 @@ def test_each_mapping_seeds_a_learner(solved, mapping):
 
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_each_learner_balances_a_pendulum(empty, learner):
-    settings = {"rounds": 1, "learner_updates": 800}
+    settings = {"rounds": 3, "learner_updates": 800, "features": 16, "discount": 0.95}
     task = distrl.Task("distrl/PendulumBalance-v0", {"max_episode_steps": 200})
     run = empty.transfer(task, budget=1500, learner=learner, no_transfer=True, settings=settings)
     assert run.mean_return > 2 * run.summary["random_return"]

@@ -46,7 +46,7 @@ def test_a_runs_page_explains_it_and_is_rebuilt_from_its_folder(browser, car_run
         "Jumpstart",
     ):
         assert shown in text
-    assert "miss on held-out steps" in text
+    assert "miss on those held-out steps" in text
     assert car_run.summary["comparison"]["effect"] in text
 
     page = Path(shutil.copytree(car_run.path, "moved"), "report.html")
