@@ -6,6 +6,7 @@ import runpy
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -27,15 +28,13 @@ def free_port():
 def test_a_private_ray_stays_on_loopback_and_runs_the_rig_example(library, no_pages):
     with distrl.Library() as held:
         held.rank("car", source="car")
-        started = psutil.Process().children(recursive=True)
-        assert not any("dashboard.py" in " ".join(process.cmdline()) for process in started)
-        addresses = {
-            end.ip.removeprefix("::ffff:")
-            for process in started
-            for connection in process.net_connections()
-            for end in (connection.laddr, connection.raddr)
-            if end
-        }
+        addresses = set()
+        for process in psutil.Process().children(recursive=True):
+            # A spare worker may end while it is being looked at.
+            with suppress(psutil.NoSuchProcess):
+                assert "dashboard.py" not in " ".join(process.cmdline())
+                ends = [end for c in process.net_connections() for end in (c.laddr, c.raddr) if end]
+                addresses |= {end.ip.removeprefix("::ffff:") for end in ends}
         assert addresses == {"127.0.0.1"}
         run = runpy.run_path(ROOT / "examples" / "live_rig.py")["run"]
     assert (run.target_steps, run.summary["data_steps"]) == (400, 300)
