@@ -19,7 +19,9 @@ RUN = [
 def stop_at(step, signal_number, *options):
     """Stop the driver while the environment is taking that step, and wait for all its processes."""
     Path("hold").write_text(str(step))
-    driver = subprocess.Popen(command_line(*RUN, *options), stderr=subprocess.PIPE, text=True)
+    driver = subprocess.Popen(
+        command_line(*RUN, *options), stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
+    )
     try:
         wait_until(lambda: Path("tally").exists() and Path("tally").stat().st_size == step)
         children = psutil.Process(driver.pid).children(recursive=True)
@@ -31,6 +33,11 @@ def stop_at(step, signal_number, *options):
     wait_until(lambda: not any(map(alive, children)), 60)
     Path("hold").unlink()
     return driver.returncode, message, children
+
+
+def heed_ctrl_c():
+    """A shell starts background jobs, such as a test run, with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def alive(process):
