@@ -136,18 +136,21 @@ def test_a_request_that_the_cluster_cannot_meet_says_what_it_waits_for(
     assert isinstance(job.exception(), distrl.DistrlError)
 
 
-def test_a_run_survives_the_loss_of_a_node(cluster, probes, library):
+def test_a_run_survives_the_loss_of_a_learners_node_and_of_the_only_gpu(
+    cluster, probes, library, caplog
+):
     Path("stall-learner").touch()
+    gpu_node = next(iter(cluster.by_id))
 
-    def remove_the_learners_node():
+    def remove_nodes():
         wait_until(lambda: list(Path().glob("stalled-*")))
-        node = next(Path().glob("stalled-*")).name.split("-")[1]
-        cluster.remove_node(cluster.by_id[node], allow_graceful=False)
-        if node == next(iter(cluster.by_id)):
-            cluster.add_node(num_cpus=0, num_gpus=1, resources={"TPU": 0})
+        for node in {next(Path().glob("stalled-*")).name.split("-")[1], gpu_node}:
+            cluster.remove_node(cluster.by_id[node], allow_graceful=False)
 
     with ThreadPoolExecutor() as threads:
-        removal = threads.submit(remove_the_learners_node)
+        removal = threads.submit(remove_nodes)
         run = watched_transfer(probes, distrl.Library(), source="car")
     removal.result()
     assert run.target_steps == Path("tally").stat().st_size == 600
+    assert nodes_of("trainer") - {gpu_node}
+    assert caplog.text.count("no GPU left") == 1

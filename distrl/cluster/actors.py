@@ -74,6 +74,7 @@ class RayWorkers:
                 return actors, threads
 
             self._workers = self._trainers = pool(Worker, "1 CPU for a worker", num_cpus=1)
+            self._gpus_asked_for, self._said_gpus_gone = bool(gpus), False
             if gpus := min(present, 1) if gpus is None else gpus:
                 # Trainers take no CPU, since idle workers may hold them all.
                 wanted = f"{gpus:g} GPU for a trainer (--gpus 0 trains on CPUs)"
@@ -92,11 +93,11 @@ class RayWorkers:
         actors, threads = self._trainers if trainer else self._workers
         return threads.submit(self._run, actors, packed, trainer, list(shared), *shared.values())
 
-    def _run(self, actors: Pool, *job: Any) -> Any:
+    def _run(self, preferred: Pool, *job: Any) -> Any:
         import ray
 
         for _ in range(_TRIES):
-            actor = actors.acquire()
+            actors, actor = self._acquire(preferred)
             try:
                 result = ray.get(actor.run.remote(*job))
             except ray.exceptions.RayTaskError as error:
@@ -114,6 +115,20 @@ class RayWorkers:
             f"A job ended its Ray worker {_TRIES} times, perhaps by a crash in an environment or "
             f"for lack of memory: {cause}"
         )
+
+    def _acquire(self, preferred: Pool) -> tuple[Pool, Any]:
+        """GPUs that were only found, not asked for, are not waited for once they have gone."""
+        import ray
+
+        workers = self._workers[0]
+        if preferred is workers or self._gpus_asked_for:
+            return preferred, preferred.acquire()
+        if actor := preferred.acquire(lambda: bool(ray.cluster_resources().get("GPU"))):
+            return preferred, actor
+        if not self._said_gpus_gone:
+            self._said_gpus_gone = True
+            logging.getLogger("distrl").warning("The cluster has no GPU left, so CPUs train.")
+        return workers, workers.acquire()
 
     def share(self, value: Value) -> Value:
         import ray

@@ -28,13 +28,16 @@ class Pool:
         self._closed = self._said = False
         threading.Thread(target=self._let_idle_go, daemon=True).start()
 
-    def acquire(self) -> Any:
+    def acquire(self, worth_waiting: Callable[[], bool] = lambda: True) -> Any:
+        """A ready actor, or None once there is none and one is no longer worth waiting for."""
         began = time.monotonic()
         with self._changed:
             self._waiting += 1
             try:
                 while not self._idle or self._closed:
                     self._grow()
+                    if not worth_waiting():
+                        return None
                     self._changed.wait(1)
                     if time.monotonic() - began > _WAIT_BEFORE_SAYING:
                         self._say_if_stuck()
