@@ -22,18 +22,18 @@ _THRESHOLD_SHARE = 0.9
 
 
 def measure(
-    env: CheckedEnv, policy: QNetwork | None, episodes: range, seed: int
+    env: CheckedEnv, policy: QNetwork | None, episodes: int, seed: int
 ) -> tuple[Array, int]:
     """Returns of fresh episodes, and their steps. One seed gives every policy the same starts.
 
     Without a policy the actions are random, or those of the user's `explore`.
     """
-    ledger = Ledger(env, len(episodes) * env.time_limit, seed)
+    ledger = Ledger(env, episodes * env.time_limit, seed)
     if policy:
         controller = ledger.controller(policy.choose)
     else:
         controller, _ = ledger.explorer(uniform(len(ledger.action_set), generator(seed, "random")))
-    played = [ledger.play(controller, "measure", "", start=f"measure {n}") for n in episodes]
+    played = [ledger.play(controller, "measure", "", start=f"measure {n}") for n in range(episodes)]
     return np.array([episode.episode_return for episode in played]), ledger.spent
 
 
@@ -50,9 +50,7 @@ class Curve:
     def of(cls, checkpoints: dict[int, QNetwork], env: CheckedEnv, seed: int) -> "Curve":
         keys = [encode_model(policy) for policy in checkpoints.values()]
         measured = {
-            key: measure(
-                env, policy, range(FINAL_EPISODES if key == keys[-1] else CURVE_EPISODES), seed
-            )
+            key: measure(env, policy, FINAL_EPISODES if key == keys[-1] else CURVE_EPISODES, seed)
             for key, policy in dict(zip(keys, checkpoints.values(), strict=True)).items()
         }
         return cls(

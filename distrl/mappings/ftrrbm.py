@@ -14,6 +14,8 @@ from distrl.mappings.through_phi import through_phi
 class FTrRBM:
     """Trains on pairs matched by φ; the thesis's random pairs hold no mapping to learn."""
 
+    factored = True
+
     def translate(self, pair: Pair, settings: Settings, rng: np.random.Generator) -> Transitions:
-        correction = partial(machine_correction, settings=settings, rng=rng, factored=True)
+        correction = partial(machine_correction, settings=settings, rng=rng, factored=self.factored)
         return through_phi(pair, correction, settings, rng)

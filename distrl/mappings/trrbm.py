@@ -1,19 +1,7 @@
 """The three-way RBM with a full weight tensor, as a mapping."""
 
-from functools import partial
-
-import numpy as np
-
-from distrl.alignment.pair import Pair
-from distrl.core.settings import Settings
-from distrl.core.transitions import Transitions
-from distrl.mappings.machines import machine_correction
-from distrl.mappings.through_phi import through_phi
+from distrl.mappings.ftrrbm import FTrRBM
 
 
-class TrRBM:
-    """Trains on pairs matched by φ, as `FTrRBM` does."""
-
-    def translate(self, pair: Pair, settings: Settings, rng: np.random.Generator) -> Transitions:
-        correction = partial(machine_correction, settings=settings, rng=rng, factored=False)
-        return through_phi(pair, correction, settings, rng)
+class TrRBM(FTrRBM):
+    factored = False

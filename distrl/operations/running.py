@@ -101,7 +101,7 @@ class Plan:
         ours, theirs = (
             Curve.of(runs.read_checkpoints(p.folder), env, seed) for p in (self, control)
         )
-        random_returns, random_steps = measure(env, None, range(CURVE_EPISODES), seed)
+        random_returns, random_steps = measure(env, None, CURVE_EPISODES, seed)
         threshold = env.env.spec.reward_threshold if env.env.spec else None
         measured: dict[str, Any] = {
             "mean_return": float(ours.final_returns.mean()),
