@@ -7,14 +7,18 @@ from distrl.core.samples import Experience, Samples
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.learners.fitted_q import fit_q, reward_scale
-from distrl.models.simulation import ModelLanes, most_promising
+from distrl.models.simulation import ModelLanes, most_promising, shortfalls
 from distrl.models.tuning import tune
 from distrl.models.world import WorldModel
 from distrl.policies.exploration import Explorer
 from distrl.policies.network import QNetwork
 from distrl.policies.regressor import QRegressor
 
-_STAGES = 5
+_FEWEST_STAGES, _USUAL_STAGES = 2, 5
+_UPDATES_PER_STAGE = 480
+# Learning may take this many times as long, while the model shows that it is not done.
+_OVERTIME = 3
+_LEVEL = 0.1
 _LANES = 128
 _STEPS_PER_LANE = 64
 _WIDTH = 64
@@ -41,10 +45,15 @@ class DynaNFQ:
         regressor = QRegressor(model.frame, choices, _WIDTH, rng)
         scale = reward_scale(experience.steps.rewards)
         rates = np.geomspace(0.01, 0.3, _LANES)
-        steps, behaviour, snapshots = experience.steps, Explorer(choices, rng), []
-        for _ in range(_STAGES):
+        steps, behaviour, snapshots = experience.steps, Explorer(choices, rng), list[QNetwork]()
+        stages = settings.learner_updates // _UPDATES_PER_STAGE
+        stages = min(max(stages, _FEWEST_STAGES), _USUAL_STAGES)
+        updates = settings.learner_updates // stages
+        for stage in range(_OVERTIME * stages):
+            # Done once the last stage added little to a policy that already beat random.
+            if stage >= stages and shortfalls(model, snapshots[-2:], rng)[0] < _LEVEL:
+                break
             steps = Transitions.concatenate([steps, collect(world, behaviour, _STEPS_PER_LANE)])
-            updates = settings.learner_updates // _STAGES
             fit_q(regressor, steps, action_set, settings.discount, scale, updates, rng)
             snapshots.append(regressor.network())
             behaviour = Explorer(choices, rng, snapshots[-1].choose, rates)

@@ -70,7 +70,11 @@ class WorldModel:
         trust = np.append(
             np.ones(len(real)), _TRANSFERRED_WEIGHT * samples.weights if samples else []
         )
-        frame, goal = state_frame(steps, action_set, _FRAME_FLOOR), Goal.of(steps, action_set)
+        frame = state_frame(steps, action_set, _FRAME_FLOOR)
+        seen, goal = Goal.of(real, action_set), Goal.of(steps, action_set)
+        if seen.unseen and seen.ending_is_good and not goal.reward_varies:
+            # A mirrored φ puts the source's goal where the target has none, so the search goes on.
+            goal = seen
         menu_features = action_set.features(action_set.menu).astype(np.float32)
         features = Features.draw(frame.size, menu_features.shape[1], rng)
         running = steps.rewards[~steps.terminated] if not steps.terminated.all() else steps.rewards
@@ -94,7 +98,9 @@ class WorldModel:
 
         rough_reward = None
         if goal.reward_varies and np.mean(errors[:, -1] ** 2) > _ROUGH_REWARD * rewards[rows].var():
-            rough_reward = RewardNetwork.fit(reached, choices, rewards, trust, len(action_set), rng)
+            # A sharp reward that φ has moved even a little would contradict the real one.
+            told = np.arange(len(steps)) < len(real) if seen.reward_varies else trust
+            rough_reward = RewardNetwork.fit(reached, choices, rewards, told, len(action_set), rng)
         low, high = np.vstack([visited, reached]).min(0), np.vstack([visited, reached]).max(0)
         noisy = experience.sensor_noise
         return cls(
