@@ -20,7 +20,7 @@ from distrl.models.simulation import shortfalls
 from distrl.models.world import WorldModel
 from distrl.policies.network import QNetwork
 
-WEIGHTS = {"distance": 0.7, "misfit": 2.0, "goal_gap": 4.0, "size_gap": 1.0, "rehearsal_gap": 1.0}
+WEIGHTS = {"distance": 1.5, "misfit": 2.0, "goal_gap": 4.0, "size_gap": 0.5, "rehearsal_gap": 2.0}
 # A source that never learned has no policy to give, however alike it is.
 UNSOLVED_PENALTY = 3.0
 NOTHING_CLOSE = "Nothing in the library is close to this target."
