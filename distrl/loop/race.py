@@ -36,8 +36,8 @@ class Race:
         self.everyone: list[Contestant] = []
         # Sources that the ranking found close.
         self.kin: set[str] = set()
-        # Sources whose policies, on real episodes, clearly led the learner that has no source, or
-        # that are kin and kept level with it.
+        # Sources whose mapped policies, on real episodes, clearly led the learner that has no
+        # source, and kin that kept level with it.
         self.guides: dict[str, float] = {}
         self._model: WorldModel | None = None
 
@@ -153,19 +153,29 @@ class Race:
         plain = np.array([contestant.kind == "plain" for contestant in self.contestants])
         return plain * _TIE * standings.scale * (not self.guides)
 
-    def _note_guides(self) -> None:
-        standings = self.standings()
-        pairs = list(zip(self.contestants, standings.means, strict=True))
+    def _unaided_return(self, standings: Standings) -> float:
+        """The best that is to be had without a source."""
         # A model that has seen no goal cannot speak for an untried learner.
         unaided = [
             mean
-            for c, mean in pairs
+            for c, mean in zip(self.contestants, standings.means, strict=True)
             if c.kind == "plain" and (c.episodes or not self._model_explores())
         ]
-        lead, rival = _CLEAR_LEAD * standings.scale, max([self.random_return, *unaided])
+        return max([self.random_return, *unaided])
+
+    def _is_kin(self, contestant: Contestant) -> bool:
+        return self.kin >= set(contestant.sources)
+
+    def _note_guides(self) -> None:
+        """A learner seeded from a distant source is much like a second plain one, and may lead the
+        first by luck, so a passing lead earns its source no credit."""
+        standings = self.standings()
+        lead, rival = _CLEAR_LEAD * standings.scale, self._unaided_return(standings)
         level = max(self.random_return + lead, rival - _TIE * standings.scale)
-        for contestant, mean in pairs:
-            bar = level if self.kin >= set(contestant.sources) else rival + lead
+        for contestant, mean in zip(self.contestants, standings.means, strict=True):
+            if contestant.kind == "seeded" and not self._is_kin(contestant):
+                continue
+            bar = level if self._is_kin(contestant) else rival + lead
             if contestant.returns and min(mean, np.mean(contestant.returns)) > bar:
                 self.guides |= contestant.sources
 
@@ -192,14 +202,23 @@ class Race:
         return self.contestants[index]
 
     def promising_sources(self) -> list[str]:
-        """Sources by their best contestant, without those that really did no better than random."""
+        """Sources by their best contestant, if it beats random. A distant source also needs a
+        mapped policy that keeps up with the plain learner, or a seeded one that clearly leads."""
         standings = self.standings()
-        bar = self.random_return + _TIE * standings.scale
-        unseen = self._ledger.goal.unseen
+        floor = self.random_return + _TIE * standings.scale
+        lead, rival = _CLEAR_LEAD * standings.scale, self._unaided_return(standings)
+
+        def bar(contestant: Contestant) -> float:
+            if self._ledger.goal.unseen:
+                return -np.inf
+            if self._is_kin(contestant):
+                return floor
+            return max(floor, rival + (lead if contestant.kind == "seeded" else -lead))
+
         names = [
             name
             for i in np.argsort(-standings.means, kind="stable")
-            if unseen or standings.means[i] > bar
+            if standings.means[i] > bar(self.contestants[i])
             for name in self.contestants[i].sources
         ]
         return list(dict.fromkeys(names))
