@@ -11,6 +11,7 @@ from distrl.models.simulation import ModelLanes, most_promising, shortfalls
 from distrl.models.tuning import tune
 from distrl.models.world import WorldModel
 from distrl.policies.exploration import Explorer
+from distrl.policies.imitation import imitate
 from distrl.policies.network import QNetwork
 from distrl.policies.regressor import QRegressor
 
@@ -25,8 +26,9 @@ _WIDTH = 64
 
 
 class DynaNFQ:
-    """Transferred samples shape the model where real steps are missing, and give it more states
-    to practise from. Of the network's snapshots, the best in the model is tuned and returned."""
+    """Transferred samples shape the model where real steps are missing, give it more states to
+    practise from, and show a first way to act. The best policy in the model is tuned and returned.
+    """
 
     def learn(
         self,
@@ -46,6 +48,10 @@ class DynaNFQ:
         scale = reward_scale(experience.steps.rewards)
         rates = np.geomspace(0.01, 0.3, _LANES)
         steps, behaviour, snapshots = experience.steps, Explorer(choices, rng), list[QNetwork]()
+        shown = [_shown_by(samples.steps, model, settings, rng)] if samples else []
+        for guide in shown:
+            following = Explorer(choices, rng, guide.choose, rates)
+            steps = Transitions.concatenate([steps, collect(world, following, _STEPS_PER_LANE)])
         stages = settings.learner_updates // _UPDATES_PER_STAGE
         stages = min(max(stages, _FEWEST_STAGES), _USUAL_STAGES)
         updates = settings.learner_updates // stages
@@ -57,5 +63,15 @@ class DynaNFQ:
             fit_q(regressor, steps, action_set, settings.discount, scale, updates, rng)
             snapshots.append(regressor.network())
             behaviour = Explorer(choices, rng, snapshots[-1].choose, rates)
-        best = most_promising(model, snapshots[:0:-1], rng)
+        best = most_promising(model, snapshots[:0:-1] + shown, rng)
         return tune(model, best, settings.tuning_generations // 2, 0.15, rng)
+
+
+def _shown_by(
+    steps: Transitions, model: WorldModel, settings: Settings, rng: np.random.Generator
+) -> QNetwork:
+    """The policy that takes the samples' usual action, tuned in the model."""
+    taken = model.action_set.nearest(steps.actions)
+    regrets = 1.0 - np.eye(len(model.action_set))[taken]
+    copy = imitate(steps.observations, regrets, rng, settings.learner_updates)
+    return tune(model, copy, settings.tuning_generations // 2, 0.3, rng)
