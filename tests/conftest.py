@@ -13,6 +13,11 @@ from typer.testing import CliRunner
 
 import distrl
 from distrl.cli.main import app
+from distrl.core.lanes import collect
+from distrl.core.samples import Experience
+from distrl.envs.lanes import open_lanes
+from distrl.operations.resolve import resolve
+from distrl.policies.exploration import Explorer
 
 settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -111,6 +116,12 @@ def wait_until(condition, seconds=180):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def random_experience(family, rng):
+    with open_lanes(resolve(f"distrl/{family}-v0")[0].build, 3, rng) as lanes:
+        steps = collect(lanes, Explorer(len(lanes.action_set), rng), 200)
+    return Experience(steps, lanes.action_set, 200)
 
 
 def mean_return(policy, env_id, episodes=20):

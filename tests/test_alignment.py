@@ -7,21 +7,13 @@ from distrl.alignment.probe import Probe
 from distrl.alignment.search import align
 from distrl.alignment.signature import signature
 from distrl.core.lanes import collect
-from distrl.core.samples import Experience
-from distrl.envs.lanes import open_lanes
 from distrl.models.denoising import denoised
 from distrl.models.simulation import ModelLanes
 from distrl.models.world import WorldModel
-from distrl.operations.resolve import resolve
 from distrl.policies.exploration import Explorer
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
-
-
-def random_experience(family, rng):
-    with open_lanes(resolve(f"distrl/{family}-v0")[0].build, 3, rng) as lanes:
-        steps = collect(lanes, Explorer(len(lanes.action_set), rng), 200)
-    return Experience(steps, lanes.action_set, 200)
+from tests.conftest import random_experience
 
 
 def seen_through(experience, view):

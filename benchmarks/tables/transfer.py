@@ -10,6 +10,8 @@ _GOAL_AND_SIZE = {part: WEIGHTS[part] for part in ("goal_gap", "size_gap")}
 PICKS = {
     "the score": WEIGHTS,
     "the score without DRBDist": WEIGHTS | {"distance": 0},
+    # The best weights that the tuning targets gave for a score without it.
+    "the same, tuned again": WEIGHTS | {"distance": 0, "misfit": 4},
     "goal and size alone": _GOAL_AND_SIZE,
     "goal, size and DRBDist": _GOAL_AND_SIZE | {"distance": WEIGHTS["distance"]},
     "DRBDist alone": {"distance": 1},
