@@ -95,6 +95,16 @@ def main_runs(target, seed):
         rows += metrics(target, seed, loop, control)
         rows += ranking_controls(target, seed, loop)
         rows += sample_controls(target, seed, loop, leading)
+    return _labelled(target, seed, rows)
+
+
+def controls_alone(target, seed):
+    loop, leading, _ = run(target, seed, target.budget, True)
+    rows = ranking_controls(target, seed, loop) + sample_controls(target, seed, loop, leading)
+    return _labelled(target, seed, rows)
+
+
+def _labelled(target, seed, rows):
     labels = {"target": target.name, "group": target.group, "family": target.family, "seed": seed}
     return [labels | row for row in rows]
 
