@@ -94,8 +94,7 @@ def _run(summary: Row) -> None:
         f"Chosen: {summary['chosen']}",
     )
     if summary["mean_return"] is not None:
-        basis = f"{summary['episodes']} {wording.BASES[summary['return_basis']]}"
-        say(f"Mean return: {number(summary['mean_return'])} over {basis}")
+        say(f"Mean return: {number(summary['mean_return'])} over {wording.evidence(summary)}")
     if bound := summary["loss_bound"]:
         say(
             f"The policy carried from {bound['source']} loses at most {number(bound['bound'])} of "

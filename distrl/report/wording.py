@@ -18,10 +18,6 @@ METRICS = {
     "transfer_ratio": "Transfer ratio of total rewards",
     "time_to_threshold": "Time to threshold, in target steps",
 }
-BASES = {
-    "race episodes": "race episodes, which flatter a winner; `distrl evaluate` plays fresh ones",
-    "fresh episodes": "fresh episodes",
-}
 _READING_SCORES = (
     "Lower is better. The score weighs unlike dynamics (distance, misfit), aims (goal) and size, "
     "and how far the source's policy trails in a model of the probe (rehearsal). 'First' is how "
@@ -38,6 +34,15 @@ def number(value: float | None) -> str:
     if value is None or math.isnan(value):
         return "-"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def evidence(summary: dict[str, Any]) -> str:
+    """The episodes that a run's mean return rests on."""
+    count, basis = summary["episodes"], summary["return_basis"]
+    episodes = f"{count} {basis.removesuffix('s') if count == 1 else basis}"
+    if basis == "fresh episodes":
+        return episodes
+    return f"{episodes}; a race flatters its winner, and `distrl evaluate` plays fresh ones"
 
 
 def standing(solved: bool | None) -> str:
