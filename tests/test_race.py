@@ -9,7 +9,7 @@ from distrl.core.episodes import Episode
 from distrl.envs.checked import CheckedEnv
 from distrl.loop.ledger import Ledger
 from distrl.loop.race import Race
-from distrl.loop.standings import Contestant
+from distrl.loop.standings import Contestant, repeats_itself
 
 
 def finished_race(kind, returned, close, monkeypatch):
@@ -47,3 +47,35 @@ def test_a_distant_source_needs_more_evidence_than_a_close_one(
 ):
     race = finished_race(kind, returned, close, monkeypatch)
     assert (bool(race.promising_sources()), bool(race.guides)) == (kept, credited)
+
+
+def random_steps(env_id, **physics):
+    ledger = Ledger(CheckedEnv(gym.make(env_id, **physics), env_id), 300, 0)
+    ledger.probe(300)
+    return ledger
+
+
+@pytest.mark.parametrize(
+    ("env_id", "physics", "repeats"),
+    [
+        ("FrozenLake-v1", {"is_slippery": False}, True),
+        ("FrozenLake-v1", {"is_slippery": True}, False),
+        ("CartPole-v1", {}, False),
+    ],
+)
+def test_only_a_task_without_chance_repeats_itself(env_id, physics, repeats):
+    assert repeats_itself(random_steps(env_id, **physics).history.steps) == repeats
+
+
+@pytest.mark.parametrize(
+    ("env_id", "winner"), [("CliffWalking-v1", "mapped"), ("CliffWalkingSlippery-v1", "plain")]
+)
+def test_one_episode_overrules_the_model_only_where_there_is_no_luck(env_id, winner, monkeypatch):
+    race = Race(random_steps(env_id, max_episode_steps=200), InlineWorkers())
+    for kind, returns, forecast in (("plain", [-200, -200], -200), ("mapped", [-150], -9000)):
+        episodes = [Episode(0, "race", kind, 200, value, "truncated", 0) for value in returns]
+        predicted = np.full((1, 200), forecast / 200)
+        race.contestants.append(Contestant(kind, kind, None, {}, None, episodes, predicted))
+    monkeypatch.setattr(race, "_predict", lambda contestants: None)
+    race.run(300)
+    assert race.leader().kind == winner

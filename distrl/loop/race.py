@@ -10,7 +10,7 @@ from distrl.core.arrays import Array
 from distrl.core.seeds import generator
 from distrl.core.workers import Workers
 from distrl.loop.ledger import Ledger
-from distrl.loop.standings import Contestant, Standings, estimate
+from distrl.loop.standings import Contestant, Standings, estimate, repeats_itself
 from distrl.models.simulation import play_each
 from distrl.models.world import WorldModel
 from distrl.policies.exploration import Explorer
@@ -23,7 +23,7 @@ _UNCHARTED = 0.3
 _TRIAL_SHARE = 0.3
 _EXPLORATION_RATE = 0.03
 # Differences under this share of the spread of returns are ties.
-_TIE = 0.03
+_TIE, _EXACT_TIE = 0.03, 1e-9
 _CLEAR_LEAD = 0.15
 _PERFECT_EPISODES = 10
 
@@ -40,6 +40,7 @@ class Race:
         # source, and kin that kept level with it.
         self.guides: dict[str, float] = {}
         self._model: WorldModel | None = None
+        self._repeats = False
 
     @cached_property
     def random_return(self) -> float:
@@ -51,7 +52,8 @@ class Race:
         return per_step * self._ledger.horizon
 
     def standings(self) -> Standings:
-        return estimate(self.contestants, self.random_return)
+        standings = estimate(self.contestants, self.random_return)
+        return standings.without_luck(self.contestants) if self._repeats else standings
 
     def admit(self, newcomers: list[Contestant], model: WorldModel) -> None:
         """Start a round: drop the untried and the beaten, and let `model` predict for the rest."""
@@ -59,7 +61,7 @@ class Race:
         if self.contestants:
             order = np.argsort(-self.standings().means, kind="stable")
             tried = [self.contestants[i] for i in order if self.contestants[i].episodes]
-        self._model = model
+        self._model, self._repeats = model, repeats_itself(self._ledger.history.steps)
         self._predict(field := tried[:_VETERANS_KEPT] + newcomers)
         self.contestants = field
         self.everyone += newcomers
@@ -100,6 +102,7 @@ class Race:
                 self._try_out(chosen)
         if not self.perfect() and ledger.budget:
             self._predict(self.contestants)
+        self._repeats = repeats_itself(ledger.history.steps)
         self._note_guides()
 
     def _try_out(self, contestant: Contestant) -> None:
@@ -151,7 +154,8 @@ class Race:
     def _preference(self, standings: Standings) -> Array:
         """Until a source has proved itself, ties go to the learner that owes it nothing."""
         plain = np.array([contestant.kind == "plain" for contestant in self.contestants])
-        return plain * _TIE * standings.scale * (not self.guides)
+        tie = _EXACT_TIE if standings.exact else _TIE
+        return plain * tie * standings.scale * (not self.guides)
 
     def _unaided_return(self, standings: Standings) -> float:
         """The best that is to be had without a source."""

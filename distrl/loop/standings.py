@@ -8,6 +8,7 @@ import numpy as np
 from distrl.alignment.phi import Phi
 from distrl.core.arrays import Array
 from distrl.core.episodes import Episode
+from distrl.core.transitions import Transitions
 from distrl.policies.network import QNetwork
 
 # Candidate sizes, as shares of the spread of returns, of a contestant's own gap between model and
@@ -18,6 +19,7 @@ _LUCK = (0.04, 0.08, 0.15, 0.3, 0.6)
 _CUT_EPISODE_VARIANCE = 0.3**2
 _TELLING = 0.3
 _LATEST_EPISODES = 200
+_FEWEST_REPEATS = 20
 
 
 @dataclass
@@ -55,11 +57,34 @@ class Contestant:
 
 @dataclass(frozen=True)
 class Standings:
-    """Each contestant's expected return and its uncertainty; `scale` is the spread of returns."""
+    """Each contestant's expected return and its uncertainty; `scale` is the spread of returns.
+
+    They are `exact` if one episode has told each tried contestant's return.
+    """
 
     means: Array
     deviations: Array
     scale: float
+    exact: bool = False
+
+    def without_luck(self, contestants: list[Contestant]) -> "Standings":
+        """For a task that repeats itself, unless some contestant's returns show otherwise."""
+        returns = [contestant.returns for contestant in contestants]
+        if any(len(set(own)) > 1 for own in returns):
+            return self
+        means = [own[0] if own else mean for own, mean in zip(returns, self.means, strict=True)]
+        untried = np.array([not own for own in returns])
+        return Standings(np.array(means), self.deviations * untried, self.scale, exact=True)
+
+
+def repeats_itself(steps: Transitions) -> bool:
+    """Whether every episode began alike, and every step that was taken again went as before."""
+    if np.ptp(steps.observations[steps.first_rows], axis=0).any():
+        return False
+    causes = np.hstack([steps.observations, steps.actions])
+    whole = np.column_stack([steps.triples(), steps.rewards, steps.terminated])
+    distinct = len(np.unique(causes, axis=0))
+    return distinct + _FEWEST_REPEATS <= len(steps) and distinct == len(np.unique(whole, axis=0))
 
 
 def estimate(contestants: list[Contestant], random_return: float) -> Standings:
