@@ -6,6 +6,7 @@ import pytest
 from distrl.alignment.probe import Probe
 from distrl.alignment.search import align
 from distrl.alignment.signature import signature
+from distrl.alignment.unchanged import reads_alike
 from distrl.core.lanes import collect
 from distrl.models.denoising import denoised
 from distrl.models.simulation import ModelLanes
@@ -76,3 +77,22 @@ def test_a_models_states_stay_on_the_circle_that_real_ones_lie_on(rng):
     steps = collect(ModelLanes(model, 16, 100, rng), Explorer(3, rng), 200)
     np.testing.assert_allclose(np.hypot(*steps.next_observations[:, :2].T), 1, atol=0.01)
     assert WorldModel.fit(random_experience("DoubleMass", rng), None, rng).invariants is None
+
+
+@pytest.mark.parametrize(
+    ("view", "alike"),
+    [
+        (lambda x: x, True),
+        (lambda x: 1.5 * x, True),
+        (lambda x: x[:, ::-1], False),
+        (lambda x: 10 * x, False),
+        (lambda x: x[:, :1], False),
+    ],
+)
+def test_sensors_read_alike_only_in_the_same_order_and_units(view, alike, rng):
+    first, second = (random_experience("PendulumBalance", rng) for _ in range(2))
+    profiles = [
+        Probe.of_target(experience, None, rng).coordinates.profile
+        for experience in (first, seen_through(second, view))
+    ]
+    assert reads_alike(*profiles) == alike

@@ -142,3 +142,14 @@ def test_in_the_pairwise_table_each_task_is_nearest_to_itself(library):
     rows = pd.DataFrame(answer("rank", "--all", "--inline"))
     firsts = rows.groupby("target").first()
     assert (len(rows), list(firsts.source), rows.target_steps.sum()) == (9, list(firsts.index), 0)
+
+
+def test_a_source_with_the_targets_own_sensors_is_tried_unchanged(library):
+    """No smooth map fits a grid, so the search for φ would miss this policy."""
+    library.add("FrozenLake-v1", set={"is_slippery": False}, settings={"source_steps": 20_000})
+    other = {"desc": ["SFFF", "FHFH", "FFFH", "FFFG"], "is_slippery": False}
+    settings = QUICK | {"sources_tried": 1}
+    run = library.transfer(distrl.Task("FrozenLake-v1", other), budget=200, settings=settings)
+    tried = pd.read_parquet(run.path / "contestants.parquet")
+    assert tried[tried.contestant.str.contains("unchanged")].mean_return.tolist() == [1]
+    assert run.mean_return == 1

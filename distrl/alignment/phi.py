@@ -32,6 +32,7 @@ class Phi:
         cost: what the fit minimised: the residual, the reward's, and the charges on W.
         solution: the fit's unknowns, from which it can go on.
         one_to_one: whether W only pairs sensors, and was not fitted.
+        unchanged: whether it leaves every sensor and action as it is.
     """
 
     states: Frame
@@ -44,11 +45,20 @@ class Phi:
     cost: float
     solution: Unknowns
     one_to_one: bool
+    unchanged: bool = False
 
     def view(self, probe: Probe) -> tuple[Array, Array, Array]:
         """The target's steps as the source's (z, u, Δz)."""
         changes = probe.changes @ self.states.matrix / self.time_scale
         return self.states(probe.states), probe.codes @ self.action_gain, changes
+
+    def acts_as(self, other: "Phi") -> bool:
+        """Whether both carry a policy in the very same way."""
+        return (
+            np.array_equal(self.observations.matrix, other.observations.matrix)
+            and np.array_equal(self.observations.offset, other.observations.offset)
+            and np.array_equal(self.actions, other.actions)
+        )
 
     def carry(self, policy: QNetwork) -> QNetwork:
         """The source's policy, as a policy for the target."""

@@ -8,8 +8,9 @@ import numpy as np
 from distrl.alignment.objective import Objective, Unknowns
 from distrl.alignment.phi import Phi, assign_actions
 from distrl.alignment.probe import Probe
+from distrl.alignment.sensor_matching import sensor_maps
 from distrl.alignment.source_model import SourceModel
-from distrl.alignment.starts import free_starts, matched_starts
+from distrl.alignment.starts import free_starts, paired_start
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame
 
@@ -31,13 +32,15 @@ def align(source: SourceModel, probe: Probe, rng: np.random.Generator) -> list[P
     finalists = _refine(stiff, _cheapest(stiff, free, _FINALISTS), 5)
     found = _finish(source, rows, _cheapest(stiff, finalists, _FINALISTS // 2), 0, False)
     found += _finish(source, rows, finalists, 10, False)
-    if paired := [
-        # The pairing itself, since a short probe's frame may have dropped a sensor that matters.
-        replace(_finish(source, rows, start, 4, True)[0], observations=pairing)
-        for pairing, start in matched_starts(source, rows, rng)
-    ]:
+    pairings = sensor_maps(probe.coordinates.profile, source.coordinates.profile, rng)
+    if paired := [_paired(source, rows, pairing) for pairing in pairings]:
         found += paired + _finish(source, rows, min(paired, key=_cost).solution, 8, False)
     return sorted(found, key=_cost)
+
+
+def around(source: SourceModel, probe: Probe, pairing: Frame, rng: np.random.Generator) -> Phi:
+    """The φ that pairs the raw sensors as given, with its time scale and actions fitted."""
+    return _paired(source, probe[rng.permutation(len(probe))[:_ROWS]], pairing)
 
 
 def realign(source: SourceModel, probe: Probe, phi: Phi, rng: np.random.Generator) -> Phi:
@@ -45,6 +48,12 @@ def realign(source: SourceModel, probe: Probe, phi: Phi, rng: np.random.Generato
     rows = probe[rng.permutation(len(probe))[: 2 * _ROWS]]
     (refitted,) = _finish(source, rows, phi.solution, 5, phi.one_to_one)
     return replace(refitted, observations=phi.observations) if phi.one_to_one else refitted
+
+
+def _paired(source: SourceModel, rows: Probe, pairing: Frame) -> Phi:
+    (phi,) = _finish(source, rows, paired_start(source, rows, pairing), 4, True)
+    # The pairing itself, since a short probe's frame may have dropped a sensor that matters.
+    return replace(phi, observations=pairing)
 
 
 def _cost(phi: Phi) -> float:

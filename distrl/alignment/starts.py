@@ -4,7 +4,6 @@ import numpy as np
 
 from distrl.alignment.objective import Unknowns
 from distrl.alignment.probe import Probe
-from distrl.alignment.sensor_matching import sensor_maps
 from distrl.alignment.source_model import SourceModel, typical_size
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame
@@ -36,18 +35,12 @@ def free_starts(source: SourceModel, probe: Probe, rng: np.random.Generator) -> 
     return _stack(starts)
 
 
-def matched_starts(
-    source: SourceModel, probe: Probe, rng: np.random.Generator
-) -> list[tuple[Frame, Unknowns]]:
-    """Maps that pair the sensors one to one, if both tasks have as many: raw, and as starts."""
-    target, starts = probe.coordinates, []
-    for raw in sensor_maps(target.profile, source.coordinates.profile, rng):
-        whole = target.frame.inverse.then(raw).then(source.coordinates.frame)
-        affine = np.vstack([whole.matrix, whole.offset])
-        log_time = _log_time_guess(source, probe.changes @ whole.matrix)
-        rotation = _rotation_for(source, probe, affine, log_time)
-        starts.append((raw, _stack([(affine, rotation, log_time)])))
-    return starts
+def paired_start(source: SourceModel, probe: Probe, pairing: Frame) -> Unknowns:
+    """`pairing` maps raw target observations to raw source observations."""
+    whole = probe.coordinates.frame.inverse.then(pairing).then(source.coordinates.frame)
+    affine = np.vstack([whole.matrix, whole.offset])
+    log_time = _log_time_guess(source, probe.changes @ whole.matrix)
+    return _stack([(affine, _rotation_for(source, probe, affine, log_time), log_time)])
 
 
 def _log_time_guess(source: SourceModel, changes: Array) -> float:

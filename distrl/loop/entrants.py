@@ -120,7 +120,8 @@ class Round:
             if fresh and lead.carried:
                 ways["nearest state"] = lead.carried, None
             for number, phi in enumerate(lead.maps if fresh else (), 1):
-                ways[f"map {number}"] = phi.carry(lead.candidate.source.policy), phi
+                way = "unchanged" if phi.unchanged else f"map {number}"
+                ways[way] = phi.carry(lead.candidate.source.policy), phi
             for way, (policy, basis) in (ways | {"tuned": lead.tuned}).items():
                 name = f"mapped policy from {lead.name} ({way}, {self.steps:,} steps)"
                 entrants.append(Contestant(name, "mapped", policy, {lead.name: 1.0}, basis))

@@ -10,6 +10,7 @@ from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Coordinates, Probe
 from distrl.alignment.search import align, realign
 from distrl.alignment.source import Source
+from distrl.alignment.unchanged import unchanged_map
 from distrl.core.arrays import Array
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
@@ -53,6 +54,7 @@ class Match:
 
     Attributes:
         maps: the best φ, on which the figures rest, then others that act differently.
+        unchanged: the map that changes nothing, if the source may be the target's own system.
         rehearsal_gap: in a model of the probe, 0 for the best mapped policy and 1 for a random one.
         chance_first: how often it ranked first on resampled probes.
         carried, figures: the policy and the figures of a measure that is a `Carrier`.
@@ -64,6 +66,7 @@ class Match:
     goal_gap: float
     size_gap: float
     maps: list[Phi]
+    unchanged: Phi | None = None
     rehearsal_gap: float = 1.0
     chance_first: float = 0.0
     carried: QNetwork | None = None
@@ -175,7 +178,9 @@ def _match(
     paired = [phi for phi in maps[1:] if phi.one_to_one][:1]
     others = paired + [phi for phi in maps[1:] if not phi.one_to_one]
     match = _measure(Pair(source, experience, probe, maps[0]), prepared, measure)
-    return replace(match, maps=[maps[0], *others][:_MAPS_KEPT])
+    rng = generator(seed, "unchanged", source.name)
+    unchanged = unchanged_map(source, experience.action_set, probe, rng)
+    return replace(match, maps=[maps[0], *others][:_MAPS_KEPT], unchanged=unchanged)
 
 
 def _measure(pair: Pair, prepared: dict[str, Array], measure: Measure) -> Match:

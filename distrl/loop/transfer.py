@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Coordinates
 from distrl.core.privileges import FiniteModel
 from distrl.core.samples import Experience
@@ -14,7 +15,7 @@ from distrl.envs.checked import CheckedEnv
 from distrl.loop.entrants import Lead, Methods, Round
 from distrl.loop.ledger import Ledger
 from distrl.loop.race import Race
-from distrl.loop.select import Ranking, Shortlist, rank
+from distrl.loop.select import Match, Ranking, Shortlist, rank
 from distrl.loop.standings import Contestant
 from distrl.loop.translation import Translation
 from distrl.models.denoising import denoised
@@ -134,7 +135,7 @@ class Loop:
                 self.progress,
             )
             self.race.kin = {match.source for match in self.ranking.matches if match.close}
-            self.leads = _leads(self.ranking)[: self.methods.settings.sources_tried]
+            self.leads = _leads(self.ranking, self.methods.settings.sources_tried)
         elif self.leads:
             by_name = {lead.name: lead for lead in self.leads}
             names = [name for name in self.race.promising_sources() if name in by_name]
@@ -169,26 +170,44 @@ class Loop:
         return self.workers.submit(Coordinates.of, steps, self.ledger.action_set, rng).result()
 
 
-def _leads(ranking: Ranking) -> list[Lead]:
-    """A source that never learned is tried only for want of another: its samples may still help."""
+def _leads(ranking: Ranking, count: int) -> list[Lead]:
+    """The first `count` usable sources, and the first that can be tried unchanged.
+
+    A source that never learned is tried only for want of another: its samples may still help.
+    """
     usable = [
         match
         for match in ranking.matches
         if match.carried or (match.comparable and match.goal_gap < _OPPOSED_GOALS)
     ]
     solved = [match for match in usable if match.solved is not False]
-    return [Lead(ranking.candidates[m.source], m.maps, m.carried) for m in solved or usable[:1]]
+    twin = next((match for match in solved if match.unchanged), None)
+    return [
+        Lead(ranking.candidates[match.source], _maps(match, match is twin), match.carried)
+        for place, match in enumerate(solved or usable[:1])
+        if place < count or match is twin
+    ]
+
+
+def _maps(match: Match, with_unchanged: bool) -> list[Phi]:
+    """The unchanged map takes the place of the same one, if the search found it."""
+    if not (with_unchanged and (unchanged := match.unchanged)):
+        return match.maps
+    maps = [unchanged if phi.acts_as(unchanged) else phi for phi in match.maps]
+    return maps if any(phi.unchanged for phi in maps) else [*maps, unchanged]
 
 
 def _trials(leads: list[Lead], entrants: list[Contestant]) -> list[Contestant]:
     """Mapped policies that get a real episode, since a model of random steps cannot foresee what
-    a good policy finds: the first source's most promising and its best map, then the other
-    maps that leave the model's reach."""
+    a good policy finds: an unchanged one, the first source's most promising and its best map, then
+    the other maps that leave the model's reach."""
     mapped = [
         [c for c in entrants if c.kind == "mapped" and lead.name in c.sources] for lead in leads
     ]
     if not mapped:
         return []
     first = [max(mapped[0], key=lambda contestant: contestant.predicted_return), mapped[0][0]]
-    rest = [contestant for own in mapped for contestant in own if contestant.uncharted]
-    return list({contestant.name: contestant for contestant in first + rest}.values())
+    everyone = [contestant for own in mapped for contestant in own]
+    unchanged = [c for c in everyone if c.phi and c.phi.unchanged][:1]
+    rest = [contestant for contestant in everyone if contestant.uncharted]
+    return list({c.name: c for c in unchanged + first + rest}.values())
