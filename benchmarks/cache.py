@@ -9,9 +9,9 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from rich.progress import track
-from threadpoolctl import threadpool_limits
 
 import distrl
+from distrl.cluster.inline import run_job
 from distrl.store.files import write_whole
 from distrl.store.shelf import digest
 
@@ -38,8 +38,7 @@ def code_version():
 
 
 def _one(job):
-    with threadpool_limits(1):
-        return cached(*job)
+    return run_job(cached, job, trainer=True)
 
 
 def run_all(label, jobs, processes):
