@@ -1,5 +1,7 @@
 """Which sources a race keeps and credits, given what their contestants returned."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from distrl.envs.checked import CheckedEnv
 from distrl.loop.ledger import Ledger
 from distrl.loop.race import Race
 from distrl.loop.standings import Contestant, repeats_itself
+from distrl.loop.transfer import _trials
 
 
 def finished_race(kind, returned, close, monkeypatch):
@@ -79,3 +82,14 @@ def test_one_episode_overrules_the_model_only_where_there_is_no_luck(env_id, win
     monkeypatch.setattr(race, "_predict", lambda contestants: None)
     race.run(300)
     assert race.leader().kind == winner
+
+
+@pytest.mark.parametrize(("ample", "owed"), [(False, [3, 0, 2]), (True, [3, 0, 2, 1])])
+def test_a_map_that_the_model_scorns_is_tried_if_the_budget_is_ample(ample, owed):
+    maps = [
+        Contestant(number, "mapped", None, {"source": 1.0}, predicted=np.full((1, 1), forecast))
+        for number, forecast in enumerate([-5, -9, -7, -1])
+    ]
+    maps[2].uncharted = True
+    trials = _trials([SimpleNamespace(name="source")], maps, ample)
+    assert [contestant.name for contestant in trials] == owed

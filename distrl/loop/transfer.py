@@ -26,6 +26,8 @@ MIN_BUDGET, MAX_BUDGET = 100, 1_000_000
 _PROBES = {1 / 2: 200, 1 / 5: 500, 1 / 10: 2000}
 _SURVIVORS = 2
 _OPPOSED_GOALS = 0.6
+# A budget of this many full-length episodes can spare one for every map.
+_AMPLE_EPISODES = 20
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,8 @@ class Loop:
         self.race.admit(
             entrants + ([veteran] if veteran and veteran.name not in names else []), model
         )
-        return _trials(self.leads, entrants) if fresh else []
+        ample = ledger.budget >= _AMPLE_EPISODES * ledger.horizon
+        return _trials(self.leads, entrants, ample) if fresh else []
 
     def _coordinates(self) -> Coordinates | None:
         """Those of the probe alone, where other steps have joined it."""
@@ -197,10 +200,10 @@ def _maps(match: Match, with_unchanged: bool) -> list[Phi]:
     return maps if any(phi.unchanged for phi in maps) else [*maps, unchanged]
 
 
-def _trials(leads: list[Lead], entrants: list[Contestant]) -> list[Contestant]:
+def _trials(leads: list[Lead], entrants: list[Contestant], ample: bool) -> list[Contestant]:
     """Mapped policies that get a real episode, since a model of random steps cannot foresee what
     a good policy finds: an unchanged one, the first source's most promising and its best map, then
-    the other maps that leave the model's reach."""
+    the other maps that leave the model's reach, and with an `ample` budget all the rest."""
     mapped = [
         [c for c in entrants if c.kind == "mapped" and lead.name in c.sources] for lead in leads
     ]
@@ -210,4 +213,5 @@ def _trials(leads: list[Lead], entrants: list[Contestant]) -> list[Contestant]:
     everyone = [contestant for own in mapped for contestant in own]
     unchanged = [c for c in everyone if c.phi and c.phi.unchanged][:1]
     rest = [contestant for contestant in everyone if contestant.uncharted]
-    return list({c.name: c for c in unchanged + first + rest}.values())
+    trials = unchanged + first + rest + (everyone if ample else [])
+    return list({contestant.name: contestant for contestant in trials}.values())
