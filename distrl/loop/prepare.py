@@ -1,4 +1,4 @@
-"""Make a solved task into a source: fit its models, once."""
+"""A worker's part in making a source: solve the task, and fit its models, once."""
 
 import numpy as np
 
@@ -9,9 +9,13 @@ from distrl.alignment.source_model import SourceModel
 from distrl.core.arrays import Array
 from distrl.core.privileges import FiniteModel, Outline
 from distrl.core.seeds import generator
+from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
+from distrl.envs.privileged import transition_table
+from distrl.envs.task import Recipe
+from distrl.envs.watchdog import watched
 from distrl.finite.tables import estimate_table
-from distrl.loop.solve import Solution
+from distrl.loop.solve import Solution, solve
 
 
 def beats_random(returns: Array, random_returns: Array) -> bool | None:
@@ -20,6 +24,17 @@ def beats_random(returns: Array, random_returns: Array) -> bool | None:
         return None
     error = np.sqrt(returns.var() / len(returns) + random_returns.var() / len(random_returns))
     return bool(returns.mean() - random_returns.mean() > 3 * error + 1e-9)
+
+
+def solve_copies(
+    recipe: Recipe, settings: Settings, seed: int
+) -> tuple[Solution, FiniteModel | None]:
+    def work() -> tuple[Solution, FiniteModel | None]:
+        with recipe.build() as env:
+            table = transition_table(env)
+        return solve(recipe.build, recipe.name, settings, seed), table
+
+    return watched(work, settings.step_timeout)
 
 
 def fit_source(

@@ -16,13 +16,12 @@ from distrl.distances.drbdist import DRBDist
 from distrl.envs.checked import CheckedEnv, Safety
 from distrl.envs.privileged import transition_table
 from distrl.envs.task import Recipe
-from distrl.envs.watchdog import watched
 from distrl.learners.dyna import DynaNFQ
 from distrl.loop.distil import distil
 from distrl.loop.entrants import Methods
 from distrl.loop.ledger import Ledger
-from distrl.loop.prepare import fit_source
-from distrl.loop.solve import Solution, solve
+from distrl.loop.prepare import fit_source, solve_copies
+from distrl.loop.solve import Solution
 from distrl.loop.transfer import Loop
 from distrl.mappings.ftrrbm import FTrRBM
 from distrl.operations.context import Context, announced, each_apart, raise_failures
@@ -115,7 +114,7 @@ class Addition:
         """A task that can be copied is solved by a worker. The rest go through a ledger here."""
         settings, seed, precious = self.settings, self.seed, task.live or bool(self.safety)
         if isinstance(task.task, Recipe) and not (precious or self.teacher):
-            return workers.submit(_solve_copies, task.task, settings, seed).result()
+            return workers.submit(solve_copies, task.task, settings, seed).result()
         opened, history = kept.enter_context(task.open()), brought_history(task, ())
         shown = self.context.progress, f"Steps on {task.name}"
         if precious:
@@ -158,17 +157,6 @@ class Addition:
         )
         self.context.shelf.write(manifest, files, self.overwrite)
         return manifest
-
-
-def _solve_copies(
-    recipe: Recipe, settings: Settings, seed: int
-) -> tuple[Solution, FiniteModel | None]:
-    def work() -> tuple[Solution, FiniteModel | None]:
-        with recipe.build() as env:
-            table = transition_table(env)
-        return solve(recipe.build, recipe.name, settings, seed), table
-
-    return watched(work, settings.step_timeout)
 
 
 def _mean(returns: Array) -> float | None:

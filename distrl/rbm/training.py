@@ -1,16 +1,21 @@
 """What the machines share: a device, a generator, and the ascent along a CD estimate."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from distrl.core.arrays import Array
 from distrl.core.seeds import draw_seed
 
 BATCH = 128
 _LEARNING_RATE = 1e-2
+_ADAM: dict[str, Any] = dict(
+    beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False, fused=True
+)
 
 
 def best_device() -> torch.device:
@@ -44,10 +49,10 @@ def contrastive_divergence(
 ) -> None:
     """Descend with Adam on `estimate(batch rows)`: the free energy's gradient at the data, less
     that at the data's reconstruction (Hinton, 2002). The rate falls linearly to zero."""
-    optimiser = torch.optim.Adam(parameters, _LEARNING_RATE, fused=True)
+    # Adam as a function: its class imports torch's compiler, which costs every worker 2 seconds.
+    means, squares = ([torch.zeros_like(each) for each in parameters] for _ in range(2))
+    counts = [torch.zeros((), device=each.device) for each in parameters]
     batches = torch.randint(rows, (updates, BATCH), generator=generator, device=generator.device)
     for update, batch in enumerate(batches):
-        for parameter, gradient in zip(parameters, estimate(batch), strict=True):
-            parameter.grad = gradient
-        optimiser.param_groups[0]["lr"] = _LEARNING_RATE * (1 - update / updates)
-        optimiser.step()
+        gradients, rate = list(estimate(batch)), _LEARNING_RATE * (1 - update / updates)
+        adam(list(parameters), gradients, means, squares, [], counts, lr=rate, **_ADAM)
