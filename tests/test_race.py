@@ -11,7 +11,7 @@ from distrl.core.episodes import Episode
 from distrl.envs.checked import CheckedEnv
 from distrl.loop.ledger import Ledger
 from distrl.loop.race import Race
-from distrl.loop.standings import Contestant, repeats_itself
+from distrl.loop.standings import Contestant, estimate, repeats_itself
 from distrl.loop.transfer import _trials
 
 
@@ -93,3 +93,23 @@ def test_a_map_that_the_model_scorns_is_tried_if_the_budget_is_ample(ample, owed
     maps[2].uncharted = True
     trials = _trials([SimpleNamespace(name="source")], maps, ample)
     assert [contestant.name for contestant in trials] == owed
+
+
+@pytest.mark.parametrize("lost_starts", [1, 4, 10])
+@pytest.mark.parametrize("last_is_cut", [False, True])
+def test_a_charge_for_leaving_the_model_does_not_outweigh_real_episodes(lost_starts, last_is_cut):
+    def contestant(name, returns, lost_starts):
+        predicted = np.full((10, 100), -1.0)
+        predicted[10 - lost_starts :, 50] = -20_000
+        episodes = [
+            Episode(n, "race", name, 100, r, "terminated", 0) for n, r in enumerate(returns)
+        ]
+        return Contestant(name, "mapped", None, {}, None, episodes, predicted)
+
+    lands = contestant("lands", [257, 171, 277, 268], lost_starts)
+    crashes = contestant("crashes", [-22, -40], 0)
+    if last_is_cut:
+        lands.episodes.append(Episode(9, "race", "lands", 20, 10, "cut", 0))
+    means = estimate([lands, crashes], random_return=-280).means
+    assert means[0] > means[1]
+    assert abs(means[0] - np.mean(lands.returns)) < 150

@@ -95,9 +95,12 @@ def estimate(contestants: list[Contestant], random_return: float) -> Standings:
     A good model (ρ near 1, small gaps) takes the luck of the start out of the comparison and
     speaks for untried contestants. With a poor one, the real episodes decide.
     """
-    predicted = np.array([contestant.predicted_return for contestant in contestants])
+    doubts = _doubts(contestants, random_return)
+    predicted = np.array(
+        [d.believed(c.predicted.sum(1)).mean() for c, d in zip(contestants, doubts, strict=True)]
+    )
     rows = [
-        (i, *_observation(c, e))
+        (i, *_observation(c, e, doubts[i]))
         for i, c in enumerate(contestants)
         for e in c.episodes[-_LATEST_EPISODES:]
     ]
@@ -135,21 +138,48 @@ def estimate(contestants: list[Contestant], random_return: float) -> Standings:
     return Standings(predicted + scale * shift, scale * np.sqrt(variance), scale)
 
 
-def _observation(contestant: Contestant, episode: Episode) -> tuple[float, float, bool]:
+@dataclass(frozen=True)
+class _Doubt:
+    """The model charges for every step left when a policy leaves its reach. Where its worst reward
+    is a rare crash, one such forecast would outweigh any number of real episodes."""
+
+    floor: float
+    stand_in: float
+
+    def believed(self, forecasts: Array | float) -> Array:
+        return np.where(np.less(forecasts, self.floor), self.stand_in, forecasts)
+
+
+def _doubts(contestants: list[Contestant], random_return: float) -> list[_Doubt]:
+    """A forecast far under random, and under all that the contestant has really returned, gives way
+    to the mean of those returns and one at that floor."""
+    best = max(max([c.predicted_return, *c.returns]) for c in contestants)
+    lowest = random_return - (max(best - random_return, abs(random_return)) or np.inf)
+    doubts = []
+    for contestant in contestants:
+        floor = min([lowest, *(episode.episode_return for episode in contestant.episodes)])
+        doubts.append(_Doubt(floor, float(np.mean([floor, *contestant.returns]))))
+    return doubts
+
+
+def _observation(
+    contestant: Contestant, episode: Episode, doubt: _Doubt
+) -> tuple[float, float, bool]:
     """The episode's return, completed by the model if it was stopped; the model's own; and whether
     it was cut before it could tell much."""
     predicted = contestant.predicted
     # The model has not seen the start of an episode played since it was fitted.
     start = episode.episode - contestant.first_predicted
     rewards = predicted[start] if 0 <= start < len(predicted) else predicted.mean(0)
+    expected = float(doubt.believed(rewards.sum()))
     if episode.complete:
-        return episode.episode_return, rewards.sum(), False
+        return episode.episode_return, expected, False
     # An episode that fell behind the model is taken to go on falling behind, for as long again.
     behind = max(0.0, rewards[: episode.steps].sum() - episode.episode_return)
     left = np.clip(len(rewards) / episode.steps - 1, 0, 1)
     completed = episode.episode_return + rewards[episode.steps :].sum() - behind * left
     return (
-        completed,
-        rewards.sum(),
+        float(doubt.believed(completed)),
+        expected,
         episode.ending == "cut" and behind < _TELLING * abs(rewards.sum()),
     )
