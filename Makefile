@@ -3,7 +3,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test browser lint benchmark benchmark-quick benchmark-speed
+.PHONY: demo test browser lint benchmark benchmark-quick benchmark-real-size benchmark-speed
 
 demo: .venv/installed
 	$(BIN)/distrl demo
@@ -26,6 +26,9 @@ benchmark: .venv/installed-dev
 
 benchmark-quick: .venv/installed-dev
 	$(BIN)/python -m benchmarks --quick
+
+benchmark-real-size: .venv/installed-dev
+	$(BIN)/python -m benchmarks real_size
 
 # MushroomRL pins old versions of everything, but its LSPI runs on the new ones.
 benchmark-speed: .venv/installed-dev

@@ -16,7 +16,10 @@ from distrl.store.files import write_whole
 from distrl.store.shelf import digest
 
 CACHE = Path(__file__).parent / "cache"
-_METHOD_PACKAGES = "alignment distances finite learners loop mappings models policies rbm"
+_METHOD_PACKAGES = (
+    "alignment core distances envs finite learners loop mappings models policies ranking rbm "
+    "sources"
+)
 
 
 def cached(folder, key, compute):
@@ -33,7 +36,9 @@ def cached(folder, key, compute):
 def code_version():
     """Names the methods' code, so that results of other code are not taken for its own."""
     root = Path(distrl.__file__).parent
-    files = sorted(path for name in _METHOD_PACKAGES.split() for path in (root / name).glob("*.py"))
+    files = sorted(
+        path for name in _METHOD_PACKAGES.split() for path in (root / name).rglob("*.py")
+    )
     return digest("".join(ast.dump(ast.parse(path.read_text())) for path in files).encode())
 
 

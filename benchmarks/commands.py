@@ -1,15 +1,17 @@
 """Whole commands, timed as users run them. Each returns rows of the speed table."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 
 import distrl
 from benchmarks import screen
@@ -20,16 +22,32 @@ from distrl.store.shelf import Shelf
 
 
 def timed(folder, *arguments):
-    """A command's wall seconds, its peak resident gigabytes, and its output."""
+    """A command's wall seconds, the peak gigabytes of all its processes, and its output."""
     line, started = [sys.executable, "-m", "distrl", *map(str, arguments)], time.perf_counter()
-    with subprocess.Popen(
-        line, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    with (
+        subprocess.Popen(
+            line, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as process,
+        ThreadPoolExecutor(1) as watcher,
+    ):
+        peak = watcher.submit(peak_bytes, process)
+        output = process.communicate()[0]
+        seconds = time.perf_counter() - started
+    if process.returncode:
         raise RuntimeError(f"distrl {' '.join(line[3:])} failed.")
-    return time.perf_counter() - started, usage.ru_maxrss / 1e6, output
+    return seconds, peak.result() / 1e9, output
+
+
+def peak_bytes(process):
+    """Sampled twice a second. Memory that processes share counts once."""
+    peak = 0
+    while process.returncode is None:
+        with suppress(psutil.Error):
+            driver = psutil.Process(process.pid)
+            family = [driver, *driver.children(recursive=True)]
+            peak = max(peak, sum(each.memory_full_info().pss for each in family))
+        time.sleep(0.5)
+    return peak
 
 
 def in_scratch(measure):

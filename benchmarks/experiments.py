@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 
 from benchmarks.peer import LADDER, THRESHOLDS
-from benchmarks.references import library, normalised
+from benchmarks.references import fresh_mean, library, normalised
 from distrl.alignment.pair import Pair
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.seeds import generator
@@ -16,22 +16,23 @@ from distrl.core.settings import Settings
 from distrl.distances.drbdist import DRBDist
 from distrl.distances.drbdist_published import PublishedDRBDist
 from distrl.envs.checked import CheckedEnv
+from distrl.learners import AUTO
 from distrl.learners.dyna import DynaNFQ
 from distrl.loop.comparison import Curve, five_metrics
-from distrl.loop.entrants import Methods
 from distrl.loop.ledger import Ledger
-from distrl.loop.select import WEIGHTS
-from distrl.loop.solve import fresh_returns
+from distrl.loop.methods import Methods
 from distrl.loop.transfer import Loop
-from distrl.loop.translation import pooled, translate
 from distrl.mappings.affine import Affine
 from distrl.mappings.ftrrbm import FTrRBM
+from distrl.mappings.translation import pooled, translate
 from distrl.models.denoising import denoised
 from distrl.operations.catalogue import Catalogue
 from distrl.operations.results import summary
+from distrl.policies.actors import MenuActor
+from distrl.ranking.ranker import WEIGHTS
 from distrl.store.shelf import Shelf
 
-METHODS = Methods(DRBDist(), FTrRBM(), DynaNFQ(), Settings())
+METHODS = Methods(DRBDist(), FTrRBM(), AUTO, Settings())
 PUBLISHED, WORKERS = PublishedDRBDist(), InlineWorkers()
 CONTROL_STEPS = (1000, 3000)
 LONGEST_LADDER_RUN = 16_000
@@ -54,8 +55,7 @@ def _builder(target, seed):
 
 
 def fresh_return(target, seed, policy, episodes=20):
-    rng = generator(seed, "fresh episodes")
-    return float(fresh_returns(_builder(target, seed), policy.choose, episodes, rng).mean())
+    return fresh_mean(_builder(target, seed), policy.act, episodes, seed)
 
 
 def _score(target, seed, policy, episodes=10):
@@ -66,10 +66,15 @@ def run(target, seed, budget, transferring):
     """The product's loop, the sources that led it after each number of steps, and its row."""
     shortlist = _shortlist(target, METHODS.measure) if transferring else None
     started, leading = time.process_time(), {}
+
+    def note_leaders(loop):
+        leading[loop.ledger.spent] = [
+            (each.name, each.phi) for each in loop.sources_in_the_running()
+        ]
+
     with _builder(target, seed)() as env:
-        loop = Loop(Ledger(env, budget, seed), shortlist, METHODS, WORKERS)
-        for _ in loop.stages():
-            leading[loop.ledger.spent] = [(lead.name, lead.phi) for lead in loop.leads]
+        ledger = Ledger(env, budget, seed)
+        loop = Loop(ledger, shortlist, METHODS, WORKERS, on_leader=note_leaders).run()
     seconds, winner = time.process_time() - started, loop.race.leader()
     mean_return = fresh_return(target, seed, winner.policy)
     row = {
@@ -122,9 +127,9 @@ def metrics(target, seed, *loops):
 
 def ranking_controls(target, seed, loop):
     """Each source's parts of the score, and what its untuned mapped policy really returns."""
-    rows, probe = [], loop.ranking.probe
+    rows, probe = [], loop.selection.ranking.probe
     candidates = {c.source.name: c for c in _shortlist(target, PUBLISHED)(probe)}
-    for match in loop.ranking.matches:
+    for match in loop.selection.ranking.sources:
         published, phi = candidates[match.source], match.maps[0]
         pair = Pair(published.source, loop.ledger.experience, probe, phi)
         rows.append(
@@ -143,8 +148,8 @@ def ranking_controls(target, seed, loop):
 def sample_controls(target, seed, loop, leading):
     """One learner on the run's own first steps, with each kind of samples from the source that led
     the run at that time, or from the first-ranked one if none did."""
-    first, sources = loop.ranking.matches[0], loop.ranking.candidates
-    coordinates = loop.ranking.probe.coordinates
+    first, sources = loop.selection.ranking.sources[0], loop.selection.ranking.shared
+    coordinates = loop.selection.ranking.probe.coordinates
     everything, settings, rows = loop.ledger.experience, METHODS.settings, []
     for count in CONTROL_STEPS:
         leads = leading[max(spent for spent in leading if spent <= count)]
@@ -160,7 +165,8 @@ def sample_controls(target, seed, loop, leading):
         )
         policies = {"mapped policy alone": first.maps[0].carry(sources[first.source].source.policy)}
         for arm, samples in kinds.items():
-            policies[arm] = METHODS.learner.learn(experience, samples, settings, rng())
+            values = DynaNFQ().learn(experience, samples, settings, rng())
+            policies[arm] = MenuActor(values, experience.action_set.menu)
         labels = {"table": "samples", "steps": count, "source": name}
         rows += [labels | {"arm": a, "score": _score(target, seed, p)} for a, p in policies.items()]
     return rows

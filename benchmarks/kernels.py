@@ -6,6 +6,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 
+from distrl.core.actions import ActionSet, Control
 from distrl.core.lanes import collect
 from distrl.core.samples import Experience
 from distrl.core.settings import Settings
@@ -13,7 +14,9 @@ from distrl.envs.lanes import open_lanes
 from distrl.learners.features import radial_features
 from distrl.learners.linear import Batch
 from distrl.learners.lspi import lspi
+from distrl.learners.soft_actor_critic import SoftActorCritic
 from distrl.operations.resolve import resolve
+from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.exploration import uniform
 
 
@@ -78,7 +81,7 @@ def lspi_iterations():
     rng, iterations, settings = np.random.default_rng(0), 8, Settings(discount=0.95)
     # A task with no terminal steps, which the peer treats differently.
     with open_lanes(resolve("distrl/PendulumSwingUp-v0")[0].build, 100, rng) as lanes:
-        steps = collect(lanes, uniform(3, rng), 200)
+        steps = collect(lanes, uniform(lanes.action_set, rng), 200)
     batch, _ = Batch.of(
         Experience(steps, lanes.action_set, 200), None, radial_features, settings, rng
     )
@@ -111,6 +114,25 @@ def lspi_iterations():
     return [row("LSPI, against MushroomRL", "≥ 10", theirs / ours, detail)]
 
 
+def actor_critic_updates():
+    import torch
+
+    from benchmarks.torch_twin import TorchTwin
+
+    torch.set_num_threads(1)
+    rng, sensors, controls, updates = np.random.default_rng(0), 17, 6, 300
+    action_set = ActionSet((Control(-1, 1, False),) * controls)
+    start = ActorCritic.untrained(rng.normal(size=(100, sensors)), action_set, 1.0, rng)
+    rows = rng.uniform(0, 1, (128, 2 * sensors + controls + 2)).astype(np.float32)
+    trainer, twin, tensor = SoftActorCritic(start, 0.99), TorchTwin(start, 1e-3), torch.tensor(rows)
+    (ours, theirs), _ = fastest(
+        lambda: [trainer.update(rows, 1e-3, 1e-3, rng) for _ in range(updates)],
+        lambda: [twin.update(tensor, rng) for _ in range(updates)],
+    )
+    detail = f"{sensors} sensors, {controls} controls; {updates / ours:.0f} updates a second"
+    return [row("An actor-critic update, against the same in torch", "> 1", theirs / ours, detail)]
+
+
 def family_sampling():
     rng, lanes, steps = np.random.default_rng(0), 256, 200
     makers = [partial(gym.make, "CartPole-v1", disable_env_checker=True)] * lanes
@@ -118,7 +140,7 @@ def family_sampling():
     vector.reset(seed=0)
     with open_lanes(resolve("distrl/CartPoleBalance-v0")[0].build, lanes, rng) as world:
         (ours, theirs), _ = fastest(
-            lambda: collect(world, uniform(2, rng), steps),
+            lambda: collect(world, uniform(world.action_set, rng), steps),
             lambda: [vector.step(rng.integers(2, size=lanes)) for _ in range(steps)],
             repeats=3,
         )
@@ -137,10 +159,8 @@ def user_sampling():
     for env_id in ("CartPole-v1", "MountainCar-v0", "Pendulum-v1", "Acrobot-v1"):
         (recipe,) = resolve(env_id)
         with open_lanes(recipe.build, lanes, rng) as world, recipe.build() as env:
-            choices = rng.integers(len(world.action_set), size=(steps, lanes))
-            actions = [
-                env.spaces.action(action) for action in world.action_set.menu[choices.ravel()]
-            ]
+            vectors = world.action_set.random(steps * lanes, rng)
+            actions = [env.spaces.action(vector) for vector in vectors]
 
             def bare(env=env.env, actions=actions):
                 env.reset(seed=0)
@@ -149,8 +169,8 @@ def user_sampling():
                     if terminated or truncated:
                         env.reset()
 
-            def sampled(world=world, choices=choices):
-                rows = iter(choices)
+            def sampled(world=world, vectors=vectors):
+                rows = iter(vectors.reshape(steps, lanes, -1))
                 collect(world, lambda _: next(rows), steps)
 
             (ours, theirs), _ = fastest(sampled, bare, repeats=9)

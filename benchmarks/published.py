@@ -28,6 +28,7 @@ from distrl.envs.privileged import CountedSimulator, transition_table
 from distrl.finite.tables import optimal_values
 from distrl.finite.transfer import transfer_policy
 from distrl.learners import LEARNERS
+from distrl.learners.agents import MenuAgent
 from distrl.learners.protocol import Learner
 from distrl.loop.ledger import Ledger
 from distrl.loop.transfer import Loop
@@ -54,7 +55,7 @@ SUBSPACES = {
 
 def paired(name, experience, rng):
     source, probe = thesis.catalogue().entry(name).source, Probe.of_target(experience, None, rng)
-    return Pair(source, experience, probe, align(source.model, probe, rng)[0])
+    return Pair(source, experience, probe, align(source, probe, rng)[0])
 
 
 def mapped(pair):
@@ -68,9 +69,8 @@ def samples_by(mapping, pair, settings, rng):
 
 
 def learned(learner, experience, samples, settings, rng):
-    return choose_method("learner", learner, LEARNERS, Learner).learn(
-        experience, samples, settings, rng
-    )
+    agent = MenuAgent(choose_method("learner", learner, LEARNERS, Learner), samples, None)
+    return agent.learn(experience, settings, rng).policy
 
 
 def default_loop(build, source, budget, seed):

@@ -3,8 +3,9 @@
 import distrl
 from benchmarks.cache import CACHE, cached
 from benchmarks.suite import SOURCES
-from distrl.loop.solve import solve
+from distrl.envs.lanes import Copies
 from distrl.operations.resolve import resolve
+from distrl.sources.solving import Evaluator, solve
 
 
 def library():
@@ -15,6 +16,11 @@ def add_source(name):
     if name not in set(library().list()["name"]):
         library().add(SOURCES[name], name=name)
     return []
+
+
+def fresh_mean(build, behaviour, episodes, seed):
+    with Copies(build) as copies:
+        return float(Evaluator(copies, seed).returns(behaviour, episodes, "fresh episodes").mean())
 
 
 def reference(target):

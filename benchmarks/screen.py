@@ -8,6 +8,7 @@ import pandas as pd
 
 import distrl
 from benchmarks.cache import CACHE, code_version, run_all
+from benchmarks.references import fresh_mean
 from benchmarks.suite import Target
 from benchmarks.worlds import Linear, family
 from distrl.cluster.inline import InlineWorkers
@@ -17,11 +18,10 @@ from distrl.distances.drbdist import DRBDist
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.families import FAMILIES
 from distrl.loop.ledger import Ledger
-from distrl.loop.select import rank
-from distrl.loop.solve import fresh_returns
 from distrl.loop.transfer import Privileges, cleaned_experience
 from distrl.operations.catalogue import Catalogue
 from distrl.policies.exploration import uniform
+from distrl.ranking.ranker import rank
 from distrl.store.shelf import Shelf
 
 QUICK_TRAINING = {"source_steps": 23_000, "source_samples": 4000, "dbn_updates": 400}
@@ -96,21 +96,22 @@ def both_picks(number):
         return CheckedEnv(target.disguised(seed), name)
 
     def mean_return(behaviour):
-        return fresh_returns(build, behaviour, 20, generator(seed, "fresh episodes")).mean()
+        return fresh_mean(build, behaviour, 20, seed)
 
-    (ledger := Ledger(build(), 500, seed)).probe(500)
+    ledger = Ledger(build(), 500, seed)
+    ledger.follow(ledger.probe(500))
     experience = cleaned_experience(ledger, Privileges(), workers)
     row = {
         "target": name,
         "seed": seed,
-        "random": mean_return(uniform(len(ledger.action_set), generator(seed))),
+        "random": mean_return(uniform(ledger.action_set, generator(seed))),
     }
     for way, size in (("screened", distrl.Settings().shortlist), ("exhaustive", len(SOURCES))):
         shortlist = partial(_catalogue(size).shortlist, workers, list(SOURCES))
         ranking = rank(shortlist, experience, None, DRBDist(), seed, workers, silent)
-        first = ranking.matches[0]
-        policy = first.maps[0].carry(ranking.candidates[first.source].source.policy)
-        row |= {way: mean_return(policy.choose), f"{way}_pick": first.source}
+        first = ranking.sources[0]
+        policy = first.maps[0].carry(ranking.shared[first.source].source.policy)
+        row |= {way: mean_return(policy.act), f"{way}_pick": first.source}
     return [row]
 
 

@@ -14,6 +14,7 @@ def measure(quick, processes):
         for work in (
             kernels.rbm_training,
             kernels.lspi_iterations,
+            kernels.actor_critic_updates,
             kernels.family_sampling,
             kernels.user_sampling,
         )

@@ -4,6 +4,7 @@ from functools import cache, partial
 
 import distrl
 from benchmarks.cache import CACHE
+from benchmarks.references import fresh_mean
 from benchmarks.worlds import family
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.lanes import collect
@@ -12,7 +13,6 @@ from distrl.core.seeds import generator
 from distrl.distances.drbdist import DRBDist
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.lanes import open_lanes
-from distrl.loop.solve import fresh_returns
 from distrl.operations.catalogue import Catalogue
 from distrl.policies.exploration import Explorer, uniform
 from distrl.store.shelf import Shelf
@@ -64,13 +64,11 @@ def catalogue():
 
 def random_steps(build, count, rng):
     with open_lanes(build, count // 250, rng) as lanes, build() as env:
-        steps = collect(lanes, Explorer(len(lanes.action_set), rng), 250)
+        steps = collect(lanes, Explorer(lanes.action_set, rng), 250)
         return Experience(steps, lanes.action_set, env.time_limit, env.env.unwrapped.sensor_names)
 
 
 def mean_return(build, policy, seed):
     """Of 20 fresh episodes. Without a policy, the actions are random."""
-    behaviour = (
-        policy.choose if policy else uniform(len(build().spaces.action_set), generator(seed))
-    )
-    return float(fresh_returns(build, behaviour, 20, generator(seed, "fresh episodes")).mean())
+    behaviour = policy.act if policy else uniform(build().spaces.action_set, generator(seed))
+    return fresh_mean(build, behaviour, 20, seed)

@@ -21,10 +21,10 @@ from distrl.distances.protocol import Measure
 from distrl.envs.checked import Safety
 from distrl.envs.documents import read_yaml, validated
 from distrl.envs.task import Task
-from distrl.learners import LEARNERS
+from distrl.learners import ACTOR_CRITIC, AUTO, LEARNERS
 from distrl.learners.protocol import Learner
-from distrl.loop.entrants import Methods
-from distrl.loop.transfer import MAX_BUDGET, MIN_BUDGET
+from distrl.loop.methods import Methods
+from distrl.loop.schedule import MAX_BUDGET, MIN_BUDGET
 from distrl.mappings import MAPPINGS
 from distrl.mappings.protocol import Mapping
 from distrl.operations import evaluating, exporting
@@ -193,7 +193,8 @@ class Library:
         seed: int = 0,
         measure: str | Measure = "drbdist",
         mapping: str | Mapping = "ftrrbm",
-        learner: str | Learner = "nfq",
+        learner: str | Learner = AUTO,
+        same_sensors: bool = False,
         no_transfer: bool = False,
         compare: bool = False,
         source: Patterns = (),
@@ -212,13 +213,17 @@ class Library:
         `explore(observation)` acts wherever distrl would act at random, and
         `action_filter(observation, action)` returns the action that may really be applied. If some
         runs fail, the others finish before the error is raised.
+
+        `same_sensors` says that the target has its source's sensors and actions, in the same order
+        and units, so that no map is searched for.
         """
         require_whole("budget", budget, MIN_BUDGET, MAX_BUDGET)
         require_whole("seeds", seeds, 1, _MAX_SEEDS)
         require_whole("seed", seed, 0, _MAX_SEED - _MAX_SEEDS)
-        if no_transfer and (compare or source or exclude):
+        if no_transfer and (compare or source or exclude or same_sensors):
             raise InputError(
-                "--no-transfer uses no source, so drop --compare, --source and --exclude."
+                "--no-transfer uses no source, so drop --compare, --source, --exclude and "
+                "--same-sensors."
             )
         if not (listed := _listed(targets)):
             raise InputError("Name at least one target.")
@@ -228,8 +233,9 @@ class Library:
             methods=Methods(
                 choose_method("measure", measure, MEASURES, Measure),
                 choose_method("mapping", mapping, MAPPINGS, Mapping),
-                choose_method("learner", learner, LEARNERS, Learner),
+                choose_method("learner", learner, LEARNERS, Learner, (AUTO, ACTOR_CRITIC)),
                 _settings(settings),
+                bool(same_sensors),
             ),
             no_transfer=no_transfer,
             source=_listed(source),

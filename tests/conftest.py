@@ -120,7 +120,7 @@ def snapshot(folder):
 
 def random_experience(family, rng):
     with open_lanes(resolve(f"distrl/{family}-v0")[0].build, 3, rng) as lanes:
-        steps = collect(lanes, Explorer(len(lanes.action_set), rng), 200)
+        steps = collect(lanes, Explorer(lanes.action_set, rng), 200)
     return Experience(steps, lanes.action_set, 200)
 
 

@@ -10,7 +10,7 @@ from distrl.alignment.unchanged import reads_alike
 from distrl.core.lanes import collect
 from distrl.models.denoising import denoised
 from distrl.models.simulation import ModelLanes
-from distrl.models.world import WorldModel
+from distrl.models.smooth import SmoothModel
 from distrl.policies.exploration import Explorer
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
@@ -35,9 +35,9 @@ def test_phi_recovers_a_planted_map(solved, seed):
     plain = random_experience("SingleMass", rng)
     mixing, shift = rng.normal(size=(2, 3)) * [0.1, 1, 30], rng.normal(size=3)
     target = seen_through(plain, lambda x: x @ mixing + shift)
-    maps = align(source.model, Probe.of_target(target, None, rng), rng)
+    maps = align(source, Probe.of_target(target, None, rng), rng)
     # A linear system fits its own mirror image too, so the race chooses between the two.
-    phi = next(phi for phi in maps if phi.actions.tolist() == [2, 1, 0])
+    phi = next(phi for phi in maps if phi.actions.rows.tolist() == [2, 1, 0])
 
     truth = plain.steps.observations
     errors = (phi.observations(target.steps.observations) - truth) / truth.std(0)
@@ -73,10 +73,10 @@ def test_denoising_brings_sensors_nearer_the_truth_and_leaves_clean_ones(rng):
 
 
 def test_a_models_states_stay_on_the_circle_that_real_ones_lie_on(rng):
-    model = WorldModel.fit(random_experience("PendulumSwingUp", rng), None, rng)
-    steps = collect(ModelLanes(model, 16, 100, rng), Explorer(3, rng), 200)
+    model = SmoothModel.fit(random_experience("PendulumSwingUp", rng), None, rng)
+    steps = collect(ModelLanes(model, 16, 100, rng), Explorer(model.action_set, rng), 200)
     np.testing.assert_allclose(np.hypot(*steps.next_observations[:, :2].T), 1, atol=0.01)
-    assert WorldModel.fit(random_experience("DoubleMass", rng), None, rng).invariants is None
+    assert SmoothModel.fit(random_experience("DoubleMass", rng), None, rng).invariants is None
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,8 @@ def test_samples_are_marked_and_only_real_ones_read_back_as_a_log(car_run, empty
     empty.export(car_run, "dataset")
     table = pd.read_parquet("samples.parquet")
     real = table[~table.transferred]
-    assert (len(real), set(table[table.transferred].source)) == (car_run.target_steps, {"car"})
+    assert len(real) == car_run.target_steps
+    assert {"car"} <= set(table[table.transferred].source) <= set(car_run.ranking.source)
     episodes = list(minari.MinariDataset("dataset/data").iterate_episodes())
     assert sum(len(e) for e in episodes if e.infos["transferred"].all()) == table.transferred.sum()
     for name in ("samples.parquet", "dataset"):

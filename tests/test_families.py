@@ -70,7 +70,7 @@ def test_only_an_untouched_family_is_stepped_as_a_batch(rng):
 @pytest.mark.parametrize("task", ["CartPole-v1", "distrl/CartPoleBalance-v0"])
 def test_collected_rows_join_within_episodes_and_never_across(task, rng):
     with open_lanes(resolve(task)[0].build, 3, rng) as lanes:
-        steps = collect(lanes, Explorer(2, rng), 100)
+        steps = collect(lanes, Explorer(lanes.action_set, rng), 100)
     joins = (steps.observations[1:] == steps.next_observations[:-1]).all(1)
     assert steps.terminated.sum() > 5
     np.testing.assert_array_equal(joins, ~steps.first_rows[1:])

@@ -83,7 +83,7 @@ def test_the_metric_bounds_values_and_phillips_bounds_the_loss(seed):
 def test_a_table_estimated_from_steps_nears_the_tasks_own(rng):
     (recipe,) = resolve("FrozenLake-v1")
     with open_lanes(recipe.build, 8, rng) as lanes, recipe.build() as env:
-        steps, exact = collect(lanes, uniform(4, rng), 3000), transition_table(env)
+        steps, exact = collect(lanes, uniform(lanes.action_set, rng), 3000), transition_table(env)
     estimated, often = estimate_table(steps, lanes.action_set), [0, 1, 4]
     np.testing.assert_allclose(estimated.transitions[often], exact.transitions[often], atol=0.06)
 

@@ -57,7 +57,7 @@ def test_fitted_q_matches_value_iteration(seed):
     table = Table(seed)
     regressor = QRegressor(Frame(ONE_HOT, np.zeros(STATES)), ACTIONS, 32, table.rng)
     fit_q(regressor, table.steps, ACTION_SET, DISCOUNT, 0.2, 5000, table.rng)
-    learned, exact = regressor.network().values(ONE_HOT) / 0.2, table.value_iteration()
+    learned, exact = regressor.network()(ONE_HOT) / 0.2, table.value_iteration()
     np.testing.assert_allclose(learned.max(1), exact.max(1), atol=0.05)
     np.testing.assert_array_equal(learned.argmax(1), exact.argmax(1))
 
@@ -66,23 +66,21 @@ def test_fitted_q_matches_value_iteration(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_linear_learners_match_value_iteration_with_tabular_features(learner, seed):
     table = Table(seed)
-    np.testing.assert_allclose(
-        table.learn(learner).values(ONE_HOT), table.value_iteration(), atol=1e-3
-    )
+    np.testing.assert_allclose(table.learn(learner)(ONE_HOT), table.value_iteration(), atol=1e-3)
 
 
 def test_sarsa_finds_the_values_of_the_best_epsilon_greedy_policy(monkeypatch):
     monkeypatch.setattr(sarsa, "EPSILON", 0.5)
     table = Table(0)
     exact = table.value_iteration(sarsa.EPSILON)
-    np.testing.assert_allclose(table.learn(sarsa.Sarsa()).values(ONE_HOT), exact, atol=0.3)
+    np.testing.assert_allclose(table.learn(sarsa.Sarsa())(ONE_HOT), exact, atol=0.3)
     assert np.abs(exact - table.value_iteration()).max() > 3
 
 
 def test_fqi_with_trees_finds_the_optimal_policy():
     table = Table(0)
     policy = table.learn(FQI(), fqi_regressor="trees")
-    np.testing.assert_array_equal(policy.choose(ONE_HOT), table.value_iteration().argmax(1))
+    np.testing.assert_array_equal(policy(ONE_HOT).argmax(1), table.value_iteration().argmax(1))
 
 
 def test_the_regressor_steps_as_torch_does(rng):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import distrl
 from distrl.core.transitions import Transitions
 from distrl.logs.reading import read_log
-from distrl.loop.brought import log_history
+from distrl.loop.recorded_steps import log_history
 from distrl.operations.resolve import resolve
 from tests.conftest import QUICK, answer, invoke, mean_return
 

@@ -1,115 +1,179 @@
-"""Which sources a race keeps and credits, given what their contestants returned."""
-
-from types import SimpleNamespace
+"""Whom a race tries, keeps, credits and returns, given what its contestants returned."""
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
 from distrl.cluster.inline import InlineWorkers
-from distrl.core.episodes import Episode
+from distrl.core.episodes import Episode, History, episode_steps
 from distrl.envs.checked import CheckedEnv
+from distrl.loop.episodes import EpisodeRequest
 from distrl.loop.ledger import Ledger
+from distrl.loop.pace import Pace
 from distrl.loop.race import Race
-from distrl.loop.standings import Contestant, estimate, repeats_itself
-from distrl.loop.transfer import _trials
+from distrl.loop.schedule import Stage, stages
+from distrl.loop.standings import Contestant, estimate
+
+HORIZON = 200
 
 
-def finished_race(kind, returned, close, monkeypatch):
-    """A source's contestant beside a plain learner that returns -500. Random is near -1,200."""
-    ledger = Ledger(CheckedEnv(gym.make("Pendulum-v1"), "pendulum"), 1000, 0)
-    ledger.probe(1000)
+def contestant(kind, returns, forecast, lost=0.0, name=None):
+    episodes = [Episode(0, "race", kind, HORIZON, value, "truncated", 0) for value in returns]
+    sources = {} if kind == "plain" else {"source": 1.0}
+    rewards = np.full((1, HORIZON), forecast / HORIZON)
+    return Contestant(
+        name or kind, kind, None, sources, None, episodes, rewards, lost=np.array([lost])
+    )
+
+
+def probed(env_id, steps=1000, budget=None, **physics):
+    ledger = Ledger(CheckedEnv(gym.make(env_id, **physics), env_id), budget or steps, 0)
+    ledger.follow(ledger.probe(steps))
+    return ledger
+
+
+def finished_race(ledger, *contestants):
     race = Race(ledger, InlineWorkers())
-    race.kin = {"source"} if close else set()
-    for own_kind, sources, value in (("plain", {}, -500), (kind, {"source": 1.0}, returned)):
-        episodes = [Episode(0, "race", own_kind, 200, value, "truncated", 0)] * 3
-        predicted = np.full((1, 200), value / 200)
-        race.contestants.append(
-            Contestant(own_kind, own_kind, None, sources, None, episodes, predicted)
-        )
-    monkeypatch.setattr(race, "_predict", lambda contestants: None)
-    race.run(1000)
+    race.contestants = list(contestants)
+    ledger.follow(race.run(Stage(ledger.spent, ledger.spent, True)))
     return race
 
 
 @pytest.mark.parametrize(
-    ("kind", "returned", "close", "kept", "credited"),
+    ("returned", "kept", "credited", "winner"),
     [
-        ("seeded", -500, True, True, True),
-        ("seeded", -500, False, False, False),
-        ("seeded", -150, False, True, False),
-        ("mapped", -150, False, True, True),
-        ("mapped", -500, False, True, False),
-        ("mapped", -800, False, False, False),
-        ("mapped", -800, True, True, False),
-        ("mapped", -1600, True, False, False),
+        (-150, True, True, "mapped"),
+        (-500, True, False, "plain"),
+        (-800, False, False, "plain"),
+        (-1600, False, False, "plain"),
     ],
 )
-def test_a_distant_source_needs_more_evidence_than_a_close_one(
-    kind, returned, close, kept, credited, monkeypatch
+def test_a_source_stands_by_its_chance_of_beating_the_plain_learner(
+    returned, kept, credited, winner
 ):
-    race = finished_race(kind, returned, close, monkeypatch)
-    assert (bool(race.promising_sources()), bool(race.guides)) == (kept, credited)
-
-
-def random_steps(env_id, **physics):
-    ledger = Ledger(CheckedEnv(gym.make(env_id, **physics), env_id), 300, 0)
-    ledger.probe(300)
-    return ledger
-
-
-@pytest.mark.parametrize(
-    ("env_id", "physics", "repeats"),
-    [
-        ("FrozenLake-v1", {"is_slippery": False}, True),
-        ("FrozenLake-v1", {"is_slippery": True}, False),
-        ("CartPole-v1", {}, False),
-    ],
-)
-def test_only_a_task_without_chance_repeats_itself(env_id, physics, repeats):
-    assert repeats_itself(random_steps(env_id, **physics).history.steps) == repeats
-
-
-@pytest.mark.parametrize(
-    ("env_id", "winner"), [("CliffWalking-v1", "mapped"), ("CliffWalkingSlippery-v1", "plain")]
-)
-def test_one_episode_overrules_the_model_only_where_there_is_no_luck(env_id, winner, monkeypatch):
-    race = Race(random_steps(env_id, max_episode_steps=200), InlineWorkers())
-    for kind, returns, forecast in (("plain", [-200, -200], -200), ("mapped", [-150], -9000)):
-        episodes = [Episode(0, "race", kind, 200, value, "truncated", 0) for value in returns]
-        predicted = np.full((1, 200), forecast / 200)
-        race.contestants.append(Contestant(kind, kind, None, {}, None, episodes, predicted))
-    monkeypatch.setattr(race, "_predict", lambda contestants: None)
-    race.run(300)
+    """Random actions return about -1,200."""
+    luck = np.array([-60, 0, 60])
+    race = finished_race(
+        probed("Pendulum-v1"),
+        contestant("plain", -500 + luck, -500),
+        contestant("mapped", returned + luck, returned),
+    )
+    assert (bool(race.promising_sources()), bool(race.credited)) == (kept, credited)
     assert race.leader().kind == winner
 
 
-@pytest.mark.parametrize(("ample", "owed"), [(False, [3, 0, 2]), (True, [3, 0, 2, 1])])
-def test_a_map_that_the_model_scorns_is_tried_if_the_budget_is_ample(ample, owed):
-    maps = [
-        Contestant(number, "mapped", None, {"source": 1.0}, predicted=np.full((1, 1), forecast))
-        for number, forecast in enumerate([-5, -9, -7, -1])
-    ]
-    maps[2].uncharted = True
-    trials = _trials([SimpleNamespace(name="source")], maps, ample)
-    assert [contestant.name for contestant in trials] == owed
+def test_standing_still_is_not_perfect_where_winning_pays():
+    ledger = probed("FrozenLake-v1", is_slippery=False, reward_schedule=(1, -1, 0))
+    race = finished_race(ledger, contestant("plain", [0] * 12, 0), contestant("mapped", [1, 1], 0))
+    assert (race.leader().kind, race.settled()) == ("mapped", False)
+
+
+def test_a_run_is_settled_by_ten_episodes_at_the_ceiling():
+    for count, settled in ((9, False), (10, True)):
+        race = finished_race(probed("CartPole-v1"), contestant("plain", [500] * count, 300))
+        assert (race.perfect() is not None, race.settled()) == (True, settled)
+
+
+def test_a_task_without_luck_is_decided_by_small_differences():
+    field = [contestant("plain", [-17, -17], -17), contestant("mapped", [-13, -13], -9000)]
+    assert (
+        finished_race(probed("CliffWalking-v1", max_episode_steps=200), *field).leader().kind
+        == "mapped"
+    )
+
+
+def test_a_confirmed_policy_outlasts_newer_ones_that_the_model_prefers():
+    good = contestant("seeded", [2700, 2650], 2900, name="good")
+    fallen = [contestant("seeded", [700 + n], 3100, name=n) for n in range(3)]
+    untried = contestant("seeded", [], 3200, name="untried")
+    assert (
+        finished_race(
+            probed("CartPole-v1", max_episode_steps=5000), good, *fallen, untried
+        ).leader()
+        is good
+    )
+
+
+def test_a_rare_crash_counts_in_full():
+    risky, steady = [250, 250, 250, 250, -500] * 4, [200, 180, 220, 190, 210] * 4
+    means = estimate(
+        [contestant("plain", risky, 250), contestant("plain", steady, 200)], -200
+    ).means
+    np.testing.assert_allclose(means, [np.mean(risky), 200], atol=70)
+    assert means[0] < means[1]
+
+
+def test_a_poor_forecast_deserves_an_episode_only_where_the_model_lost_track():
+    proved = [contestant("plain", [value, value + 10], value) for value in (-50, -120, -190)]
+    doubted = [contestant("mapped", [], -300, lost) for lost in (0.0, 1.0)]
+    worth = estimate([*proved, *doubted], -200).worth_of_an_episode()
+    assert worth.argmax() == 4
+    assert worth[4] > 3 * worth[3]
 
 
 @pytest.mark.parametrize("lost_starts", [1, 4, 10])
 @pytest.mark.parametrize("last_is_cut", [False, True])
 def test_a_charge_for_leaving_the_model_does_not_outweigh_real_episodes(lost_starts, last_is_cut):
-    def contestant(name, returns, lost_starts):
-        predicted = np.full((10, 100), -1.0)
-        predicted[10 - lost_starts :, 50] = -20_000
+    def lander(name, returns, lost_starts):
+        forecast = np.full((10, 100), -1.0)
+        forecast[10 - lost_starts :, 50] = -20_000
         episodes = [
             Episode(n, "race", name, 100, r, "terminated", 0) for n, r in enumerate(returns)
         ]
-        return Contestant(name, "mapped", None, {}, None, episodes, predicted)
+        return Contestant(
+            name, "mapped", None, {}, None, episodes, forecast, lost=forecast[:, 50] < -1
+        )
 
-    lands = contestant("lands", [257, 171, 277, 268], lost_starts)
-    crashes = contestant("crashes", [-22, -40], 0)
+    lands, crashes = (
+        lander("lands", [257, 171, 277, 268], lost_starts),
+        lander("crashes", [-22, -40], 0),
+    )
     if last_is_cut:
         lands.episodes.append(Episode(9, "race", "lands", 20, 10, "cut", 0))
     means = estimate([lands, crashes], random_return=-280).means
     assert means[0] > means[1]
     assert abs(means[0] - np.mean(lands.returns)) < 150
+
+
+def test_an_early_charge_does_not_flatter_an_episode_that_was_abandoned():
+    spinning = contestant("mapped", [], 0, lost=0.5)
+    spinning.forecast[0, 10] = -1500
+    spinning.episodes.append(Episode(0, "race", "", 100, -600, "abandoned", 0))
+    assert estimate([spinning, contestant("plain", [-150], -150)], -1200).means[0] < -900
+
+
+def test_the_posterior_covers_planted_returns(rng):
+    covered = []
+    for _ in range(20):
+        truths = rng.uniform(0, 100, 6)
+        field = [
+            contestant(
+                "plain", truth + 15 * rng.normal(size=rng.integers(4)), truth + 15 * rng.normal()
+            )
+            for truth in truths
+        ]
+        low, high = np.quantile(estimate(field, 0).draws, [0.1, 0.9], axis=0)
+        covered += list((low < truths) & (truths < high))
+    assert 0.7 < np.mean(covered) < 0.95
+
+
+def test_an_episode_stops_once_even_the_best_pace_could_not_save_it():
+    history, seen = History(), np.zeros((HORIZON + 1, 1))
+    history.add(
+        episode_steps(seen, seen[1:], [-1.0] * HORIZON, "truncated"), "race", "", "truncated"
+    )
+    floors = Pace(history).floors(-400, HORIZON)
+    np.testing.assert_allclose(floors[[0, 99, -1]], [-201, -300, -400])
+
+    ledger = probed("Pendulum-v1", 200, budget=1000)
+    hanging = ledger.play(EpisodeRequest(lambda _: np.zeros(1), "race", "", floors=floors))
+    assert (hanging.ending, hanging.steps < 100) == ("abandoned", True)
+
+
+def test_the_last_stage_has_room_for_a_whole_episode():
+    *earlier, last = stages(500, 5000, 1000, 4, 3)
+    assert (
+        max(stage.until + stage.longest_episode(stage.until, 5000, 1000) for stage in earlier)
+        == 4000
+    )
+    assert last.longest_episode(4000, 5000, 1000) >= 1000

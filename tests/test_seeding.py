@@ -7,12 +7,16 @@ import numpy as np
 from distrl.core.samples import Samples
 from distrl.core.settings import Settings
 from distrl.learners import dyna
-from distrl.models.world import WorldModel
+from distrl.models.smooth import SmoothModel
 from tests.conftest import mean_return, random_experience
 
 
 def trusted(steps):
     return Samples(steps, np.ones(len(steps)))
+
+
+def choosing(values):
+    return lambda observation: values(observation).argmax()
 
 
 def test_a_goal_that_only_samples_show_does_not_end_the_search(rng):
@@ -21,7 +25,7 @@ def test_a_goal_that_only_samples_show_does_not_end_the_search(rng):
     on_the_wrong_side = experience.steps.next_observations[:, 0] < -0.7
     assert on_the_wrong_side.any() and not real.steps.terminated.any()
     mirrored = replace(experience.steps, terminated=on_the_wrong_side)
-    model = WorldModel.fit(real, trusted(mirrored), rng)
+    model = SmoothModel.fit(real, trusted(mirrored), rng)
     assert (model.exploring, model.endings) == (True, None)
 
 
@@ -31,9 +35,9 @@ def test_a_displaced_prize_in_the_samples_is_not_believed(rng):
     elsewhere = np.abs(steps.next_observations[:, 0] + 0.5) < 0.3
     # Far more samples than real steps, as at the start of a run.
     wrong = replace(steps, rewards=np.where(elsewhere, 1.0, -1.0))[np.tile(np.arange(600), 20)]
-    model = WorldModel.fit(experience, trusted(wrong), rng)
+    model = SmoothModel.fit(experience, trusted(wrong), rng)
     states, reached = model.frame(steps.observations), model.frame(steps.next_observations)
-    rewards, _ = model.outcomes(states, experience.action_set.nearest(steps.actions), reached)
+    rewards, _ = model.outcomes(states, steps.actions, reached)
     assert rewards[elsewhere].mean() < -0.8
     assert rewards[steps.rewards > 0].mean() > 0
 
@@ -47,7 +51,7 @@ def test_samples_show_a_way_to_act_when_values_have_not_been_learned(rng, monkey
     settings = Settings(learner_updates=500, tuning_generations=1)
     seeded, plain = (
         mean_return(
-            dyna.DynaNFQ().learn(experience, samples, settings, rng).choose,
+            choosing(dyna.DynaNFQ().learn(experience, samples, settings, rng)),
             "distrl/PendulumBalance-v0",
             3,
         )

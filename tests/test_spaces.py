@@ -12,7 +12,8 @@ import distrl
 from distrl.core.frames import Frame
 from distrl.envs.spaces import Spaces
 from distrl.operations.exporting import policy_module
-from distrl.policies.network import QNetwork
+from distrl.policies.actors import MenuActor
+from distrl.policies.network import Network
 from distrl.policies.policy import Policy
 from tests.conftest import QUICK
 from tests.user_envs import Spaced
@@ -76,11 +77,12 @@ def test_an_exported_policy_acts_as_the_loaded_one(observed, acted, radial):
     sizes = (3, 4), (4, len(ours.action_set))
     weights = tuple(rng.normal(size=size).astype(np.float32) for size in sizes)
     frame = Frame(rng.normal(size=(ours.sensors, 3)), np.zeros(3))
-    network = QNetwork(frame, weights, tuple(w[0] for w in weights), radial)
-    Path("exported.py").write_text(policy_module(network, ours))
+    network = Network(frame, weights, tuple(w[0] for w in weights), radial)
+    actor = MenuActor(network, ours.action_set.menu)
+    Path("exported.py").write_text(policy_module(actor, ours))
     exported = runpy.run_path("exported.py")["policy"]
     for observation in observations:
-        np.testing.assert_equal(exported(observation), Policy(network, ours)(observation))
+        np.testing.assert_equal(exported(observation), Policy(actor, ours)(observation))
 
 
 @pytest.mark.parametrize(

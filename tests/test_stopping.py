@@ -75,7 +75,7 @@ def test_resuming_something_else_is_refused_by_name(library):
     Path("other.yaml").write_text(str(QUICK | {"discount": 0.9}))
     for change, named in [
         (["--budget", 900], "budget was 700, and is now 900"),
-        (["--learner", "lspi"], "learner was nfq"),
+        (["--learner", "lspi"], "learner was auto"),
         (["--settings", "other.yaml"], "discount was 0.99, and is now 0.9"),
         (["--set", "tally=other"], "kwargs was"),
     ]:

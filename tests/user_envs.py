@@ -115,3 +115,22 @@ class Spaced(gym.Env):
         self.buffer *= 0.95
         observation = {"at": self.buffer, "side": 5 + int(self.buffer[0, 0] > 0)}
         return observation, -abs(self.buffer).sum(), False, False, {}
+
+
+class Thrusters(gym.Env):
+    """Three sliders to bring to zero, each with a continuous control and a speed of its own."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (3,), np.float64)
+    action_space = gym.spaces.Box(-1, 2, (3,))
+
+    def __init__(self, gains=1.0):
+        self.gains = 0.3 * np.array(gains)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.age = self.np_random.uniform(-2, 2, 3), 0
+        return self.state, {}
+
+    def step(self, action):
+        self.state, self.age = [0.95, 0.9, 0.85] * self.state + self.gains * action, self.age + 1
+        return self.state, -np.abs(self.state) @ [1, 2, 1.5], False, self.age >= 20, {}

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.tables.statistics import estimate, geometric_mean
-from distrl.loop.select import UNSOLVED_PENALTY, WEIGHTS
+from distrl.ranking.ranker import UNSOLVED_PENALTY, WEIGHTS
 
 _GOAL_AND_SIZE = {part: WEIGHTS[part] for part in ("goal_gap", "size_gap")}
 PICKS = {

@@ -47,10 +47,15 @@ class Coordinates:
         smooth = _smooth_features(frame(steps.observations), rng)
         actions = action_set.features(steps.actions)
         fit, _ = robust_ridge(np.hstack([actions, smooth]), steps.changes @ frame.matrix, 0.1)
-        effects = action_set.features(action_set.menu) @ fit[: actions.shape[1]]
+        effects = action_set.menu_features @ fit[: actions.shape[1]]
         axes, strengths, _ = np.linalg.svd(effects - effects.mean(0), full_matrices=False)
         codes = axes[:, strengths >= _WEAKEST_EFFECT * strengths[0]]
         return cls(frame, codes / np.abs(codes).max(0), SensorProfile.of(steps, actions))
+
+    def coded(self, actions: Array, action_set: ActionSet) -> Array:
+        """The codes of any actions. They are affine in an action's features."""
+        fit = np.linalg.lstsq(with_constant(action_set.menu_features), self.codes)[0]
+        return with_constant(action_set.features(actions)) @ fit
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,11 @@ class Probe:
     """
 
     coordinates: Coordinates
+    action_set: ActionSet
     goal: Goal
     states: Array
-    choices: Array
+    actions: Array
+    codes: Array
     changes: Array
     rewards: Array
     terminated: Array
@@ -88,8 +95,8 @@ class Probe:
             coordinates.frame(steps.observations),
             steps.changes @ coordinates.frame.matrix,
         )
-        choices = action_set.nearest(steps.actions)
-        causes = np.hstack([coordinates.codes[choices], _smooth_features(states, rng)])
+        codes = coordinates.coded(steps.actions, action_set)
+        causes = np.hstack([codes, _smooth_features(states, rng)])
         fit, weights = robust_ridge(causes, changes, 0.1)
         changes = causes @ fit if noisy else changes
         kept = weights > 0.5
@@ -97,8 +104,9 @@ class Probe:
         if goal.reward_varies and running.any():
             centred = steps.rewards[running] - steps.rewards[running].mean()
             rewards[running] = centred / (centred.std() or 1.0)
-        columns = (states, choices, changes, rewards, steps.terminated, np.arange(len(steps)))
-        return cls(coordinates, goal, *(column[kept] for column in columns))
+        rows = np.arange(len(steps))
+        columns = states, steps.actions, codes, changes, rewards, steps.terminated, rows
+        return cls(coordinates, action_set, goal, *(column[kept] for column in columns))
 
     @classmethod
     def of_target(
@@ -112,20 +120,19 @@ class Probe:
     def __len__(self) -> int:
         return len(self.states)
 
-    @property
-    def codes(self) -> Array:
-        return self.coordinates.codes[self.choices]
-
     def __getitem__(self, rows: Array) -> "Probe":
         columns = (
             self.states,
-            self.choices,
+            self.actions,
+            self.codes,
             self.changes,
             self.rewards,
             self.terminated,
             self.rows,
         )
-        return Probe(self.coordinates, self.goal, *(column[rows] for column in columns))
+        return Probe(
+            self.coordinates, self.action_set, self.goal, *(column[rows] for column in columns)
+        )
 
 
 def _smooth_features(states: Array, rng: np.random.Generator) -> Array:

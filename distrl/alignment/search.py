@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from distrl.alignment.objective import Objective, Unknowns
-from distrl.alignment.phi import Phi, assign_actions
+from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Probe
 from distrl.alignment.sensor_matching import sensor_maps
-from distrl.alignment.source_model import SourceModel
+from distrl.alignment.source import Source
 from distrl.alignment.starts import free_starts, paired_start
+from distrl.alignment.task_map import ActionMap
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame
 
@@ -23,37 +24,45 @@ _STIFF_PULL = 0.5
 _COLLAPSE_COST, _COLLAPSED = 0.5, 0.5
 
 
-def align(source: SourceModel, probe: Probe, rng: np.random.Generator) -> list[Phi]:
+def align(source: Source, probe: Probe, rng: np.random.Generator) -> list[Phi]:
     """Local optima of the alignment, the best first."""
     rows = probe[rng.permutation(len(probe))[:_ROWS]]
-    stiff = Objective(source, rows, _STIFF_PULL)
-    rough = Objective(source, rows[np.arange(min(len(rows), _ROWS // 3))], _STIFF_PULL)
-    free = _refine(rough, free_starts(source, rows, rng), 8)
+    stiff = Objective(source.model, rows, _STIFF_PULL)
+    rough = Objective(source.model, rows[np.arange(min(len(rows), _ROWS // 3))], _STIFF_PULL)
+    free = _refine(rough, free_starts(source.model, rows, rng), 8)
     finalists = _refine(stiff, _cheapest(stiff, free, _FINALISTS), 5)
     found = _finish(source, rows, _cheapest(stiff, finalists, _FINALISTS // 2), 0, False)
     found += _finish(source, rows, finalists, 10, False)
-    pairings = sensor_maps(probe.coordinates.profile, source.coordinates.profile, rng)
+    pairings = sensor_maps(probe.coordinates.profile, source.model.coordinates.profile, rng)
     if paired := [_paired(source, rows, pairing) for pairing in pairings]:
         found += paired + _finish(source, rows, min(paired, key=_cost).solution, 8, False)
     return sorted(found, key=_cost)
 
 
-def around(source: SourceModel, probe: Probe, pairing: Frame, rng: np.random.Generator) -> Phi:
+def around(source: Source, probe: Probe, pairing: Frame, rng: np.random.Generator) -> Phi:
     """The φ that pairs the raw sensors as given, with its time scale and actions fitted."""
     return _paired(source, probe[rng.permutation(len(probe))[:_ROWS]], pairing)
 
 
-def realign(source: SourceModel, probe: Probe, phi: Phi, rng: np.random.Generator) -> Phi:
+def realign(source: Source, probe: Probe, phi: Phi, rng: np.random.Generator) -> Phi:
     """The optimum nearest to `phi`, on other steps."""
     rows = probe[rng.permutation(len(probe))[: 2 * _ROWS]]
     (refitted,) = _finish(source, rows, phi.solution, 5, phi.one_to_one)
     return replace(refitted, observations=phi.observations) if phi.one_to_one else refitted
 
 
-def _paired(source: SourceModel, rows: Probe, pairing: Frame) -> Phi:
-    (phi,) = _finish(source, rows, paired_start(source, rows, pairing), 4, True)
+def _paired(source: Source, rows: Probe, pairing: Frame) -> Phi:
+    (phi,) = _finish(source, rows, paired_start(source.model, rows, pairing), 4, True)
     # The pairing itself, since a short probe's frame may have dropped a sensor that matters.
     return replace(phi, observations=pairing)
+
+
+def _action_map(source: Source, probe: Probe, gain: Array) -> ActionMap:
+    """A weak motor is scaled up first, or its full push would stand for the source's idling."""
+    left, strengths, right = np.linalg.svd(gain, full_matrices=False)
+    pushes = probe.coordinates.codes @ (left * np.maximum(strengths, 1)) @ right
+    theirs = source.model.coordinates.codes
+    return ActionMap.by_effect(source.action_set, probe.action_set, pushes, theirs)
 
 
 def _cost(phi: Phi) -> float:
@@ -87,30 +96,28 @@ def _refine(objective: Objective, unknowns: Unknowns, iterations: int, fixed: in
 
 
 def _finish(
-    source: SourceModel, probe: Probe, unknowns: Unknowns, iterations: int, one_to_one: bool
+    source: Source, probe: Probe, unknowns: Unknowns, iterations: int, one_to_one: bool
 ) -> list[Phi]:
     if one_to_one:
         # A fixed map cannot look away from rows that the source never modelled, such as contacts.
-        misses = Objective(source, probe).residuals(unknowns)[0].reshape(-1, len(probe)) ** 2
+        misses = Objective(source.model, probe).residuals(unknowns)[0].reshape(-1, len(probe)) ** 2
         probe = probe[np.argsort(misses.sum(0))[: math.ceil(_MATCHED_SHARE * len(probe))]]
-    objective = Objective(source, probe)
+    objective = Objective(source.model, probe)
     unknowns = _refine(objective, unknowns, iterations, one_to_one * unknowns.affine[0].size)
     residuals, reward, pull = ((part**2).sum(1) for part in objective.residuals(unknowns))
     costs = residuals + reward + pull * (not one_to_one)
     stretches = np.linalg.svdvals(unknowns.affine[:, :-1])
     costs += _COLLAPSE_COST * np.maximum(0, 1 - stretches / _COLLAPSED).mean(1)
-    unwhiten = source.coordinates.frame.inverse
+    unwhiten = source.model.coordinates.frame.inverse
     found = []
     for start, gain in enumerate(unknowns.gain):
         states = Frame(unknowns.affine[start, :-1], unknowns.affine[start, -1])
-        actions, misfit = assign_actions(probe.coordinates.codes, gain, source.coordinates.codes)
         phi = Phi(
             states=states,
             observations=probe.coordinates.frame.then(states).then(unwhiten),
             time_scale=float(np.exp(unknowns.scalars[start, 0])),
             action_gain=gain,
-            actions=actions,
-            action_misfit=misfit,
+            actions=_action_map(source, probe, gain),
             residual=float(residuals[start]),
             cost=float(costs[start]),
             solution=unknowns[np.array([start])],

@@ -6,7 +6,9 @@ from distrl.alignment.source_model import SourceModel
 from distrl.core.actions import ActionSet
 from distrl.core.privileges import FiniteModel
 from distrl.core.transitions import Transitions
-from distrl.policies.network import QNetwork
+from distrl.models.ensemble import Ensemble
+from distrl.policies.actor_critic import ActorCritic
+from distrl.policies.actors import Actor
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Source:
         samples: steps from the whole history of learning, failures included.
         solved: whether `policy` beat a random one; None if the two were never compared.
         table: its transition table, if its states and actions can be listed.
+        actor_critic, ensemble: what a learner can start from, if the policy is continuous.
     """
 
     name: str
@@ -25,7 +28,9 @@ class Source:
     action_set: ActionSet
     probe: Transitions
     samples: Transitions
-    policy: QNetwork
+    policy: Actor
     model: SourceModel
     solved: bool | None
     table: FiniteModel | None
+    actor_critic: ActorCritic | None = None
+    ensemble: Ensemble | None = None

@@ -13,8 +13,9 @@ from distrl.alignment.probe import Probe
 from distrl.alignment.search import around
 from distrl.alignment.sensor_matching import SensorProfile
 from distrl.alignment.source import Source
-from distrl.core.actions import ActionSet
+from distrl.alignment.task_map import ActionMap
 from distrl.core.frames import Frame
+from distrl.core.privileges import Outline
 
 # The gap of a sensor whose spread has grown 2.3 times, or whose mean has moved by 0.8 deviations.
 _ALIKE = 0.4
@@ -30,16 +31,26 @@ def reads_alike(first: SensorProfile, second: SensorProfile) -> bool:
     return bool(moving.any() and gaps[moving].mean() < _ALIKE)
 
 
-def unchanged_map(
-    source: Source, action_set: ActionSet, probe: Probe, rng: np.random.Generator
-) -> Phi | None:
-    """None unless both tasks have as many actions, and sensors that read alike."""
-    profile, menu = probe.coordinates.profile, action_set.menu
-    same_actions = menu.shape == source.action_set.menu.shape
-    if not (same_actions and reads_alike(profile, source.model.coordinates.profile)):
-        return None
-    size = len(profile.means)
-    phi = around(source.model, probe, Frame(np.eye(size), np.zeros(size)), rng)
-    return replace(
-        phi, actions=np.arange(len(menu)), action_misfit=np.zeros(len(menu)), unchanged=True
-    )
+def may_be_the_same(source: Source, probe: Probe) -> bool:
+    """Whether both tasks have as many actions, and sensors that read alike."""
+    same_actions = probe.action_set.menu.shape == source.action_set.menu.shape
+    return same_actions and reads_alike(probe.coordinates.profile, source.model.coordinates.profile)
+
+
+def same_shape(source: Outline, target: Outline) -> bool:
+    """Whether both have as many sensors, and controls of the same kinds in the same order."""
+
+    def shape(task: Outline) -> object:
+        controls = task.action_set.controls
+        return len(task.sensor_names), [
+            c.levels(0).tolist() if c.discrete else None for c in controls
+        ]
+
+    return shape(source) == shape(target)
+
+
+def unchanged_map(source: Source, probe: Probe, same_units: bool, rng: np.random.Generator) -> Phi:
+    """The actions keep their values if they have the `same_units`, and else their shares."""
+    phi = around(source, probe, Frame.linear(np.eye(len(source.sensor_names))), rng)
+    actions = ActionMap.in_order(source.action_set, probe.action_set, same_units)
+    return replace(phi, actions=actions, unchanged=True)

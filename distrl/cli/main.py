@@ -219,7 +219,14 @@ def transfer(
     budget: Annotated[int, Option(metavar="STEPS", help="The most target steps a run.")] = 3000,
     measure: options.Measure = "drbdist",
     mapping: options.Mapping = "ftrrbm",
-    learner: options.Learner = "nfq",
+    learner: options.Learner = "auto",
+    same_sensors: Annotated[
+        bool,
+        Option(
+            "--same-sensors",
+            help="The target has its source's sensors and actions, in the same order and units.",
+        ),
+    ] = False,
     data: Annotated[
         list[Path] | None,
         Option(metavar="PATH", help="Reuse the steps of a log, a ranking or a run. Repeatable."),
@@ -264,6 +271,7 @@ def transfer(
             measure=measure,
             mapping=mapping,
             learner=learner,
+            same_sensors=same_sensors,
             no_transfer=no_transfer,
             compare=compare,
             source=source or (),

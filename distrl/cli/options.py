@@ -7,7 +7,7 @@ from typer import Option
 
 from distrl.core.errors import InputError
 from distrl.distances import MEASURES
-from distrl.learners import LEARNERS
+from distrl.learners import ACTOR_CRITIC, AUTO, LEARNERS
 from distrl.mappings import MAPPINGS
 
 _RAY = "Where it runs"
@@ -36,7 +36,9 @@ Measure = Annotated[str, Option(help=f"The distance: {', '.join(MEASURES)}, or m
 Mapping = Annotated[
     str, Option(help=f"What makes target samples: {', '.join(MAPPINGS)}, or module:Name.")
 ]
-Learner = Annotated[str, Option(help=f"What learns: {', '.join(LEARNERS)}, or module:Name.")]
+Learner = Annotated[
+    str, Option(help=f"What learns: {', '.join([AUTO, ACTOR_CRITIC, *LEARNERS])}, or module:Name.")
+]
 Address = Annotated[
     str | None,
     Option(

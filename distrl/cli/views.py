@@ -43,7 +43,7 @@ def entries(rows: Sequence[Row]) -> None:
         (
             row["name"],
             str(row["observation_dim"]),
-            str(row["actions"]),
+            str(row["actions"]) if row["policy_kind"] == "menu" else row["policy_kind"],
             number(row["mean_return"]),
             number(row["random_return"]),
             wording.standing(row["solved"]),

@@ -1,4 +1,4 @@
-"""A task's actions as vectors, and the finite menu that policies choose from."""
+"""A task's actions as vectors, their features, and the menu that some policies choose from."""
 
 import itertools
 import math
@@ -10,6 +10,9 @@ import numpy as np
 from distrl.core.arrays import Array
 
 _LARGEST_GRID = 128
+_MOST_CONTROLS_ON_A_MENU = 2
+# In pairs of a sensor and a control.
+_LARGE_TASK = 32
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,26 @@ class ActionSet:
     controls: tuple[Control, ...]
 
     @cached_property
+    def continuous(self) -> bool:
+        """Whether every control takes any real number in its range."""
+        return not any(control.discrete or control.values for control in self.controls)
+
+    @property
+    def suits_menu(self) -> bool:
+        """Whether a menu is worth learning: it is the only choice, or a grid of a few rows."""
+        return not self.continuous or len(self.controls) <= _MOST_CONTROLS_ON_A_MENU
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        low, high = np.array([(control.low, control.high) for control in self.controls], float).T
+        return low, high
+
+    @cached_property
     def menu(self) -> Array:
-        """(choices, controls): a grid, or one control at a time where a grid is too large."""
+        """(choices, controls): a grid, or one control at a time where a grid is too large.
+
+        Format 1 does not store its policies' menus, so this one must never change.
+        """
         resolution = 5 if len(self.controls) == 1 else 3
         levels = [control.levels(resolution) for control in self.controls]
         if math.prod(map(len, levels)) <= _LARGEST_GRID:
@@ -57,17 +78,35 @@ class ActionSet:
         ]
         return np.unique(moves, axis=0)
 
+    @cached_property
+    def menu_features(self) -> Array:
+        return self.features(self.menu)
+
+    def workload(self, sensors: int) -> float:
+        """From 0 to 1: the share of a large task's training that a task of this size needs."""
+        return min(1.0, sensors * len(self.controls) / _LARGE_TASK)
+
     def __len__(self) -> int:
         return len(self.menu)
 
     def features(self, actions: Array) -> Array:
         """Discrete controls one-hot, since their order means nothing; the rest in [-1, 1]."""
-        return np.hstack([c.features(actions[:, i]) for i, c in enumerate(self.controls)])
+        if self.continuous:
+            low, high = self.bounds
+            return (2 * actions - (low + high)) / np.where(high > low, high - low, 2)
+        columns = [c.features(actions[:, i]) for i, c in enumerate(self.controls)]
+        return columns[0] if len(columns) == 1 else np.hstack(columns)
 
     def nearest(self, actions: Array) -> Array:
         """The menu row closest to each action."""
-        menu = self.features(self.menu)
+        menu = self.menu_features
         return np.argmax(2 * self.features(actions) @ menu.T - (menu**2).sum(1), axis=1)
+
+    def random(self, count: int, rng: np.random.Generator) -> Array:
+        """Uniform draws: from the menu where one suits, and otherwise within the bounds."""
+        if self.suits_menu:
+            return self.menu[rng.integers(len(self.menu), size=count)]
+        return rng.uniform(*self.bounds, (count, len(self.controls)))
 
     def holds(self, actions: Array) -> Array:
         """A mask of the actions whose discrete controls are known, and whose others are finite."""

@@ -33,7 +33,7 @@ def flatten(space: dict[str, Any], observation: Any) -> Any:
 
 
 def action_from(space: dict[str, Any], values: Iterator[float]) -> Any:
-    """The member of the action space that a row of the action menu stands for."""
+    """The member of the action space that an action vector stands for."""
     if "spaces" in space:
         built = {key: action_from(part, values) for key, part in parts(space)}
         return built if space["type"] == "Dict" else tuple(built.values())

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distrl.core.arrays import Array
 from distrl.core.transitions import Transitions
 
 
@@ -43,6 +44,7 @@ class History:
         self.episodes: list[Episode] = []
         self.spent = self.rows = 0
         self._parts: list[Transitions] = []
+        self._rewards: list[Array] = []
 
     def add(
         self, steps: Transitions, purpose: str, contestant: str, ending: str, brought: bool = False
@@ -52,6 +54,7 @@ class History:
             number, purpose, contestant, len(steps), total, ending, self.spent, brought
         )
         self._parts.append(steps)
+        self._rewards.append(steps.rewards)
         self.episodes.append(episode)
         self.rows += len(steps)
         return episode
@@ -72,6 +75,9 @@ class History:
         probing = [episode.purpose == "probe" for episode in self.episodes]
         lengths = [episode.steps for episode in self.episodes]
         return self.steps[np.repeat(probing, lengths)] if any(probing) else self.steps
+
+    def rewards_since(self, first: int) -> Iterator[tuple[Episode, Array]]:
+        return zip(self.episodes[first:], self._rewards[first:], strict=True)
 
     def raced_by(self, contestant: str) -> list[Episode]:
         wanted = "race", contestant, False

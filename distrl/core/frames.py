@@ -20,6 +20,10 @@ class Frame:
     def __call__(self, points: Array) -> Array:
         return points @ self.matrix + self.offset
 
+    @classmethod
+    def linear(cls, matrix: Array) -> "Frame":
+        return Frame(matrix, np.zeros(matrix.shape[1]))
+
     @property
     def size(self) -> int:
         return len(self.offset)
@@ -38,15 +42,45 @@ class Whitening(Frame):
     inverse: Frame
 
     @classmethod
+    def of(cls, frame: Frame) -> "Whitening":
+        """`frame`, with its pseudo-inverse as the way back."""
+        back = np.linalg.pinv(frame.matrix)
+        return cls(frame.matrix, frame.offset, Frame(back, -frame.offset @ back))
+
+    @classmethod
+    def undoing(cls, frame: Frame) -> "Whitening":
+        """The pseudo-inverse of `frame`, with `frame` as the way back."""
+        back = cls.of(frame).inverse
+        return cls(back.matrix, back.offset, Frame(frame.matrix, frame.offset))
+
+    @classmethod
     def with_inverse(cls, frame: Frame, points: Array) -> "Whitening":
         centre, framed = points.mean(0), frame(points)
         back = np.linalg.lstsq(framed - framed.mean(0), points - centre)[0]
         return cls(frame.matrix, frame.offset, Frame(back, centre - framed.mean(0) @ back))
 
 
+def side_by_side(first: Frame, second: Frame) -> Frame:
+    """The frame that applies `first` to the leading columns, and `second` to the rest."""
+    matrix = np.zeros(np.add(first.matrix.shape, second.matrix.shape))
+    matrix[: len(first.matrix), : first.size] = first.matrix
+    matrix[len(first.matrix) :, first.size :] = second.matrix
+    return Frame(matrix, np.concatenate([first.offset, second.offset]))
+
+
 def varying(points: Array) -> Array:
     """A mask of the columns that are not constant, rounding aside."""
     return np.ptp(points, axis=0) > 1e-12 * np.abs(points).max(axis=0)
+
+
+def standardising(points: Array, deviations: float = 1.0) -> Whitening:
+    """A frame that centres each column, and divides it by that many of its deviations.
+
+    A column that is seldom away from its usual value, such as a contact force, is not blown up.
+    """
+    spread = np.maximum(deviations * points.std(0), np.ptp(points, axis=0) / 20)
+    centre, spread = points.mean(0), np.where(varying(points), spread, 1.0)
+    return Whitening(np.diag(1 / spread), -centre / spread, Frame(np.diag(spread), centre))
 
 
 def whitening(points: Array, floor: float) -> Whitening:

@@ -18,7 +18,13 @@ def reward_varies(steps: Transitions, action_set: ActionSet) -> bool:
     for choice in np.unique(choices):
         rewards = running.rewards[choices == choice]
         unusual += int((~np.isclose(rewards, np.median(rewards), rtol=1e-6, atol=0)).sum())
-    return unusual >= _FEWEST_INFORMATIVE_STEPS
+    if unusual < _FEWEST_INFORMATIVE_STEPS:
+        return False
+    # Actions between the menu's rows have prices between those rows' prices.
+    features = action_set.features(running.actions)
+    terms = np.column_stack([features, features**2, np.abs(features), np.ones(len(running))])
+    left = running.rewards - terms @ np.linalg.lstsq(terms, running.rewards)[0]
+    return bool(left.std() > 1e-4 * running.rewards.std())
 
 
 @dataclass(frozen=True)
@@ -42,12 +48,13 @@ class Goal:
     @classmethod
     def of(cls, steps: Transitions, action_set: ActionSet) -> "Goal":
         running = steps.rewards[~steps.terminated]
-        usual = running.mean() if running.size else 0.0
+        # Going on is worth what a good step pays: random steps may cost where skilled ones earn.
+        good = np.quantile(running, 0.9) if running.size else 0.0
         prize = steps.rewards[steps.terminated].mean() if steps.terminated.any() else 0.0
         return cls(
             reward_varies=reward_varies(steps, action_set),
             ends=bool(steps.terminated.any()),
-            ending_is_good=bool(prize >= 20 * usual),
+            ending_is_good=bool(prize >= 20 * good),
             steady=not (running.size and np.ptp(running)),
             pays=bool(steps.rewards.max() > 0),
         )

@@ -1,21 +1,26 @@
 """Turning an option such as `--measure` into an object."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any
 
 from distrl.core.errors import InputError, did_you_mean
 
 
-def choose_method(option: str, choice: object, table: Mapping[str, str], protocol: type) -> Any:
-    """`choice` is a name in `table`, `package.module:Name`, or an instance."""
+def choose_method(
+    option: str, choice: object, table: Mapping[str, str], protocol: type, words: Sequence[str] = ()
+) -> Any:
+    """`choice` is a name in `table`, `package.module:Name`, or an instance. One of `words` is
+    returned as it is."""
+    if isinstance(choice, str) and choice in words:
+        return choice
     if isinstance(choice, type):
         choice = choice()
     if isinstance(choice, str):
         if choice not in table and ":" not in choice:
             raise InputError(
-                f"There is no {option} named '{choice}'.{did_you_mean(choice, table)} "
-                f"Choose from {', '.join(table)}, or give package.module:Name."
+                f"There is no {option} named '{choice}'.{did_you_mean(choice, [*words, *table])} "
+                f"Choose from {', '.join([*words, *table])}, or give package.module:Name."
             )
         try:
             found = resolve_name(table.get(choice, choice))
@@ -29,5 +34,7 @@ def choose_method(option: str, choice: object, table: Mapping[str, str], protoco
 
 def method_name(method: object, table: Mapping[str, str]) -> str:
     """The name under which a run records `method`."""
+    if isinstance(method, str):
+        return method
     path = f"{type(method).__module__}:{type(method).__qualname__}"
     return next((name for name, known in table.items() if known == path), path)

@@ -12,6 +12,7 @@ _RANGES = {
     "source_samples": (500, 10**6),
     "transferred_samples": (100, 10**6),
     "rounds": (1, 1000),
+    "practices": (1, 100),
     "rbm_hidden": (1, 4096),
     "rbm_factors": (1, 4096),
     "features": (2, 2048),
@@ -30,6 +31,7 @@ class Settings:
     shortlist: int = 30
     sources_tried: int = 3
     rounds: int = 4
+    practices: int = 3
     learner_updates: int = 2400
     tuning_generations: int = 8
     transferred_samples: int = 2500

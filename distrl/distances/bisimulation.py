@@ -13,7 +13,8 @@ from distrl.core.privileges import Outline
 from distrl.core.settings import Settings
 from distrl.finite.tables import estimate_table
 from distrl.finite.transfer import transfer_policy
-from distrl.policies.network import QNetwork
+from distrl.policies.actors import Actor, MenuActor
+from distrl.policies.network import Network
 
 MAX_COMPARISONS = 100_000
 
@@ -50,17 +51,18 @@ class Bisimulation:
 
     def carry(
         self, prepared: dict[str, Array], pair: Pair
-    ) -> tuple[QNetwork | None, dict[str, float]]:
+    ) -> tuple[Actor | None, dict[str, float]]:
         source, experience = pair.source, pair.experience
         states, choices = experience.steps.observations.shape[1], len(experience.action_set)
         own = len(source.sensor_names), len(source.action_set)
         if source.table is None or not _comparable(own, (states, choices)):
             return None, dict.fromkeys(("distance", "loss_bound", "true_loss"), np.nan)
         target = experience.table or estimate_table(experience.steps, experience.action_set)
-        policy = np.append(source.policy.choose(np.eye(own[0])), 0)
+        policy = np.append(source.action_set.nearest(source.policy.act(np.eye(own[0]))), 0)
         found = transfer_policy(source.table, policy, target, float(prepared["discount"][0]))
         weights, bias = np.eye(choices)[found.policy[:-1]], np.zeros(choices)
-        return QNetwork(Frame(np.eye(states), np.zeros(states)), (weights,), (bias,)), {
+        table = Network(Frame.linear(np.eye(states)), (weights,), (bias,))
+        return MenuActor(table, experience.action_set.menu), {
             "distance": found.distance,
             "loss_bound": found.bound,
             "true_loss": found.loss if target.exact else np.nan,

@@ -8,7 +8,7 @@ from distrl.alignment.pair import Pair
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.settings import Settings
-from distrl.policies.network import QNetwork
+from distrl.policies.actors import Actor
 
 
 @runtime_checkable
@@ -28,5 +28,5 @@ class Carrier(Protocol):
 
     def carry(
         self, prepared: dict[str, Array], pair: Pair
-    ) -> tuple[QNetwork | None, dict[str, float]]:
+    ) -> tuple[Actor | None, dict[str, float]]:
         """The source's policy for the target, and the ranking's figures, `distance` among them."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
 from operator import attrgetter
 from typing import Any
 
@@ -30,10 +29,6 @@ class EnvLanes:
         self._spaces = spaces = envs[0].spaces
         self.count, self.action_set = len(envs), spaces.action_set
         self._plain = isinstance(spaces.observation_space, gym.spaces.Box)
-        self._actions = [spaces.action(row) for row in self.action_set.menu]
-        # An integer can be handed out again and again; an array may be changed by its receiver.
-        copiers: dict[type, Callable[[Any], Any]] = {int: int, np.ndarray: np.ndarray.copy}
-        self._copy = copiers.get(type(self._actions[0]), deepcopy)
         self._seeds: list[int | None] = [draw_seed(rng) for _ in envs]
 
     def reset(self, lanes: Array) -> Array:
@@ -44,15 +39,15 @@ class EnvLanes:
             observations.append(self._envs[lane].reset(seed))
         return np.array(observations)
 
-    def step(self, lanes: Array, choices: Array) -> tuple[Array, Array, Array, Array]:
+    def step(self, lanes: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
         envs = self._envs if len(lanes) == self.count else [self._envs[i] for i in lanes.tolist()]
-        actions, copy, results = self._actions, self._copy, []
+        members, results = self._spaces.actions(actions), []
         self._pulse.beats += 1
         self._pulse.task = envs[0].name
         try:
-            for env, choice in zip(envs, choices.tolist(), strict=True):
+            for env, action in zip(envs, members, strict=True):
                 env.age += 1
-                results.append(env.env.step(copy(actions[choice])))
+                results.append(env.env.step(action))
         except (Exception, SystemExit) as error:
             raise env.failure(error) from error
         finally:
@@ -100,8 +95,8 @@ class FamilyLanes:
         self._ages[lanes] = 0
         return self._family.observe(self._states[lanes])
 
-    def step(self, lanes: Array, choices: Array) -> tuple[Array, Array, Array, Array]:
-        forces = self._family.forces[choices]
+    def step(self, lanes: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+        forces = self._family.forces[actions[:, 0].astype(int)]
         states, rewards, terminated = self._family.advance(self._states[lanes], forces)
         if not np.isfinite(states).all():
             raise InputError("The simulation diverged. Use a smaller time_step.")
@@ -117,19 +112,30 @@ def _steps_in_batches(env: gym.Env[Any, Any]) -> bool:
     return type(env).step is Family.step and type(env).reset is Family.reset
 
 
+class Copies(ExitStack):
+    """Environments of one task, built as they are needed and then used again."""
+
+    def __init__(self, make: Callable[[], CheckedEnv]) -> None:
+        super().__init__()
+        self._make, self.first = make, self.enter_context(make())
+        self._envs = [self.first]
+
+    def lanes(self, count: int, rng: np.random.Generator) -> Lanes:
+        """Newly seeded lanes. They replace any that were handed out before."""
+        if _steps_in_batches(self.first.env):
+            return FamilyLanes(self.first, count, rng)
+        self._envs += [self.enter_context(self._make()) for _ in range(count - len(self._envs))]
+        if len({id(env.env.unwrapped) for env in self._envs}) < count:
+            raise InputError(
+                f"The factory of '{self.first.name}' returns the same environment each time. Make "
+                "it build a new one, or pass the environment itself if it exists only once."
+            )
+        return EnvLanes(self._envs[:count], rng)
+
+
 @contextmanager
 def open_lanes(
     make: Callable[[], CheckedEnv], count: int, rng: np.random.Generator
 ) -> Iterator[Lanes]:
-    with ExitStack() as stack:
-        first = stack.enter_context(make())
-        if _steps_in_batches(first.env):
-            yield FamilyLanes(first, count, rng)
-        else:
-            envs = [first, *(stack.enter_context(make()) for _ in range(count - 1))]
-            if len({id(env.env.unwrapped) for env in envs}) < count:
-                raise InputError(
-                    f"The factory of '{first.name}' returns the same environment each time. Make "
-                    "it build a new one, or pass the environment itself if it exists only once."
-                )
-            yield EnvLanes(envs, rng)
+    with Copies(make) as copies:
+        yield copies.lanes(count, rng)

@@ -1,7 +1,7 @@
 """A task's Gymnasium spaces: which are supported, and how they are described and stored."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -97,6 +97,15 @@ class Spaces:
 
     def action(self, vector: Array) -> Any:
         return codec.action_from(self.description["action_space"], iter(vector))
+
+    def actions(self, vectors: Array) -> Iterable[Any]:
+        """`action` of each row, with the two common spaces done in one call."""
+        space = self.action_space
+        if isinstance(space, spaces.Discrete):
+            return vectors[:, 0].astype(int).tolist()
+        if isinstance(space, spaces.Box) and space.shape:
+            return vectors.astype(space.dtype).reshape(-1, *space.shape)
+        return [self.action(vector) for vector in vectors]
 
     def action_values(self, action: Any) -> Array:
         """The inverse of `action`."""

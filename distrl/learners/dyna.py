@@ -1,4 +1,4 @@
-"""The default learner: neural FQI on real steps and on steps imagined in a model (Sutton, 1991)."""
+"""Neural FQI on real steps and on steps imagined in a model (Sutton, 1991)."""
 
 import numpy as np
 
@@ -8,11 +8,12 @@ from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.learners.fitted_q import fit_q, reward_scale
 from distrl.models.simulation import ModelLanes, most_promising, shortfalls
+from distrl.models.smooth import SmoothModel
 from distrl.models.tuning import tune
-from distrl.models.world import WorldModel
+from distrl.policies.actors import Actor, MenuActor
 from distrl.policies.exploration import Explorer
 from distrl.policies.imitation import imitate
-from distrl.policies.network import QNetwork
+from distrl.policies.network import Network
 from distrl.policies.regressor import QRegressor
 
 _FEWEST_STAGES, _USUAL_STAGES = 2, 5
@@ -36,21 +37,21 @@ class DynaNFQ:
         samples: Samples | None,
         settings: Settings,
         rng: np.random.Generator,
-    ) -> QNetwork:
+    ) -> Network:
         if samples:
             # Even a lightly weighted sample widens the region in which the model is believed.
             kept = rng.random(len(samples.weights)) < samples.weights
             samples = Samples(samples.steps[kept], np.ones(kept.sum())) if kept.any() else None
-        model = WorldModel.fit(experience, samples, rng)
+        model = SmoothModel.fit(experience, samples, rng)
         action_set, choices = experience.action_set, len(experience.action_set)
         world = ModelLanes(model, _LANES, round(1 / (1 - settings.discount)), rng)
         regressor = QRegressor(model.frame, choices, _WIDTH, rng)
         scale = reward_scale(experience.steps.rewards)
         rates = np.geomspace(0.01, 0.3, _LANES)
-        steps, behaviour, snapshots = experience.steps, Explorer(choices, rng), list[QNetwork]()
+        steps, behaviour, snapshots = experience.steps, Explorer(action_set, rng), list[Actor]()
         shown = [_shown_by(samples.steps, model, settings, rng)] if samples else []
         for guide in shown:
-            following = Explorer(choices, rng, guide.choose, rates)
+            following = Explorer(action_set, rng, guide.act, rates)
             steps = Transitions.concatenate([steps, collect(world, following, _STEPS_PER_LANE)])
         stages = settings.learner_updates // _UPDATES_PER_STAGE
         stages = min(max(stages, _FEWEST_STAGES), _USUAL_STAGES)
@@ -61,17 +62,19 @@ class DynaNFQ:
                 break
             steps = Transitions.concatenate([steps, collect(world, behaviour, _STEPS_PER_LANE)])
             fit_q(regressor, steps, action_set, settings.discount, scale, updates, rng)
-            snapshots.append(regressor.network())
-            behaviour = Explorer(choices, rng, snapshots[-1].choose, rates)
+            snapshots.append(MenuActor(regressor.network(), action_set.menu))
+            behaviour = Explorer(action_set, rng, snapshots[-1].act, rates)
         best = most_promising(model, snapshots[:0:-1] + shown, rng)
-        return tune(model, best, settings.tuning_generations // 2, 0.15, rng)
+        return tune(model, best, settings.tuning_generations // 2, 0.15, rng).network
 
 
 def _shown_by(
-    steps: Transitions, model: WorldModel, settings: Settings, rng: np.random.Generator
-) -> QNetwork:
+    steps: Transitions, model: SmoothModel, settings: Settings, rng: np.random.Generator
+) -> Actor:
     """The policy that takes the samples' usual action, tuned in the model."""
     taken = model.action_set.nearest(steps.actions)
     regrets = 1.0 - np.eye(len(model.action_set))[taken]
     copy = imitate(steps.observations, regrets, rng, settings.learner_updates)
-    return tune(model, copy, settings.tuning_generations // 2, 0.3, rng)
+    return tune(
+        model, MenuActor(copy, model.action_set.menu), settings.tuning_generations // 2, 0.3, rng
+    )

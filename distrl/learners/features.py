@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame, whitening
-from distrl.policies.network import QNetwork
+from distrl.policies.network import Network
 
 _MOST_WEIGHTS = 4096
 _ROWS_CLUSTERED = 4000
@@ -35,11 +35,11 @@ class RadialFeatures:
         # Subnormal numbers would slow every product that they are in.
         return np.where(values > 1e-30, values, 0)
 
-    def network(self, weights: Array) -> QNetwork:
+    def network(self, weights: Array) -> Network:
         """The policy that is greedy for `self(observations) @ weights`."""
         scores = self._scores()
         biases = scores.offset, np.zeros(weights.shape[1])
-        return QNetwork(self.frame, (scores.matrix, weights), biases, radial=True)
+        return Network(self.frame, (scores.matrix, weights), biases, radial=True)
 
 
 # From observations and the most features wanted, to the features.

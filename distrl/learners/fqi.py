@@ -14,7 +14,7 @@ from distrl.learners.features import FeatureMaker, radial_features
 from distrl.learners.fitted_q import value_range
 from distrl.learners.linear import Batch, projection
 from distrl.policies.imitation import imitate
-from distrl.policies.network import QNetwork
+from distrl.policies.network import Network
 
 _LINEAR_ITERATIONS = 300
 _TREE_ITERATIONS = 50
@@ -31,7 +31,7 @@ class FQI:
         samples: Samples | None,
         settings: Settings,
         rng: np.random.Generator,
-    ) -> QNetwork:
+    ) -> Network:
         if settings.fqi_regressor == "trees":
             steps, weights = together(experience, samples)
             values = tree_values(steps, weights, experience.action_set, settings.discount, rng)
@@ -69,7 +69,7 @@ def tree_values(
     inputs = np.hstack([steps.observations, action_set.features(steps.actions)])
 
     def values(observations: Array) -> Array:
-        menu = np.tile(action_set.features(action_set.menu), (len(observations), 1))
+        menu = np.tile(action_set.menu_features, (len(observations), 1))
         asked = np.hstack([observations.repeat(len(action_set), 0), menu])
         return trees.predict(asked).reshape(len(observations), -1)
 

@@ -13,7 +13,7 @@ from distrl.core.settings import Settings
 from distrl.learners.features import FeatureMaker, feature_count, radial_features
 from distrl.learners.fitted_q import value_range
 from distrl.learners.linear import projection
-from distrl.policies.network import QNetwork
+from distrl.policies.network import Network
 
 _STATES = 1500
 _RESAMPLINGS = 4
@@ -37,7 +37,7 @@ class FVI:
         samples: Samples | None,
         settings: Settings,
         rng: np.random.Generator,
-    ) -> QNetwork:
+    ) -> Network:
         simulator, menu = experience.simulator, experience.action_set.menu
         assert simulator
         states = rng.permutation(together(experience, samples)[0].observations)[:_STATES]
@@ -55,7 +55,7 @@ class FVI:
             if resampling < _RESAMPLINGS:
                 frontier = rng.permutation(states)[: _STATES // _RESAMPLINGS]
                 for _ in range(_GREEDY_STEPS):
-                    moved, _, over = simulator.simulate(frontier, menu[policy.choose(frontier)])
+                    moved, _, over = simulator.simulate(frontier, menu[policy(frontier).argmax(1)])
                     frontier = np.where(over[:, None], frontier, moved)
                 states = np.vstack([states, frontier])
         return policy

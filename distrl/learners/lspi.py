@@ -9,7 +9,7 @@ from distrl.core.samples import Experience, Samples
 from distrl.core.settings import Settings
 from distrl.learners.features import FeatureMaker, radial_features
 from distrl.learners.linear import RIDGE, Batch
-from distrl.policies.network import QNetwork
+from distrl.policies.network import Network
 
 _MOST_ITERATIONS = 20
 
@@ -24,7 +24,7 @@ class LSPI:
         samples: Samples | None,
         settings: Settings,
         rng: np.random.Generator,
-    ) -> QNetwork:
+    ) -> Network:
         batch, features = Batch.of(experience, samples, self.features, settings, rng)
         return features.network(lspi(batch))
 

@@ -8,7 +8,7 @@ import numpy as np
 from distrl.core.arrays import Array
 from distrl.core.samples import Experience, Samples
 from distrl.core.settings import Settings
-from distrl.policies.network import QNetwork
+from distrl.policies.network import Network
 
 
 @runtime_checkable
@@ -19,7 +19,7 @@ class Learner(Protocol):
         samples: Samples | None,
         settings: Settings,
         rng: np.random.Generator,
-    ) -> QNetwork | Callable[[Array], Array]:
+    ) -> Network | Callable[[Array], Array]:
         """A policy from the real steps so far and, if there are any, transferred samples.
 
         It may be a function from (rows, sensors) to (rows, menu) action values, which distrl then

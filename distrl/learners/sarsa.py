@@ -9,7 +9,7 @@ from distrl.core.samples import Experience, Samples
 from distrl.core.settings import Settings
 from distrl.learners.features import FeatureMaker, radial_features
 from distrl.learners.linear import Batch
-from distrl.policies.network import QNetwork
+from distrl.policies.network import Network
 
 EPSILON = 0.05
 _TRACE = 0.8
@@ -30,7 +30,7 @@ class Sarsa:
         samples: Samples | None,
         settings: Settings,
         rng: np.random.Generator,
-    ) -> QNetwork:
+    ) -> Network:
         batch, features = Batch.of(experience, samples, self.features, settings, rng)
         return features.network(sarsa(batch, rng))
 

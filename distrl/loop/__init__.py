@@ -1,1 +1,1 @@
-"""Prepare, select, map and race: the steps of the product, as plain Python."""
+"""The ledger, the rounds and the race: a transfer, as plain Python."""

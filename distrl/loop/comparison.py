@@ -10,10 +10,11 @@ import numpy as np
 from distrl.core.arrays import Array
 from distrl.core.seeds import generator
 from distrl.envs.checked import CheckedEnv
+from distrl.loop.episodes import EpisodeRequest
 from distrl.loop.ledger import Ledger
+from distrl.policies.actors import Actor
 from distrl.policies.exploration import uniform
-from distrl.policies.network import QNetwork
-from distrl.store.tensors import encode_model
+from distrl.store.tensors import encode_actor
 
 FINAL_EPISODES = 20
 CURVE_EPISODES = 5
@@ -21,19 +22,20 @@ CURVE_EPISODES = 5
 _THRESHOLD_SHARE = 0.9
 
 
-def measure(
-    env: CheckedEnv, policy: QNetwork | None, episodes: int, seed: int
+def play_fresh(
+    env: CheckedEnv, policy: Actor | None, episodes: int, seed: int
 ) -> tuple[Array, int]:
     """Returns of fresh episodes, and their steps. One seed gives every policy the same starts.
 
     Without a policy the actions are random, or those of the user's `explore`.
     """
     ledger = Ledger(env, episodes * env.time_limit, seed)
-    if policy:
-        controller = ledger.controller(policy.choose)
-    else:
-        controller, _ = ledger.explorer(uniform(len(ledger.action_set), generator(seed, "random")))
-    played = [ledger.play(controller, "measure", "", start=f"measure {n}") for n in range(episodes)]
+    random, _ = ledger.explorer(uniform(ledger.action_set, generator(seed, "random")))
+    controller = policy.act if policy else random
+    played = [
+        ledger.play(EpisodeRequest(controller, "measure", "", start=f"measure {n}"))
+        for n in range(episodes)
+    ]
     return np.array([episode.episode_return for episode in played]), ledger.spent
 
 
@@ -47,10 +49,12 @@ class Curve:
     measuring_steps: int
 
     @classmethod
-    def of(cls, checkpoints: dict[int, QNetwork], env: CheckedEnv, seed: int) -> "Curve":
-        keys = [encode_model(policy) for policy in checkpoints.values()]
+    def of(cls, checkpoints: dict[int, Actor], env: CheckedEnv, seed: int) -> "Curve":
+        keys = [encode_actor(policy) for policy in checkpoints.values()]
         measured = {
-            key: measure(env, policy, FINAL_EPISODES if key == keys[-1] else CURVE_EPISODES, seed)
+            key: play_fresh(
+                env, policy, FINAL_EPISODES if key == keys[-1] else CURVE_EPISODES, seed
+            )
             for key, policy in dict(zip(keys, checkpoints.values(), strict=True)).items()
         }
         return cls(

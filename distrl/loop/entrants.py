@@ -1,8 +1,8 @@
-"""Make each round's new contestants, in parallel: mapped policies and learners."""
+"""A round's mapped policies and menu learners, made in parallel."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,66 +10,45 @@ from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Coordinates, Probe
 from distrl.alignment.search import realign
 from distrl.alignment.source import Source
-from distrl.core.samples import Experience, Samples, together
+from distrl.core.samples import Experience, Samples
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.core.workers import Workers
-from distrl.distances.protocol import Measure
 from distrl.envs.checked import CheckedEnv
-from distrl.envs.privileged import CountedSimulator
-from distrl.envs.watchdog import watched
+from distrl.learners.agents import Learned, MenuAgent
 from distrl.learners.protocol import Learner
-from distrl.loop.select import Candidate
+from distrl.loop.methods import Methods
 from distrl.loop.standings import Contestant
-from distrl.loop.translation import Translation, pooled, translate
-from distrl.mappings.protocol import Mapping
+from distrl.loop.tried_sources import TriedSource
+from distrl.mappings.translation import Translation, pooled, translate
+from distrl.models.dynamics import Dynamics
 from distrl.models.simulation import most_promising
+from distrl.models.smooth import SmoothModel
 from distrl.models.tuning import tune
-from distrl.models.world import WorldModel
-from distrl.policies.imitation import imitate
-from distrl.policies.network import QNetwork
+from distrl.policies.actors import Actor
 
 _TUNING_SPREAD = 0.4
-_FAR_WORSE = 0.5
 # A pool in which the leading source has this share would only repeat that source's learner.
 _DOMINANT = 0.8
 
 
 @dataclass(frozen=True)
-class Methods:
-    measure: Measure
-    mapping: Mapping
-    learner: Learner
-    settings: Settings
+class Learning:
+    """A learner at work. `sources` holds the share that each has in it."""
+
+    job: Future[Learned]
+    sources: dict[str, float]
+    label: str
+    phi: Phi | None = None
+
+    def contestant(self) -> Contestant:
+        kind = "seeded" if self.sources else "plain"
+        origin = f" from {' + '.join(self.sources)}" if self.sources else ""
+        name = f"{kind} learner{origin} ({self.label})"
+        return Contestant(name, kind, self.job.result().policy, self.sources, self.phi)
 
 
-@dataclass
-class Lead:
-    """A source still in the running.
-
-    Attributes:
-        maps: the best first.
-        carried: its policy as the measure carried it over, if the measure does that.
-        tuned: its policy as last tuned, and the map that the tuning began from.
-    """
-
-    candidate: Candidate
-    maps: list[Phi]
-    carried: QNetwork | None = None
-    tuned: tuple[QNetwork, Phi] | None = None
-
-    @property
-    def name(self) -> str:
-        return self.candidate.source.name
-
-    @property
-    def phi(self) -> Phi:
-        """The map whose policy did best, unless it explains the dynamics far worse."""
-        fits = self.tuned and self.tuned[1].cost < self.maps[0].cost + _FAR_WORSE
-        return self.tuned[1] if self.tuned and fits else self.maps[0]
-
-
-@dataclass
+@dataclass(frozen=True)
 class Round:
     """`experience` is the workers' copy of `steps` real steps. `simulator` builds the target for a
     learner that needs one."""
@@ -81,143 +60,113 @@ class Round:
     methods: Methods
     seed: int
     workers: Workers
-    simulator_calls: int = 0
-    translations: dict[str, Translation] = field(default_factory=dict)
 
-    def entrants(self, leads: Sequence[Lead], fresh: bool) -> tuple[list[Contestant], WorldModel]:
-        """The newcomers, and the model of the real steps that will judge them.
+    def rng(self, *identity: str) -> np.random.Generator:
+        return generator(self.seed, "round", self.steps, *identity)
 
-        `fresh` leads come straight from a ranking, so their untuned policies enter too. Only the
-        first of them gives samples, until real episodes have shown which others deserve to.
-        """
-        fitting = self.workers.submit(WorldModel.fit, self.experience, None, self._rng("model"))
-        plain = self._learn(None, "plain")
-        model = fitting.result()
-        entrants = self._mapped(leads, self.workers.share(model), fresh)
-        entrants += self._seeded(leads[:1] if fresh else leads)
-        return [*entrants, self._learner("plain", plain, {})], model
+    def smooth_model(self) -> Future[SmoothModel]:
+        return self.workers.submit(SmoothModel.fit, self.experience, None, self.rng("model"))
 
-    def _mapped(self, leads: Sequence[Lead], model: WorldModel, fresh: bool) -> list[Contestant]:
-        later_steps = None if fresh else self.experience
+    def untuned(self, tried: TriedSource) -> list[Contestant]:
+        """The source's policy through each of its maps."""
+        carried = (
+            [self._mapped(tried, "nearest state", tried.carried, None)] if tried.carried else []
+        )
+        return carried + [
+            self._mapped(
+                tried,
+                "unchanged" if phi.unchanged else f"map {number}",
+                phi.carry(tried.source.policy),
+                phi,
+            )
+            for number, phi in enumerate(tried.maps, 1)
+        ]
+
+    def tuned(
+        self, sources: Sequence[TriedSource], model: Dynamics
+    ) -> tuple[list[TriedSource], list[Contestant]]:
+        """The sources with their policies tuned in `model`, and those policies."""
+        refit, shared = not self.methods.same_sensors, self.workers.share(model)
         jobs = [
             self.workers.submit(
                 _adapt,
-                lead.candidate.shared,
-                lead.maps,
-                lead.tuned,
-                model,
-                later_steps,
+                tried.shared,
+                tried.maps,
+                tried.tuned,
+                shared,
+                self.experience if refit and tried.tuned else None,
                 self.coordinates,
                 self.methods.settings,
-                self._rng("adapt", lead.name),
+                self.rng("adapt", tried.name),
             )
-            for lead in leads
+            for tried in sources
         ]
-        entrants = []
-        for lead, job in zip(leads, jobs, strict=True):
-            lead.tuned = job.result()
-            ways: dict[str, tuple[QNetwork, Phi | None]] = {}
-            if fresh and lead.carried:
-                ways["nearest state"] = lead.carried, None
-            for number, phi in enumerate(lead.maps if fresh else (), 1):
-                way = "unchanged" if phi.unchanged else f"map {number}"
-                ways[way] = phi.carry(lead.candidate.source.policy), phi
-            for way, (policy, basis) in (ways | {"tuned": lead.tuned}).items():
-                name = f"mapped policy from {lead.name} ({way}, {self.steps:,} steps)"
-                entrants.append(Contestant(name, "mapped", policy, {lead.name: 1.0}, basis))
-        return entrants
+        pairs = [(tried, job.result()) for tried, job in zip(sources, jobs, strict=True)]
+        return (
+            [replace(tried, tuned=tuned) for tried, tuned in pairs],
+            [self._mapped(tried, "tuned", *tuned) for tried, tuned in pairs],
+        )
 
-    def _seeded(self, leads: Sequence[Lead]) -> list[Contestant]:
-        """One learner for the leading source, and one for all of them together."""
+    def _mapped(self, tried: TriedSource, way: str, policy: Actor, phi: Phi | None) -> Contestant:
+        name = f"mapped policy from {tried.name} ({way}, {self.steps:,} steps)"
+        return Contestant(
+            name, "mapped", policy, {tried.name: 1.0}, phi, unchanged=way == "unchanged"
+        )
+
+    def translations(self, sources: Sequence[TriedSource]) -> dict[str, Translation]:
+        """Each source's samples, through the mapping."""
         jobs = {
-            lead.name: self.workers.submit(
+            tried.name: self.workers.submit(
                 translate,
-                lead.candidate.shared,
-                lead.phi,
+                tried.shared,
+                tried.phi,
                 self.coordinates,
                 self.experience,
                 self.methods.mapping,
                 self.methods.settings,
-                self._rng("translate", lead.name),
+                self.rng("translate", tried.name),
                 trainer=True,
             )
-            for lead in leads
+            for tried in sources
         }
-        self.translations = {name: found for name, job in jobs.items() if (found := job.result())}
-        if not self.translations:
+        return {name: found for name, job in jobs.items() if (found := job.result())}
+
+    def seeded(self, learner: Learner, translations: dict[str, Translation]) -> list[Learning]:
+        """One learner for the leading source, and one for all of them together."""
+        if not translations:
             return []
-        first = next(iter(self.translations))
-        seeds = [pooled({first: self.translations[first]})]
-        if (together := pooled(self.translations))[1][first] < _DOMINANT:
+        first = next(iter(translations))
+        seeds = [pooled({first: translations[first]})]
+        if (together := pooled(translations))[1][first] < _DOMINANT:
             seeds.append(together)
-        learning = [(self._learn(samples, "+".join(shares)), shares) for samples, shares in seeds]
-        return [self._learner("seeded", job, shares) for job, shares in learning]
+        return [self.learning(learner, samples, shares) for samples, shares in seeds]
 
-    def _learn(self, samples: Samples | None, label: str) -> Future[tuple[QNetwork, int]]:
-        learner, settings, rng = (
-            self.methods.learner,
-            self.methods.settings,
-            self._rng("learn", label),
+    def learning(
+        self, learner: Learner, samples: Samples | None, sources: dict[str, float]
+    ) -> Learning:
+        agent, rng = (
+            MenuAgent(learner, samples, self.simulator),
+            self.rng("learn", "+".join(sources) or "plain"),
         )
-        return self.workers.submit(
-            _learn, learner, self.experience, samples, self.simulator, settings, rng
-        )
-
-    def _learner(
-        self, kind: str, job: Future[tuple[QNetwork, int]], sources: dict[str, float]
-    ) -> Contestant:
-        policy, calls = job.result()
-        self.simulator_calls += calls
-        origin = f" from {' + '.join(sources)}" if sources else ""
-        return Contestant(f"{kind} learner{origin} ({self.steps:,} steps)", kind, policy, sources)
-
-    def _rng(self, *identity: str) -> np.random.Generator:
-        return generator(self.seed, "round", self.steps, *identity)
-
-
-def _learn(
-    learner: Learner,
-    experience: Experience,
-    samples: Samples | None,
-    build: Callable[[], CheckedEnv] | None,
-    settings: Settings,
-    rng: np.random.Generator,
-) -> tuple[QNetwork, int]:
-    """The policy, and the number of steps that it asked of the simulator."""
-
-    def network(experience: Experience) -> QNetwork:
-        if isinstance(learned := learner.learn(experience, samples, settings, rng), QNetwork):
-            return learned
-        observations = together(experience, samples)[0].observations
-        values = learned(observations)
-        return imitate(observations, values.max(1, keepdims=True) - values, rng)
-
-    if build is None:
-        return network(experience), 0
-
-    def with_simulator() -> tuple[QNetwork, int]:
-        with build() as env:
-            simulator = CountedSimulator(env)
-            return network(replace(experience, simulator=simulator)), simulator.calls
-
-    return watched(with_simulator, settings.step_timeout)
+        job = self.workers.submit(agent.learn, self.experience, self.methods.settings, rng)
+        return Learning(job, sources, f"{self.steps:,} steps")
 
 
 def _adapt(
     source: Source,
     maps: list[Phi],
-    tuned: tuple[QNetwork, Phi] | None,
-    model: WorldModel,
+    tuned: tuple[Actor, Phi] | None,
+    model: Dynamics,
     later_steps: Experience | None,
     coordinates: Coordinates,
     settings: Settings,
     rng: np.random.Generator,
-) -> tuple[QNetwork, Phi]:
+) -> tuple[Actor, Phi]:
     """Tune the most promising policy in the model. Maps refitted to the later steps only join the
     others, since far from the probe the source's model is poor and a refit is often worse."""
     if later_steps:
         probe = Probe.of_target(later_steps, coordinates, rng)
-        maps = maps + [realign(source.model, probe, phi, rng) for phi in maps]
+        maps = maps + [realign(source, probe, phi, rng) for phi in maps]
     options = ([tuned] if tuned else []) + [(phi.carry(source.policy), phi) for phi in maps]
     best = most_promising(model, [policy for policy, _ in options], rng)
     basis = next(phi for policy, phi in options if policy is best)

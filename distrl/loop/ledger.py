@@ -1,7 +1,5 @@
 """The one gate through which a target is stepped."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from distrl.core.arrays import Array
@@ -13,11 +11,9 @@ from distrl.core.seeds import draw_seed, generator
 from distrl.core.workers import Progress, silent
 from distrl.envs.checked import DEFAULT_TIME_LIMIT, CheckedEnv
 from distrl.logs.log import Log
+from distrl.loop.episodes import Controller, EpisodeRequest, Episodes, Result, one_lane
 from distrl.policies.exploration import Explorer
 from distrl.store.journal import Journal
-
-# An observation to the values of an action, which need not be on the menu.
-Controller = Callable[[Array], Array]
 
 _SHORTEST_ASSUMED_HORIZON = 200
 # The goal is judged again when the steps have grown by this share, which keeps the cost linear.
@@ -82,36 +78,35 @@ class Ledger:
             self._goal = rows, Goal.of(self.history.steps, self.action_set)
         return self._goal[1]
 
-    def controller(self, behaviour: Behaviour) -> Controller:
-        return lambda observation: self.action_set.menu[behaviour(observation[None])[0]]
-
-    def explorer(self, behaviour: Behaviour) -> tuple[Controller, str]:
+    def explorer(self, behaviour: Behaviour) -> tuple[Controller | None, str]:
         """The random `behaviour`, or the user's controller in its place; and a name for it."""
-        if (env := self.env) and not self.may_act_at_random:
-            return lambda _: env.explored(), "explore"
-        return self.controller(behaviour), "random"
+        return (one_lane(behaviour), "random") if self.may_act_at_random else (None, "explore")
 
-    def play(
-        self,
-        controller: Controller,
-        purpose: str,
-        contestant: str,
-        most_steps: int | None = None,
-        abandon_below: float = -np.inf,
-        start: str | None = None,
-    ) -> Episode:
-        """One episode. Those with the same `start` begin from the same seed."""
+    def follow(self, episodes: Episodes[Result]) -> Result:
+        """Play each episode that is asked for, and return the result of the work that asks."""
+        try:
+            request = next(episodes)
+            while True:
+                request = episodes.send(self.play(request))
+        except StopIteration as end:
+            return end.value
+
+    def play(self, request: EpisodeRequest) -> Episode:
+        controller, purpose, contestant = request.controller, request.purpose, request.contestant
+        floors = [] if request.floors is None else request.floors.tolist()
         env, journal, history = self.env, self._journal, self.history
         assert env and self.remaining > 0
-        allowed = min(self.remaining, most_steps or self.remaining)
-        rng = generator(self.seed, "reset", start or len(history.episodes))
+        allowed = min(self.remaining, request.most_steps or self.remaining)
+        rng = generator(self.seed, "reset", request.start or len(history.episodes))
         observations, actions, rewards = [env.reset(draw_seed(rng))], list[Array](), list[float]()
         total, ending = 0.0, ""
         if journal:
             journal.reset(observations[0], purpose, contestant)
         try:
             while not ending:
-                action = env.filtered(controller(observations[-1]))
+                action = env.filtered(
+                    controller(observations[-1]) if controller else env.explored()
+                )
                 if journal:
                     journal.action(action)
                 history.spent += 1
@@ -119,7 +114,7 @@ class Ledger:
                 total += reward
                 if terminated or truncated:
                     ending = "terminated" if terminated else "truncated"
-                elif total < abandon_below:
+                elif len(rewards) < len(floors) and total < floors[len(rewards)]:
                     ending = "abandoned"
                 elif len(rewards) + 1 == allowed:
                     ending = "cut"
@@ -137,14 +132,14 @@ class Ledger:
         self._progress(self._label, self.spent, self.budget)
         return history.episodes[-1]
 
-    def probe(self, steps: int) -> None:
+    def probe(self, steps: int) -> Episodes[None]:
         """Explore until there are that many steps of probe, counting those already held."""
         missing = steps - sum(episode.steps for episode in self.history.probes)
         until = min(self.budget, self.spent + missing)
         rng = generator(self.seed, "probe", self.history.rows)
-        controller, name = self.explorer(Explorer(len(self.action_set), rng))
+        controller, name = self.explorer(Explorer(self.action_set, rng))
         while self.spent < until:
-            self.play(controller, "probe", name, until - self.spent)
+            yield EpisodeRequest(controller, "probe", name, until - self.spent)
 
     def close(self) -> None:
         """Show the work as done, even if some of the budget was not needed."""

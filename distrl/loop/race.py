@@ -1,46 +1,46 @@
-"""Spend real episodes on finding the best contestant."""
+"""Spend real episodes on finding the best contestant. Every choice is read from the standings."""
 
-from collections.abc import Sequence
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.seeds import generator
 from distrl.core.workers import Workers
+from distrl.loop.episodes import EpisodeRequest, Episodes, one_lane
 from distrl.loop.ledger import Ledger
-from distrl.loop.standings import Contestant, Standings, estimate, repeats_itself
+from distrl.loop.pace import Pace
+from distrl.loop.schedule import Stage
+from distrl.loop.standings import Contestant, Standings, estimate
+from distrl.models.dynamics import Dynamics
 from distrl.models.simulation import play_each
-from distrl.models.world import WorldModel
-from distrl.policies.exploration import Explorer
-from distrl.policies.network import QNetwork
+from distrl.policies.actors import Actor, ContinuousActor
+from distrl.policies.exploration import Explorer, dithered
 
-_VETERANS_KEPT = 6
-_SIMULATED_EPISODES = 32
+_VETERANS_KEPT = 8
+_SIMULATED_EPISODES = 16
 _STARTS = 96
-_UNCHARTED = 0.3
-_TRIAL_SHARE = 0.3
-_EXPLORATION_RATE = 0.03
-# Differences under this share of the spread of returns are ties.
-_TIE, _EXACT_TIE = 0.03, 1e-9
-_CLEAR_LEAD = 0.15
+_EXPLORATION_RATE, _DITHER = 0.03, 0.4
+# An episode that is worth less than this share of the spread of returns goes to the leader.
+_NEGLIGIBLE = 0.003
+# An episode is hopeless once it trails by this share of that spread, beyond the leader's own luck.
+_HOPELESS = 0.25
+# The chances of beating the plain learner at which a source stays in the race, and is credited.
+_PROMISING, _CREDITED = 0.25, 0.9
 _PERFECT_EPISODES = 10
 
 
 class Race:
+    """`credited` holds the share of each source that has clearly led the plain learner."""
+
     def __init__(self, ledger: Ledger, workers: Workers) -> None:
         self._ledger, self._workers = ledger, workers
         self._rng = generator(ledger.seed, "race", ledger.spent)
         self.contestants: list[Contestant] = []
         self.everyone: list[Contestant] = []
-        # Sources that the ranking found close.
-        self.kin: set[str] = set()
-        # Sources whose mapped policies, on real episodes, clearly led the learner that has no
-        # source, and kin that kept level with it.
-        self.guides: dict[str, float] = {}
-        self._model: WorldModel | None = None
-        self._repeats = False
+        self.credited: dict[str, float] = {}
+        self._model: Dynamics | None = None
+        self._pace = Pace(ledger.history)
 
     @cached_property
     def random_return(self) -> float:
@@ -51,73 +51,85 @@ class Race:
         per_step = sum(e.episode_return for e in probes) / sum(e.steps for e in probes)
         return per_step * self._ledger.horizon
 
+    @cached_property
     def standings(self) -> Standings:
         standings = estimate(self.contestants, self.random_return)
-        return standings.without_luck(self.contestants) if self._repeats else standings
+        for contestant, mean in zip(self.contestants, standings.means, strict=True):
+            contestant.estimate = float(mean)
+        return standings
 
-    def admit(self, newcomers: list[Contestant], model: WorldModel) -> None:
-        """Start a round: drop the untried and the beaten, and let `model` predict for the rest."""
-        tried = []
+    def admit(self, newcomers: list[Contestant], model: Dynamics) -> None:
+        """Keep the veterans that could still be best, and let `model` forecast for everyone.
+
+        A learner's policy that was never tried gives way to its newer ones.
+        """
+        kept = []
         if self.contestants:
-            order = np.argsort(-self.standings().means, kind="stable")
-            tried = [self.contestants[i] for i in order if self.contestants[i].episodes]
-        self._model, self._repeats = model, repeats_itself(self._ledger.history.steps)
-        self._predict(field := tried[:_VETERANS_KEPT] + newcomers)
-        self.contestants = field
+            hopes = self.standings.means + self.standings.deviations
+            ordered = [self.contestants[i] for i in np.argsort(-hopes, kind="stable")]
+            kept = [self.leader(), *(c for c in ordered if c.episodes or c.kind == "mapped")]
+        veterans = list({veteran.name: veteran for veteran in kept}.values())[:_VETERANS_KEPT]
+        self._model = model
+        self._forecast(veterans + newcomers)
         self.everyone += newcomers
 
-    def _predict(self, contestants: list[Contestant]) -> None:
+    def _forecast(self, contestants: list[Contestant]) -> None:
         ledger, policies = self._ledger, [contestant.policy for contestant in contestants]
         starts = ledger.history.steps.observations[ledger.history.steps.first_rows]
         first, rng = max(0, len(starts) - _STARTS), generator(ledger.seed, "predict", ledger.spent)
-        job = self._workers.submit(_predictions, self._model, policies, starts[first:], rng)
-        for contestant, rewards, strayed in zip(contestants, *job.result(), strict=True):
-            contestant.predicted, contestant.first_predicted = rewards, first
-            contestant.uncharted = bool(strayed > _UNCHARTED)
+        job = self._workers.submit(_forecasts, self._model, policies, starts[first:], rng)
+        for contestant, rewards, lost in zip(contestants, *job.result(), strict=True):
+            contestant.forecast, contestant.first_forecast, contestant.lost = rewards, first, lost
+        self.contestants = contestants
+        vars(self).pop("standings", None)
 
-    def try_each(self, contestants: Sequence[Contestant]) -> None:
-        """One episode each whatever the model thinks, the first always and the rest while cheap."""
-        ledger = self._ledger
-        limit = min(ledger.budget, ledger.spent + _TRIAL_SHARE * ledger.budget)
-        for contestant in contestants if ledger.remaining else ():
-            self._try_out(contestant)
-            if self.perfect() or ledger.spent + self._episode_length() > limit:
-                break
-
-    def run(self, until: int) -> None:
-        """Give each episode to whoever could still be best, and at the end to whoever is."""
-        ledger = self._ledger
+    def run(self, stage: Stage) -> Episodes[None]:
+        ledger, before, until = self._ledger, self._ledger.spent, stage.until
         while ledger.remaining and ledger.spent < until and not self.settled():
-            standings = self.standings()
-            optimism = 1.0 if ledger.remaining > 2 * self._episode_length() else -0.5
-            hopes = standings.means + optimism * standings.deviations + self._preference(standings)
-            chosen = self.perfect() or self.contestants[int(hopes.argmax())]
+            chosen = self._next()
+            longest = stage.longest_episode(ledger.spent, ledger.budget, ledger.horizon)
+            floors = self._pace.floors(self._hopeless_return(), ledger.horizon)
             if until < ledger.budget and self._should_explore(chosen):
-                explorer = Explorer(
-                    len(ledger.action_set), self._rng, chosen.policy.choose, _EXPLORATION_RATE
-                )
-                floor = self._hopeless_return()
-                ledger.play(ledger.controller(explorer), "explore", chosen.name, None, floor)
+                act = Explorer(ledger.action_set, self._rng, chosen.policy.act, _EXPLORATION_RATE)
+                yield EpisodeRequest(one_lane(act), "explore", chosen.name, longest, floors)
             else:
-                self._try_out(chosen)
-        if not self.perfect() and ledger.budget:
-            self._predict(self.contestants)
-        self._repeats = repeats_itself(ledger.history.steps)
-        self._note_guides()
+                yield from self.try_out(chosen, longest, floors)
+        if ledger.spent > before and not self.perfect():
+            self._forecast(self.contestants)
+        for contestant in self.contestants:
+            if (
+                contestant.episodes
+                and self._chance([c is contestant for c in self.contestants]) > _CREDITED
+            ):
+                self.credited |= contestant.sources
 
-    def _try_out(self, contestant: Contestant) -> None:
-        controller = self._ledger.controller(contestant.policy.choose)
-        played = self._ledger.play(
-            controller, "race", contestant.name, None, self._hopeless_return()
+    def try_out(
+        self, contestant: Contestant, longest: int, floors: Array | None = None
+    ) -> Episodes[None]:
+        """One episode. If it is sure to be cut, it can never count as the policy's own return, and
+        a continuous policy is then dithered: a model needs to see other actions than its own."""
+        ledger, policy = self._ledger, contestant.policy
+        sure_cut = longest < ledger.horizon and not ledger.goal.ends
+        dither = sure_cut and ledger.may_act_at_random and isinstance(policy, ContinuousActor)
+        controller = dithered(policy, _DITHER, self._rng) if dither else policy.act
+        contestant.episodes.append(
+            (yield EpisodeRequest(controller, "race", contestant.name, longest, floors))
         )
-        contestant.episodes.append(played)
+        vars(self).pop("standings", None)
 
-    def _episode_length(self) -> float:
-        latest = (e.steps for e in reversed(self._ledger.history.episodes) if e.purpose == "race")
-        return float(np.mean(list(islice(latest, 3)) or self._ledger.horizon))
+    def _next(self) -> Contestant:
+        """Whoever one more episode would tell the most about. The last episodes go to whoever is
+        expected to win, so that the result rests on some."""
+        standings, ledger = self.standings, self._ledger
+        worth = standings.worth_of_an_episode()
+        latest = [e.steps for e in ledger.history.episodes[-3:] if e.purpose != "probe"]
+        if self.perfect() or worth.max() < _NEGLIGIBLE * standings.scale:
+            return self.leader()
+        ending = ledger.remaining <= 2 * np.mean(latest or ledger.horizon)
+        return self.contestants[int((worth + ending * standings.means).argmax())]
 
     def _should_explore(self, contestant: Contestant) -> bool:
-        """Whether one more plain episode of this contestant would teach little."""
+        """Whether one more plain episode of this contestant would teach the learners little."""
         if not self._ledger.may_act_at_random:
             return False
         if self._ledger.goal.unseen:
@@ -126,113 +138,62 @@ class Race:
         return len(contestant.episodes) >= 2 and not just_explored and not self.perfect()
 
     def _hopeless_return(self) -> float:
-        """Where every step costs the same until the goal, twice the leader's cost has lost."""
-        goal = self._ledger.goal
-        means = [np.mean(c.returns) for c in self.contestants if c.returns]
-        if goal.reward_varies or not goal.ends or goal.pays or not means:
-            return -np.inf
-        return 2 * float(max(means)) - 1
+        standings, tried = self.standings, np.array([bool(c.episodes) for c in self.contestants])
+        lows = standings.means - 2 * np.hypot(standings.deviations, standings.luck)
+        return float(lows[tried].max(initial=-np.inf) - _HOPELESS * standings.scale)
 
     def perfect(self) -> Contestant | None:
-        """A contestant whose every episode had the best possible return, where that is known:
-        a task that pays the same for each step survived."""
-        goal = self._ledger.goal
-        if goal.ending_is_good or not goal.steady:
-            return None
-        unbeaten = [
-            contestant
-            for contestant in self.contestants
-            if contestant.returns and all(e.ending != "terminated" for e in contestant.episodes)
-        ]
-        return max(unbeaten, key=lambda c: len(c.returns), default=None) if goal.ends else None
+        """A contestant whose every episode earned the best reward ever seen at every step of the
+        horizon, so that none can be better."""
+        ceiling = self._pace.ceiling(self._ledger.horizon)
+        unbeatable = [c for c in self.contestants if c.returns and min(c.returns) >= ceiling]
+        return max(unbeatable, key=lambda contestant: len(contestant.returns), default=None)
 
     def settled(self) -> bool:
         """Whether further steps would be wasted."""
         perfect = self.perfect()
         return perfect is not None and len(perfect.returns) >= _PERFECT_EPISODES
 
-    def _preference(self, standings: Standings) -> Array:
-        """Until a source has proved itself, ties go to the learner that owes it nothing."""
-        plain = np.array([contestant.kind == "plain" for contestant in self.contestants])
-        tie = _EXACT_TIE if standings.exact else _TIE
-        return plain * tie * standings.scale * (not self.guides)
-
-    def _unaided_return(self, standings: Standings) -> float:
-        """The best that is to be had without a source."""
-        # A model that has seen no goal cannot speak for an untried learner.
-        unaided = [
-            mean
-            for c, mean in zip(self.contestants, standings.means, strict=True)
-            if c.kind == "plain" and (c.episodes or not self._model_explores())
-        ]
-        return max([self.random_return, *unaided])
-
-    def _is_kin(self, contestant: Contestant) -> bool:
-        return self.kin >= set(contestant.sources)
-
-    def _note_guides(self) -> None:
-        """A learner seeded from a distant source is much like a second plain one, and may lead the
-        first by luck, so a passing lead earns its source no credit."""
-        standings = self.standings()
-        lead, rival = _CLEAR_LEAD * standings.scale, self._unaided_return(standings)
-        level = max(self.random_return + lead, rival - _TIE * standings.scale)
-        for contestant, mean in zip(self.contestants, standings.means, strict=True):
-            if contestant.kind == "seeded" and not self._is_kin(contestant):
-                continue
-            bar = level if self._is_kin(contestant) else rival + lead
-            if contestant.returns and min(mean, np.mean(contestant.returns)) > bar:
-                self.guides |= contestant.sources
-
-    def _model_explores(self) -> bool:
-        return self._model is not None and self._model.exploring
-
     def leader(self) -> Contestant:
-        """The best by cautious estimate. An untried contestant leads only by a wide margin, and a
-        source's only if it beats random."""
-        if perfect := self.perfect():
-            return perfect
-        standings = self.standings()
-        untried = np.array([not contestant.returns for contestant in self.contestants])
-        cautious = (
-            standings.means - (0.5 + untried) * standings.deviations + self._preference(standings)
-        )
-        best = self.contestants[index := int(cautious.argmax())]
-        if (
-            best.returns
-            and max(np.mean(best.returns), standings.means[index]) <= self.random_return
-        ):
-            plain = [contestant.kind == "plain" for contestant in self.contestants]
-            index = int(np.where(plain, cautious, -np.inf).argmax()) if any(plain) else index
-        return self.contestants[index]
+        """The best by a cautious estimate, which favours those that real episodes have confirmed.
+        An untried contestant needs a wider margin, and so does a source that is not credited."""
+        standings, field = self.standings, self.contestants
+        untried = np.array([not contestant.episodes for contestant in field])
+        unproved = np.array([bool(c.sources.keys() - self.credited.keys()) for c in field])
+        doubts = standings.deviations + 1e-6 * standings.scale
+        cautious = standings.means - (1 + 2 * untried + unproved / 2) * doubts
+        return self.perfect() or field[int(cautious.argmax())]
+
+    def _chance(self, among: list[bool]) -> float:
+        """That the best of those beats random actions and every plain learner."""
+        plain = np.array([contestant.kind == "plain" for contestant in self.contestants])
+        return self.standings.chance_to_beat(np.array(among), plain, self.random_return)
+
+    def in_order(self) -> list[Contestant]:
+        """By expected return, the best first."""
+        return [self.contestants[i] for i in np.argsort(-self.standings.means, kind="stable")]
+
+    def chances(self) -> dict[str, float]:
+        """Each source's chance of beating the plain learner, ordered by their best policies."""
+        names = dict.fromkeys(name for contestant in self.in_order() for name in contestant.sources)
+        return {name: self._chance([name in c.sources for c in self.contestants]) for name in names}
 
     def promising_sources(self) -> list[str]:
-        """Sources by their best contestant, if it beats random. A distant source also needs a
-        mapped policy that keeps up with the plain learner, or a seeded one that clearly leads."""
-        standings = self.standings()
-        floor = self.random_return + _TIE * standings.scale
-        lead, rival = _CLEAR_LEAD * standings.scale, self._unaided_return(standings)
+        """Those that could still beat the plain learner, the best first."""
+        blind = self._ledger.goal.unseen
+        return [name for name, chance in self.chances().items() if blind or chance >= _PROMISING]
 
-        def bar(contestant: Contestant) -> float:
-            if self._ledger.goal.unseen:
-                return -np.inf
-            if self._is_kin(contestant):
-                return floor
-            return max(floor, rival + (lead if contestant.kind == "seeded" else -lead))
-
-        names = [
-            name
-            for i in np.argsort(-standings.means, kind="stable")
-            if standings.means[i] > bar(self.contestants[i])
-            for name in self.contestants[i].sources
-        ]
-        return list(dict.fromkeys(names))
+    def plain_is_beaten(self) -> bool:
+        return max(self.chances().values(), default=0) > _CREDITED
 
 
-def _predictions(
-    model: WorldModel, policies: list[QNetwork], starts: Array, rng: np.random.Generator
+def _forecasts(
+    model: Dynamics, policies: list[Actor], starts: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Each policy's mean rewards from each start, and how often it left the model's reach."""
     repeats = 1 + _SIMULATED_EPISODES // len(starts)
     repeated = model.frame(starts).repeat(repeats, 0)
     rewards, strayed = play_each(model, policies, repeated, model.horizon, rng)
-    return rewards.reshape(len(policies), len(starts), repeats, -1).mean(2), strayed.mean(1)
+    return rewards.reshape(len(policies), len(starts), repeats, -1).mean(2), strayed.reshape(
+        len(policies), len(starts), -1
+    ).mean(2)

@@ -1,25 +1,41 @@
-"""What real episodes and a model's predictions together say about each contestant."""
+"""What real episodes and a model's forecasts together say about each contestant.
 
+One hierarchical model, in units of the spread of returns:
+
+    an episode's return = μ + β (the forecast from its start - the mean forecast) + luck
+    μ = a + ρ (the mean forecast) + gap
+
+A good model has ρ and β near 1 and small gaps. It then takes the luck of the start out of the
+comparison, and speaks for untried contestants. With a poor one the real episodes decide. The gap
+and the luck are both mixtures of normal distributions with heavy tails, so a wild forecast gives
+way to real returns. The shared unknowns are integrated over fixed draws from their priors.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from functools import cache
 
 import numpy as np
+from scipy.special import softmax
 
 from distrl.alignment.phi import Phi
 from distrl.core.arrays import Array
 from distrl.core.episodes import Episode
-from distrl.core.transitions import Transitions
-from distrl.policies.network import QNetwork
+from distrl.policies.actors import Actor
 
-# Candidate sizes, as shares of the spread of returns, of a contestant's own gap between model and
-# reality, and of one episode's luck. The floor is above zero because the model has been fitted to
-# the very episodes that it is checked against.
-_GAPS = (0.08, 0.15, 0.3, 0.6)
-_LUCK = (0.04, 0.08, 0.15, 0.3, 0.6)
-_CUT_EPISODE_VARIANCE = 0.3**2
-_TELLING = 0.3
+_DRAWS = 1000
 _LATEST_EPISODES = 200
-_FEWEST_REPEATS = 20
+# The priors' ranges. The gap's floor is above zero because the model has been fitted to the very
+# episodes that it is checked against.
+_GAPS, _LUCK = (0.08, 0.5), (0.03, 0.6)
+_BIAS = 0.3
+# The chance that a forecast says nothing: if no lane of it was lost, and if all were.
+_VOID_FORECAST = (0.05, 0.7)
+# Such a contestant is expected to have this share of the best one's gain, give or take this gap.
+_VOID_GAIN, _VOID_GAP = 0.3, 0.4
+_TRUSTED = 0.8
+# The uncertainty that completing half an episode by its forecast adds.
+_HALF_EPISODE = 0.1
 
 
 @dataclass
@@ -27,159 +43,194 @@ class Contestant:
     """A policy in the race.
 
     Attributes:
-        kind: "mapped" (a source's policy through φ), "seeded" (a learner given transferred
-            samples) or "plain" (a learner given none).
+        kind: "mapped" (a source's policy through φ), "seeded" (a learner that had a source's help)
+            or "plain" (a learner that had none).
         sources: the share that each source has in it.
-        phi: the map that a mapped policy began from.
-        predicted: (starts, horizon); the model's reward at each step, from the real start of each
-            episode from `first_predicted` on.
-        uncharted: whether it often leaves the region in which the model can speak for it.
+        phi: the map that it began from.
+        forecast: (starts, horizon); the model's reward at each step, from the real start of each
+            episode from `first_forecast` on.
+        lost: (starts,); the share of each start's rollouts that left the model's reach.
+        estimate: its expected return when the race last weighed it.
+        unchanged: whether it is a source's own policy, with nothing mapped or tuned.
     """
 
     name: str
     kind: str
-    policy: QNetwork
+    policy: Actor
     sources: dict[str, float]
     phi: Phi | None = None
     episodes: list[Episode] = field(default_factory=list)
-    predicted: Array = field(default_factory=lambda: np.zeros((1, 1)))
-    first_predicted: int = 0
-    uncharted: bool = False
+    forecast: Array = field(default_factory=lambda: np.zeros((1, 1)))
+    first_forecast: int = 0
+    lost: Array = field(default_factory=lambda: np.zeros(1))
+    estimate: float = np.nan
+    unchanged: bool = False
 
     @property
     def returns(self) -> list[float]:
         return [episode.episode_return for episode in self.episodes if episode.complete]
 
-    @property
-    def predicted_return(self) -> float:
-        return float(self.predicted.sum(1).mean())
-
 
 @dataclass(frozen=True)
 class Standings:
-    """Each contestant's expected return and its uncertainty; `scale` is the spread of returns.
+    """The posterior of each contestant's expected return.
 
-    They are `exact` if one episode has told each tried contestant's return.
+    Attributes:
+        draws: (draws, contestants), from the posterior.
+        luck: how far each one's single episodes lie from its expected return.
+        scale: the spread of returns.
     """
 
     means: Array
     deviations: Array
+    draws: Array
+    luck: Array
     scale: float
-    exact: bool = False
 
-    def without_luck(self, contestants: list[Contestant]) -> "Standings":
-        """For a task that repeats itself, unless some contestant's returns show otherwise."""
-        returns = [contestant.returns for contestant in contestants]
-        if any(len(set(own)) > 1 for own in returns):
-            return self
-        means = [own[0] if own else mean for own, mean in zip(returns, self.means, strict=True)]
-        untried = np.array([not own for own in returns])
-        return Standings(np.array(means), self.deviations * untried, self.scale, exact=True)
+    def worth_of_an_episode(self) -> Array:
+        """For each contestant, how much one more episode of it is expected to improve the choice:
+        the gain from knowing its return, times the share of that which an episode reveals."""
+        order = np.argsort(-self.means)
+        rivals = np.full(len(order), self.means[order[0]])
+        rivals[order[0]] = self.means[order[:2][-1]]
+        gain = np.maximum(self.draws, rivals).mean(0) - np.maximum(self.draws.mean(0), rivals)
+        return gain * self.deviations / np.hypot(self.deviations, self.luck)
 
-
-def repeats_itself(steps: Transitions) -> bool:
-    """Whether every episode began alike, and every step that was taken again went as before."""
-    if np.ptp(steps.observations[steps.first_rows], axis=0).any():
-        return False
-    causes = np.hstack([steps.observations, steps.actions])
-    whole = np.column_stack([steps.triples(), steps.rewards, steps.terminated])
-    distinct = len(np.unique(causes, axis=0))
-    return distinct + _FEWEST_REPEATS <= len(steps) and distinct == len(np.unique(whole, axis=0))
+    def chance_to_beat(self, ours: Array, theirs: Array, at_least: float) -> float:
+        """That the best of `ours` beats both the best of `theirs` and `at_least`."""
+        best = self.draws[:, ours].max(1, initial=-np.inf)
+        return float(np.mean(best > self.draws[:, theirs].max(1, initial=at_least)))
 
 
-def estimate(contestants: list[Contestant], random_return: float) -> Standings:
-    """The posterior of a Gaussian linear model of each episode:
-
-        return = a + ρ * (the model's return from the same start) + the contestant's gap + luck
-
-    A good model (ρ near 1, small gaps) takes the luck of the start out of the comparison and
-    speaks for untried contestants. With a poor one, the real episodes decide.
-    """
-    doubts = _doubts(contestants, random_return)
-    predicted = np.array(
-        [d.believed(c.predicted.sum(1)).mean() for c, d in zip(contestants, doubts, strict=True)]
-    )
+def estimate(contestants: Sequence[Contestant], random_return: float) -> Standings:
+    totals = [contestant.forecast.sum(1) for contestant in contestants]
+    seen = [episode.episode_return for c in contestants for episode in c.episodes]
+    whole = [total for contestant in contestants for total in contestant.returns]
+    best = max([*(total.mean() for total in totals), *whole])
+    # A forecast far under everything real says only that the policy does badly.
+    floor = min([random_return, *seen]) - (max(best - random_return, 0) or abs(random_return))
+    forecasts = np.array([total.clip(floor).mean() for total in totals])
     rows = [
-        (i, *_observation(c, e, doubts[i]))
-        for i, c in enumerate(contestants)
-        for e in c.episodes[-_LATEST_EPISODES:]
+        (index, *_evidence(contestant, episode, floor))
+        for index, contestant in enumerate(contestants)
+        for episode in contestant.episodes[-_LATEST_EPISODES:]
     ]
-    if not rows:
-        scale = float(max(predicted.max() - random_return, predicted.std(), 1e-9))
-        return Standings(predicted, np.full(len(predicted), 0.3 * scale), scale)
-    owners, real, expected, cut = map(np.array, zip(*rows, strict=True))
-    best_mean = max(real[owners == owner].mean() for owner in set(owners))
-    scale = float(max(best_mean - random_return, real.std(), np.abs(real - expected).mean(), 1e-9))
-    centre = real.mean()
-
-    def features(model_returns: Array) -> Array:
-        """Scaled by the prior deviations of a and of ρ - 1."""
-        return np.column_stack(
-            [np.full(len(model_returns), 0.3), 0.3 * (model_returns - centre) / scale]
-        )
-
-    seen, asked, surprises = features(expected), features(predicted), (real - expected) / scale
+    owners, real, start_luck, unseen = np.array(rows).reshape(-1, 4).T
     own = (owners[:, None] == np.arange(len(contestants))).astype(float)
-    evidence, shifts, variances = [], [], []
-    for gap, luck in product(_GAPS, _LUCK):
-        known = np.hstack([seen, gap * own])
-        wanted = np.hstack([asked, gap * np.eye(len(contestants))])
-        noise = luck**2 + _CUT_EPISODE_VARIANCE * cut
-        precision = np.eye(known.shape[1]) + known.T / noise @ known
-        covariance, pull = np.linalg.inv(precision), known.T @ (surprises / noise)
-        misfit = surprises @ (surprises / noise) - pull @ covariance @ pull
-        evidence.append(-(misfit + np.linalg.slogdet(precision)[1] + np.log(noise).sum()) / 2)
-        shifts.append(wanted @ covariance @ pull)
-        variances.append((wanted @ covariance * wanted).sum(1))
-    belief = np.exp(np.array(evidence) - max(evidence))
-    belief /= belief.sum()
-    shift = belief @ np.array(shifts)
-    variance = belief @ (np.array(variances) + (np.array(shifts) - shift) ** 2)
-    return Standings(predicted + scale * shift, scale * np.sqrt(variance), scale)
-
-
-@dataclass(frozen=True)
-class _Doubt:
-    """The model charges for every step left when a policy leaves its reach. Where its worst reward
-    is a rare crash, one such forecast would outweigh any number of real episodes."""
-
-    floor: float
-    stand_in: float
-
-    def believed(self, forecasts: Array | float) -> Array:
-        return np.where(np.less(forecasts, self.floor), self.stand_in, forecasts)
-
-
-def _doubts(contestants: list[Contestant], random_return: float) -> list[_Doubt]:
-    """A forecast far under random, and under all that the contestant has really returned, gives way
-    to the mean of those returns and one at that floor."""
-    best = max(max([c.predicted_return, *c.returns]) for c in contestants)
-    lowest = random_return - (max(best - random_return, abs(random_return)) or np.inf)
-    doubts = []
-    for contestant in contestants:
-        floor = min([lowest, *(episode.episode_return for episode in contestant.episodes)])
-        doubts.append(_Doubt(floor, float(np.mean([floor, *contestant.returns]))))
-    return doubts
-
-
-def _observation(
-    contestant: Contestant, episode: Episode, doubt: _Doubt
-) -> tuple[float, float, bool]:
-    """The episode's return, completed by the model if it was stopped; the model's own; and whether
-    it was cut before it could tell much."""
-    predicted = contestant.predicted
-    # The model has not seen the start of an episode played since it was fitted.
-    start = episode.episode - contestant.first_predicted
-    rewards = predicted[start] if 0 <= start < len(predicted) else predicted.mean(0)
-    expected = float(doubt.believed(rewards.sum()))
-    if episode.complete:
-        return episode.episode_return, expected, False
-    # An episode that fell behind the model is taken to go on falling behind, for as long again.
-    behind = max(0.0, rewards[: episode.steps].sum() - episode.episode_return)
-    left = np.clip(len(rewards) / episode.steps - 1, 0, 1)
-    completed = episode.episode_return + rewards[episode.steps :].sum() - behind * left
-    return (
-        float(doubt.believed(completed)),
-        expected,
-        episode.ending == "cut" and behind < _TELLING * abs(rewards.sum()),
+    spreads = [1e-9, abs(forecasts.max() - random_return) / (2 if rows else 1)]
+    best_mean = random_return
+    if rows:
+        best_mean = (real @ own / own.sum(0).clip(1))[own.any(0)].max()
+        spreads += [
+            best_mean - random_return,
+            real.std(),
+            np.median(np.abs(real - own @ forecasts - start_luck)),
+        ]
+    scale, centre = float(max(spreads)), real.mean() if rows else random_return
+    lost = np.array([contestant.lost.mean() for contestant in contestants])
+    means, variances, draws, luck = _posterior(
+        (forecasts - centre) / scale,
+        (random_return + _VOID_GAIN * (best_mean - random_return) - centre) / scale,
+        np.interp(lost, (0, 1), _VOID_FORECAST),
+        own,
+        (real - centre) / scale,
+        start_luck / scale,
+        2 * _HALF_EPISODE**2 * unseen**2 / (1 - unseen),
     )
+    return Standings(
+        centre + scale * means, scale * variances**0.5, centre + scale * draws, scale * luck, scale
+    )
+
+
+def _evidence(contestant: Contestant, episode: Episode, floor: float) -> tuple[float, float, float]:
+    """The episode's return, completed by the forecast if it was stopped; how much better than
+    usual the forecast from its start is; and the share of it that was cut off."""
+    # The model has not seen the start of an episode played since it made the forecast.
+    start, forecast = episode.episode - contestant.first_forecast, contestant.forecast
+    known = 0 <= start < len(forecast)
+    rewards = forecast[start] if known else forecast.mean(0)
+    # A rollout that was lost says nothing of its start.
+    totals, trust = forecast.sum(1).clip(floor), 1 - contestant.lost
+    start_luck = (
+        trust[start] * (totals[start] - np.average(totals, weights=trust + 1e-9)) if known else 0.0
+    )
+    if episode.complete:
+        return episode.episode_return, start_luck, 0.0
+    # An episode that is ahead of the forecast, or behind it, goes on so for as long again. Where
+    # the forecast is wild or often lost, it goes on at its own pace.
+    played = min(1.0, episode.steps / len(rewards))
+    ahead = episode.episode_return - rewards[: episode.steps].sum()
+    completed = rewards.sum() + ahead * min(2, 1 / played)
+    if rewards.sum() < floor or (trust[start] if known else trust.mean()) < _TRUSTED:
+        completed = episode.episode_return / played
+    unseen = (1 - played) * (episode.ending == "cut")
+    return max(float(completed), floor), start_luck, unseen
+
+
+@cache
+def _shared_unknowns() -> tuple[Array, ...]:
+    """Draws of a, ρ, β, the gap, the luck, and the chance that a contestant has no luck at all."""
+    rng = np.random.default_rng(0)
+    gap, luck = (low * (high / low) ** rng.random(_DRAWS) for low, high in (_GAPS, _LUCK))
+    slope, exact = 1 - rng.random(_DRAWS) ** 2, rng.choice([0.01, 0.99], _DRAWS, p=[0.9, 0.1])
+    return (
+        _BIAS * rng.standard_normal(_DRAWS),
+        slope,
+        rng.integers(2, size=_DRAWS),
+        gap,
+        luck,
+        exact,
+    )
+
+
+def _posterior(
+    forecasts: Array,
+    void_mean: float,
+    void: Array,
+    own: Array,
+    real: Array,
+    start_luck: Array,
+    extra_variance: Array,
+) -> tuple[Array, Array, Array, Array]:
+    """Each μ's mean, variance and draws, and each contestant's luck.
+
+    Arrays have the axes (shared draw, kind of gap, kind of luck, contestant or episode).
+    """
+    bias, slope, start_slope, gap, luck, exact = (
+        each[:, None, None, None] for each in _shared_unknowns()
+    )
+    # The forecast is as good as the others, or three times as far off, or it says nothing.
+    informed = np.array([1, 1, 0])[:, None, None]
+    prior_mean = np.where(informed, bias + slope * forecasts, void_mean)
+    prior_variance = np.where(informed, gap * np.array([1, 3, 0])[:, None, None], _VOID_GAP) ** 2
+    gap_chances = np.array([0.85 * (1 - void), 0.15 * (1 - void), void])[:, None]
+    # The contestant's luck is the usual one, or three times that, or next to none.
+    lucks = luck * np.array([1, 3, 1e-3])[:, None]
+    luck_chances = np.concatenate([0.85 * (1 - exact), 0.15 * (1 - exact), exact], axis=2)
+
+    precisions = 1 / (lucks**2 + extra_variance)
+    values = real - start_slope * start_luck
+    weight = precisions @ own
+    average = (precisions * values) @ own / weight.clip(1e-12)
+    scatter = (precisions * (values - average @ own.T) ** 2 - np.log(precisions)) @ own
+    widening = 1 + weight * prior_variance
+    misfit = scatter + np.log(widening) + weight * (average - prior_mean) ** 2 / widening
+    means = (prior_mean + prior_variance * weight * average) / widening
+    variances = np.broadcast_to(prior_variance / widening, means.shape)
+
+    least = misfit.min((1, 2), keepdims=True)
+    kinds = gap_chances * luck_chances * np.exp((least - misfit) / 2)
+    evidence = kinds.sum((1, 2), keepdims=True)
+    kinds /= evidence
+    shared = softmax((np.log(evidence) - least / 2).sum((1, 2, 3)))
+
+    def expectation(values: Array) -> Array:
+        return shared @ (kinds * values).sum((1, 2))
+
+    mean, rng, count = expectation(means), np.random.default_rng(0), len(forecasts)
+    chosen = rng.choice(_DRAWS, _DRAWS, p=shared)
+    thresholds = kinds.reshape(_DRAWS, -1, count).cumsum(1)[chosen, :-1]
+    kind = (rng.random((_DRAWS, 1, count)) > thresholds).sum(1)
+    picks = chosen[:, None], *np.divmod(kind, 3), np.arange(count)
+    draws = means[picks] + variances[picks] ** 0.5 * rng.standard_normal((_DRAWS, count))
+    return mean, expectation(variances + (means - mean) ** 2), draws, expectation(lucks)

@@ -1,33 +1,30 @@
 """The whole loop for one target and one seed."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from distrl.alignment.phi import Phi
-from distrl.alignment.probe import Coordinates
 from distrl.core.privileges import FiniteModel
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
 from distrl.core.workers import Progress, Workers, silent
 from distrl.envs.checked import CheckedEnv
-from distrl.loop.entrants import Lead, Methods, Round
+from distrl.loop.actor_critics import ActorCritics, Practice, assignments
+from distrl.loop.entrants import Learning, Round
+from distrl.loop.episodes import Episodes
 from distrl.loop.ledger import Ledger
+from distrl.loop.methods import Methods
 from distrl.loop.race import Race
-from distrl.loop.select import Match, Ranking, Shortlist, rank
+from distrl.loop.schedule import FIRST_LOOK, Stage, probe_steps, stages
+from distrl.loop.selection import Selection
 from distrl.loop.standings import Contestant
-from distrl.loop.translation import Translation
+from distrl.loop.tracks import can_seed
+from distrl.loop.tried_sources import SURVIVORS, TriedSource
+from distrl.mappings.translation import Translation
 from distrl.models.denoising import denoised
-from distrl.policies.network import QNetwork
-
-MIN_BUDGET, MAX_BUDGET = 100, 1_000_000
-# A probe takes a share of the budget, up to so many steps: whichever of these gives the most.
-_PROBES = {1 / 2: 200, 1 / 5: 500, 1 / 10: 2000}
-_SURVIVORS = 2
-_OPPOSED_GOALS = 0.6
-# A budget of this many full-length episodes can spare one for every map.
-_AMPLE_EPISODES = 20
+from distrl.models.dynamics import Dynamics, relative_miss
+from distrl.policies.actors import Actor
+from distrl.ranking.ranker import Shortlist
 
 
 @dataclass(frozen=True)
@@ -37,10 +34,6 @@ class Privileges:
     sensor_names: tuple[str, ...] = ()
     table: FiniteModel | None = None
     simulator: Callable[[], CheckedEnv] | None = None
-
-
-def probe_steps(budget: int) -> int:
-    return max(min(round(share * budget), most) for share, most in _PROBES.items())
 
 
 def cleaned_experience(ledger: Ledger, privileges: Privileges, workers: Workers) -> Experience:
@@ -54,10 +47,11 @@ def cleaned_experience(ledger: Ledger, privileges: Privileges, workers: Workers)
 
 @dataclass
 class Loop:
-    """Without a shortlist it has only the plain learner, which is `--no-transfer`.
+    """Without a shortlist it has only the plain learners, which is `--no-transfer`.
 
     Attributes:
-        veteran: the leader of an earlier try at this run.
+        on_leader: called whenever there may be a new leader to store.
+        waiting: contestants that join the race at its next stage.
         checkpoints: the policy that would have been returned after each number of steps.
         translations: the latest samples from each source.
     """
@@ -68,150 +62,179 @@ class Loop:
     workers: Workers
     privileges: Privileges = field(default_factory=Privileges)
     progress: Progress = silent
-    veteran: Contestant | None = None
-    checkpoints: dict[int, QNetwork] = field(default_factory=dict)
+    on_leader: Callable[["Loop"], None] = lambda loop: None
+    waiting: list[Contestant] = field(default_factory=list)
+    checkpoints: dict[int, Actor] = field(default_factory=dict)
     simulator_calls: int = 0
-    ranking: Ranking | None = None
     translations: dict[str, Translation] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.race = Race(self.ledger, self.workers)
-        self.leads: list[Lead] = []
+        self.selection = Selection(
+            self.ledger, self.shortlist, self.methods, self.workers, self.progress
+        )
+        self._menu_learner = self.methods.menu_learner(self.ledger.action_set)
+        continuous = self.methods.has_actor_critic(self.ledger.action_set)
+        self._actor_critics = ActorCritics(not self.ledger.budget) if continuous else None
+        self._smooth_model: Dynamics | None = None
+        self._learned_rows = 0
 
     @property
     def sources(self) -> dict[str, float]:
         """The share that each source has in the leader; empty if it owes nothing to one."""
-        guides = self.race.guides
-        shares = {name: share / sum(guides.values()) for name, share in guides.items()}
+        credited = self.race.credited
+        shares = {name: share / sum(credited.values()) for name, share in credited.items()}
         return self.race.leader().sources or shares
 
+    @property
+    def _workload(self) -> float:
+        return self.ledger.action_set.workload(self.ledger.history.steps.observations.shape[1])
+
     def run(self) -> "Loop":
-        for _ in self.stages():
-            pass
+        self.ledger.follow(self.episodes())
+        self.ledger.close()
         return self
 
-    def stages(self) -> Iterator[None]:
-        """Run the loop, pausing whenever there may be a new leader to store."""
-        ledger, race = self.ledger, self.race
-        ledger.probe(probe_steps(ledger.budget))
-        for until in self._round_ends():
-            last = until == ledger.budget
-            if race.settled() or (ledger.spent >= until and (race.contestants or not last)):
+    def episodes(self) -> Episodes[None]:
+        """The loop itself. It learns between the episodes that it asks for, never within one."""
+        ledger, race, settings = self.ledger, self.race, self.methods.settings
+        yield from self._probe(probe_steps(ledger.budget))
+        probed = min(probe_steps(ledger.budget), ledger.spent)
+        # A small task's practices are gathered into fewer stages, each of which has a fixed cost.
+        per_round = math.ceil(settings.practices * self._workload) if self._actor_critics else 1
+        # A stage that an earlier episode overran hands its learning on to the next.
+        owed, opens_round = 0.0, False
+        for stage in stages(probed, ledger.budget, ledger.horizon, settings.rounds, per_round):
+            owed, opens_round = (
+                owed + settings.practices / per_round,
+                opens_round or stage.opens_round,
+            )
+            if race.settled() or ledger.spent >= stage.until:
                 continue
             if not race.perfect():
-                trials = self._new_round()
-                if not self.checkpoints:
-                    self.checkpoints[ledger.spent] = (trials or [race.leader()])[0].policy
-                yield
-                race.try_each(trials)
-            race.run(until)
+                self._learn(owed, opens_round)
+                self.checkpoints = self.checkpoints or {ledger.spent: race.leader().policy}
+                self.on_leader(self)
+            owed, opens_round = 0.0, False
+            yield from race.run(stage)
             self.checkpoints[ledger.spent] = race.leader().policy
-            if not last:
-                yield
-        ledger.close()
+            if ledger.remaining:
+                self.on_leader(self)
+        # Where no whole episode has confirmed a policy, the latest steps are worth more as data.
+        if (
+            not any(c.returns for c in race.contestants)
+            and self._learned_rows < ledger.history.rows
+        ):
+            self._learn(max(owed, 1), True)
+            self.checkpoints[ledger.spent] = race.leader().policy
 
-    def _round_ends(self) -> list[int]:
-        """Early rounds are short, since a few more steps then change the model most."""
+    def _probe(self, steps: int) -> Episodes[None]:
+        """Random steps never reach the states that matter, so where a source's sensors can be
+        trusted as they are, its policy takes over after a first look."""
         ledger = self.ledger
-        probed = sum(episode.steps for episode in ledger.history.probes if not episode.brought)
-        shares = np.linspace(0, 1, self.methods.settings.rounds + 1)[1:] ** 1.4
-        return [probed + round(share * (ledger.budget - probed)) for share in shares]
+        if any(e.purpose != "probe" and not e.brought for e in ledger.history.episodes):
+            return
+        if self.shortlist and ledger.budget:
+            yield from ledger.probe(min(steps, FIRST_LOOK))
+            if guide := self._trusted_policy():
+                self.checkpoints[ledger.spent], stage = (
+                    guide.policy,
+                    Stage(steps, ledger.budget, False),
+                )
+                while ledger.remaining and (ledger.history.rows < steps or not guide.episodes):
+                    longest = stage.longest_episode(ledger.spent, ledger.budget, ledger.horizon)
+                    yield from self.race.try_out(guide, longest)
+                return
+        yield from ledger.probe(steps)
 
-    def _new_round(self) -> list[Contestant]:
-        """Admit new contestants, and return those that are owed a real episode."""
-        ledger, workers = self.ledger, self.workers
-        experience = cleaned_experience(ledger, self.privileges, workers)
-        # Rank again once a reward that was constant in the probe varies: goals can then be judged.
-        fresh = self.shortlist is not None and (
-            self.ranking is None
-            or (ledger.goal.reward_varies and not self.ranking.probe.goal.reward_varies)
-        )
-        if self.shortlist and fresh:
-            self.ranking = rank(
-                self.shortlist,
-                experience,
-                self._coordinates(),
-                self.methods.measure,
-                ledger.seed,
-                workers,
-                self.progress,
-            )
-            self.race.kin = {match.source for match in self.ranking.matches if match.close}
-            self.leads = _leads(self.ranking, self.methods.settings.sources_tried)
-        elif self.leads:
-            by_name = {lead.name: lead for lead in self.leads}
-            names = [name for name in self.race.promising_sources() if name in by_name]
-            self.leads = [by_name[name] for name in names[:_SURVIVORS]]
-        this_round = Round(
-            ledger.history.rows,
-            workers.share(experience),
-            self.ranking.probe.coordinates if self.ranking else None,
+    def _trusted_policy(self) -> Contestant | None:
+        """If there is one, the ranking is made now. Otherwise it waits for the whole probe."""
+        mapped = self._rank(self._experience()) if self.selection.has_twin() else []
+        if guide := next((contestant for contestant in mapped if contestant.unchanged), None):
+            self.waiting += mapped
+        else:
+            self.selection.forget()
+        return guide
+
+    def _experience(self) -> Experience:
+        return self.workers.share(cleaned_experience(self.ledger, self.privileges, self.workers))
+
+    def _round(self, experience: Experience) -> Round:
+        return Round(
+            self.ledger.history.rows,
+            experience,
+            self.selection.coordinates,
             self.privileges.simulator,
             self.methods,
-            ledger.seed,
-            workers,
+            self.ledger.seed,
+            self.workers,
         )
-        entrants, model = this_round.entrants(self.leads, fresh)
-        self.translations |= this_round.translations
-        self.simulator_calls += this_round.simulator_calls
-        veteran, self.veteran = self.veteran, None
-        names = [entrant.name for entrant in entrants]
-        self.race.admit(
-            entrants + ([veteran] if veteran and veteran.name not in names else []), model
-        )
-        ample = ledger.budget >= _AMPLE_EPISODES * ledger.horizon
-        return _trials(self.leads, entrants, ample) if fresh else []
 
-    def _coordinates(self) -> Coordinates | None:
-        """Those of the probe alone, where other steps have joined it."""
-        history = self.ledger.history
-        if self.ranking:
-            return self.ranking.probe.coordinates
-        if len(steps := history.probe_steps) == history.rows:
-            return None
-        rng = generator(self.ledger.seed, "coordinates")
-        return self.workers.submit(Coordinates.of, steps, self.ledger.action_set, rng).result()
+    def _rank(self, experience: Experience) -> list[Contestant]:
+        """Choose the sources to try, and return their mapped policies."""
+        self.selection.rank(experience)
+        untuned = self._round(experience).untuned
+        return [each for tried in self.selection.tried.values() for each in untuned(tried)]
 
+    def sources_in_the_running(self) -> list[TriedSource]:
+        """All that were just ranked; later, the best of those that may beat the plain learner."""
+        tried = self.selection.tried
+        if self.waiting or not tried:
+            return list(tried.values())
+        return [tried[name] for name in self.race.promising_sources() if name in tried][:SURVIVORS]
 
-def _leads(ranking: Ranking, count: int) -> list[Lead]:
-    """The first `count` usable sources, and the first that can be tried unchanged.
+    def _learn(self, effort: float, opens_round: bool) -> None:
+        """Make one stage's new contestants, and admit them to the race."""
+        experience = self._experience()
+        if self.selection.due:
+            self.waiting, opens_round = self.waiting + self._rank(experience), True
+        this_round, learnings = self._round(experience), list[Learning]()
+        menu_learner = self._menu_learner if opens_round else None
+        smooth_miss = self._smooth_miss()
+        fitting = this_round.smooth_model() if menu_learner else None
+        if menu_learner:
+            learnings.append(this_round.learning(menu_learner, None, {}))
+        practices = self._practise(this_round, effort)
+        self._smooth_model = fitting.result() if fitting else self._smooth_model
 
-    A source that never learned is tried only for want of another: its samples may still help.
-    """
-    usable = [
-        match
-        for match in ranking.matches
-        if match.carried or (match.comparable and match.goal_gap < _OPPOSED_GOALS)
-    ]
-    solved = [match for match in usable if match.solved is not False]
-    twin = next((match for match in solved if match.unchanged), None)
-    return [
-        Lead(ranking.candidates[match.source], _maps(match, match is twin), match.carried)
-        for place, match in enumerate(solved or usable[:1])
-        if place < count or match is twin
-    ]
+        # The model that best predicted the newest steps tunes the mapped policies, and forecasts.
+        models = [(smooth_miss, self._smooth_model)] if self._smooth_model else []
+        models += [(practice.corrected.miss, practice.corrected.model) for practice in practices]
+        judge = min(models, key=lambda pair: pair[0])[1]
+        # On a large task an actor-critic improves a policy far more than tuning does.
+        running = self.sources_in_the_running() if opens_round else []
+        tunable = [t for t in running if menu_learner or not can_seed(t.source, t.phi)]
+        tuned, entrants = this_round.tuned(tunable, judge)
+        self.selection.update(tuned)
+        if menu_learner:
+            # Until real episodes have shown which sources deserve to, only one gives samples.
+            translations = this_round.translations(tuned[:1] if self.waiting else tuned)
+            self.translations |= translations
+            learnings += this_round.seeded(menu_learner, translations)
 
+        learnings += [practice.learning for practice in practices]
+        entrants += [learning.contestant() for learning in learnings]
+        self.simulator_calls += sum(each.job.result().simulator_calls for each in learnings)
+        if self._actor_critics:
+            self.translations |= self._actor_critics.finish(practices, this_round.steps)
+        # A contestant that a resumed run makes again keeps the episodes of the first try.
+        joining = {
+            c.name: c for c in [*self.waiting, *entrants, *(c for c in self.waiting if c.episodes)]
+        }
+        self.race.admit(list(joining.values()), judge)
+        self.waiting, self._learned_rows = [], self.ledger.history.rows
 
-def _maps(match: Match, with_unchanged: bool) -> list[Phi]:
-    """The unchanged map takes the place of the same one, if the search found it."""
-    if not (with_unchanged and (unchanged := match.unchanged)):
-        return match.maps
-    maps = [unchanged if phi.acts_as(unchanged) else phi for phi in match.maps]
-    return maps if any(phi.unchanged for phi in maps) else [*maps, unchanged]
+    def _smooth_miss(self) -> float:
+        """How far the last smooth model missed the steps taken since; 0 before there was one."""
+        if not (self._smooth_model and self._actor_critics):
+            return 0.0
+        new = self.ledger.history.steps[self._learned_rows :]
+        predicted = self.workers.submit(self._smooth_model.predicted_changes, new).result()
+        return relative_miss(predicted, new.changes)
 
-
-def _trials(leads: list[Lead], entrants: list[Contestant], ample: bool) -> list[Contestant]:
-    """Mapped policies that get a real episode, since a model of random steps cannot foresee what
-    a good policy finds: an unchanged one, the first source's most promising and its best map, then
-    the other maps that leave the model's reach, and with an `ample` budget all the rest."""
-    mapped = [
-        [c for c in entrants if c.kind == "mapped" and lead.name in c.sources] for lead in leads
-    ]
-    if not mapped:
-        return []
-    first = [max(mapped[0], key=lambda contestant: contestant.predicted_return), mapped[0][0]]
-    everyone = [contestant for own in mapped for contestant in own]
-    unchanged = [c for c in everyone if c.phi and c.phi.unchanged][:1]
-    rest = [contestant for contestant in everyone if contestant.uncharted]
-    trials = unchanged + first + rest + (everyone if ample else [])
-    return list({contestant.name: contestant for contestant in trials}.values())
+    def _practise(self, this_round: Round, effort: float) -> list[Practice]:
+        if not self._actor_critics:
+            return []
+        raced = self.race if self.race.contestants and not self.waiting else None
+        chosen = assignments(self.selection.tried, raced, effort)
+        return self._actor_critics.practise(this_round, chosen, self._workload)

@@ -14,7 +14,7 @@ from distrl.core.regression import with_constant
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.models.simulation import ModelLanes
-from distrl.models.world import WorldModel
+from distrl.models.smooth import SmoothModel
 
 # The thesis's β₁: a target step further than this from every source step has no partner.
 _FURTHEST_PARTNER = 0.9
@@ -52,17 +52,20 @@ class CommonSubspace:
         inputs, outputs = paired_states(pair.target_steps, ours, source.samples, theirs)
         if not len(inputs):
             return experience.steps[:0]
-        model, frame = WorldModel.fit(experience, None, rng), source.model.coordinates.frame
+        model, frame = SmoothModel.fit(experience, None, rng), source.model.coordinates.frame
         chi = LocalRegression(model.frame(inputs), frame(outputs))
-        choices = len(experience.action_set)
+        menu = experience.action_set.menu
 
         def imitate(observations: Array) -> Array:
             states = model.frame(observations)
             images, slopes = chi.with_slopes(states)
-            codes = source.model.coordinates.codes[source.policy.choose(frame.inverse(images))]
+            codes = source.model.coordinates.coded(
+                source.policy.act(frame.inverse(images)), source.action_set
+            )
             wanted = source.model.predict(images, codes)[:, :-1]
-            moves = [model.expected(states, np.full(len(states), c))[0] for c in range(choices)]
-            return np.linalg.norm(np.vecmat(np.array(moves), slopes) - wanted, axis=2).argmin(0)
+            moves = [model.expected(states, np.tile(row, (len(states), 1)))[0] for row in menu]
+            misses = np.linalg.norm(np.vecmat(np.array(moves), slopes) - wanted, axis=2)
+            return menu[misses.argmin(0)]
 
         lanes = ModelLanes(model, settings.transferred_samples // _STEPS_PER_LANE, 1, rng)
         return collect(lanes, imitate, _STEPS_PER_LANE)

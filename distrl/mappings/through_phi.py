@@ -34,30 +34,35 @@ def through_phi(
     """
     source, phi, real, coordinates = pair.source, pair.phi, pair.probe, pair.probe.coordinates
     back = np.linalg.pinv(phi.states.matrix, rcond=0.05)
-    drawn, states, choices = _counterparts(source, phi, back, real, settings, rng)
+    drawn, states, actions = _counterparts(source, phi, back, real, settings, rng)
     if not len(drawn):
         return pair.experience.steps[:0]
 
-    def source_rows(states: Array, choices: Array, changes: Array) -> Array:
-        return np.hstack([states, coordinates.codes[choices], changes @ source.model.change_scale])
+    def source_rows(states: Array, actions: Array, changes: Array) -> Array:
+        codes = coordinates.coded(actions, real.action_set)
+        return np.hstack([states, codes, changes @ source.model.change_scale])
 
-    source_codes = source.model.coordinates.codes[phi.actions[real.choices]]
+    source_codes = _source_codes(source, phi, real.actions)
     expected = source.model.predict(phi.states(real.states), source_codes)[:, :-1]
     carry = phi.time_scale * back
     changes = drawn.changes @ carry + correction(
-        source_rows(real.states, real.choices, expected),
+        source_rows(real.states, real.actions, expected),
         real.changes - expected @ carry,
-        source_rows(states, choices, drawn.changes),
+        source_rows(states, actions, drawn.changes),
     )
     steps = Transitions(
         observations=coordinates.frame.inverse(states),
-        actions=pair.experience.action_set.menu[choices],
-        rewards=_rewards(source, phi, coordinates, pair.experience, drawn, choices),
+        actions=actions,
+        rewards=_rewards(source, phi, coordinates, pair.experience, drawn, actions),
         next_observations=coordinates.frame.inverse(states + changes),
         terminated=drawn.terminated,
         truncated=~drawn.terminated,
     )
     return steps[~_past_a_real_ending(steps, pair.experience, coordinates)]
+
+
+def _source_codes(source: Source, phi: Phi, actions: Array) -> Array:
+    return source.model.coordinates.coded(phi.actions.to_source(actions), source.action_set)
 
 
 def _counterparts(
@@ -69,13 +74,12 @@ def _counterparts(
     borrowed = real.states[rng.integers(len(real), size=len(samples))]
     states = borrowed + (samples.states - phi.states(borrowed)) @ back
     off_image = np.sqrt(((phi.states(states) - samples.states) ** 2).mean(1))
-    candidates = phi.actions == samples.choices[:, None]
-    choices = (candidates * rng.uniform(1, 2, candidates.shape)).argmax(1)
-    usable = np.flatnonzero(candidates.any(1) & (off_image < _FURTHEST_FROM_IMAGE))
+    actions, matched = phi.actions.to_target(samples.actions, rng)
+    usable = np.flatnonzero(matched & (off_image < _FURTHEST_FROM_IMAGE))
     # Endings are rare and teach the most, so they are drawn first.
     priority = rng.random(len(usable)) * np.where(samples.terminated[usable], 0.2, 1)
     rows = usable[np.argsort(priority)[: settings.transferred_samples]]
-    return samples[rows], states[rows], choices[rows]
+    return samples[rows], states[rows], actions[rows]
 
 
 def _rewards(
@@ -84,20 +88,21 @@ def _rewards(
     coordinates: Coordinates,
     experience: Experience,
     drawn: Probe,
-    choices: Array,
+    actions: Array,
 ) -> Array:
     """The source's rewards on the target's scale, with the target's own price for each action."""
     steps, action_set = experience.steps, experience.action_set
-    real_choices, running = action_set.nearest(steps.actions), ~steps.terminated
-    codes = source.model.coordinates.codes[phi.actions[real_choices]]
+    running, codes = ~steps.terminated, _source_codes(source, phi, steps.actions)
     expected = source.model.predict(phi.states(coordinates.frame(steps.observations)), codes)[:, -1]
 
-    def causes(source_rewards: Array, choices: Array) -> Array:
-        return np.column_stack([source_rewards, np.eye(len(action_set))[choices]])
+    def causes(source_rewards: Array, actions: Array) -> Array:
+        return np.column_stack(
+            [source_rewards, np.eye(len(action_set))[action_set.nearest(actions)]]
+        )
 
     usual = np.median(steps.rewards)
-    fit = ridge(causes(expected, real_choices), steps.rewards - usual, 1e-6, running.astype(float))
-    rewards = usual + causes(drawn.rewards, choices) @ fit
+    fit = ridge(causes(expected, steps.actions), steps.rewards - usual, 1e-6, running.astype(float))
+    rewards = usual + causes(drawn.rewards, actions) @ fit
     if steps.terminated.any():
         rewards[drawn.terminated] = steps.rewards[steps.terminated].mean()
     elif source.model.goal.ending_is_good:

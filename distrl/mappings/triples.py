@@ -6,15 +6,13 @@ from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.samples import Experience
 from distrl.core.transitions import Transitions
-from distrl.models.world import WorldModel
+from distrl.models.smooth import SmoothModel
 
 
 def greedy_triples(source: Source, count: int, rng: np.random.Generator) -> Array:
     """Stored steps in which the source did what its final policy would."""
-    samples = source.samples
-    greedy = source.action_set.nearest(samples.actions) == source.policy.choose(
-        samples.observations
-    )
+    samples, nearest = source.samples, source.action_set.nearest
+    greedy = nearest(samples.actions) == nearest(source.policy.act(samples.observations))
     return (samples[greedy] if greedy.any() else samples).sample(count, rng).triples()
 
 
@@ -22,7 +20,7 @@ def as_steps(triples: Array, experience: Experience, rng: np.random.Generator) -
     """The thesis asks the target's simulator for rewards. Here a model of real steps answers."""
     sensors, menu = experience.steps.observations.shape[1], experience.action_set.menu
     observations, actions, following = np.split(triples, [sensors, -sensors], axis=1)
-    choices = np.abs(actions[:, None] - menu).sum(2).argmin(1)
-    model = WorldModel.fit(experience, None, rng)
-    rewards, ended = model.outcomes(model.frame(observations), choices, model.frame(following))
-    return Transitions(observations, menu[choices], rewards, following, ended, ~ended)
+    actions = menu[np.abs(actions[:, None] - menu).sum(2).argmin(1)]
+    model = SmoothModel.fit(experience, None, rng)
+    rewards, ended = model.outcomes(model.frame(observations), actions, model.frame(following))
+    return Transitions(observations, actions, rewards, following, ended, ~ended)

@@ -6,7 +6,7 @@ import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame
-from distrl.policies.network import QNetwork
+from distrl.policies.network import Network
 from distrl.policies.regressor import QRegressor
 
 _RATES = (1e-2, 1e-2, 1e-2, 3e-3, 1e-3)
@@ -20,7 +20,7 @@ _MAGNIFICATION = 3.0
 class RewardNetwork:
     """The reward as a function of the state reached and the action."""
 
-    network: QNetwork
+    network: Network
     centre: float
     spread: float
 
@@ -47,5 +47,5 @@ class RewardNetwork:
         return cls(regressor.network(), float(centre), float(spread))
 
     def predict(self, reached: Array, choices: Array) -> Array:
-        values = self.network.values(reached)[np.arange(len(reached)), choices]
+        values = self.network(reached)[np.arange(len(reached)), choices]
         return self.centre + self.spread * values

@@ -6,15 +6,15 @@ from itertools import pairwise
 import numpy as np
 
 from distrl.core.arrays import Array
-from distrl.models.world import WorldModel
+from distrl.models.dynamics import Dynamics
+from distrl.policies.actors import Actor
 from distrl.policies.exploration import uniform
-from distrl.policies.network import QNetwork
 
 PRACTICE_HORIZON = 200
 
 
 def play(
-    model: WorldModel,
+    model: Dynamics,
     choose: Callable[[Array, Array], Array],
     starts: Array,
     horizon: int,
@@ -24,8 +24,8 @@ def play(
     rewards, strayed = np.zeros((len(starts), horizon)), np.zeros(len(starts), bool)
     lanes, states = np.arange(len(starts)), starts
     for age in range(horizon):
-        choices = choose(model.sensed(states, rng), lanes)
-        states, rewards[lanes, age], ended, lost = model.step(states, choices, horizon - age, rng)
+        actions = choose(model.sensed(states, rng), lanes)
+        states, rewards[lanes, age], ended, lost = model.step(states, actions, horizon - age, rng)
         if ended.any():
             strayed[lanes[lost]] = True
             lanes, states = lanes[~ended], states[~ended]
@@ -35,8 +35,8 @@ def play(
 
 
 def play_each(
-    model: WorldModel,
-    policies: Sequence[QNetwork],
+    model: Dynamics,
+    policies: Sequence[Actor],
     starts: Array,
     horizon: int,
     rng: np.random.Generator,
@@ -47,36 +47,34 @@ def play_each(
 
     def choose(states: Array, lanes: Array) -> Array:
         spans = pairwise(np.searchsorted(lanes, edges))
-        parts = [p.choose(states[a:b]) for p, (a, b) in zip(inside, spans, strict=True) if b > a]
+        parts = [p.act(states[a:b]) for p, (a, b) in zip(inside, spans, strict=True) if b > a]
         return np.concatenate(parts)
 
     rewards, strayed = play(model, choose, np.tile(starts, (len(policies), 1)), horizon, rng)
     return rewards.reshape(len(policies), len(starts), -1), strayed.reshape(len(policies), -1)
 
 
-def most_promising(
-    model: WorldModel, policies: Sequence[QNetwork], rng: np.random.Generator
-) -> QNetwork:
+def most_promising(model: Dynamics, policies: Sequence[Actor], rng: np.random.Generator) -> Actor:
     """The best over short practice episodes, and the first of equals."""
     starts, horizon = practice_starts(model, 48, rng), min(model.horizon, PRACTICE_HORIZON)
     return policies[int(play_each(model, policies, starts, horizon, rng)[0].sum((1, 2)).argmax())]
 
 
-def shortfalls(model: WorldModel, policies: Sequence[QNetwork], rng: np.random.Generator) -> Array:
+def shortfalls(model: Dynamics, policies: Sequence[Actor], rng: np.random.Generator) -> Array:
     """How far each policy is behind the best of them: 0 if level, 1 if no better than random."""
     starts, horizon = (
         np.resize(model.starts, (16, model.frame.size)),
         min(model.horizon, PRACTICE_HORIZON),
     )
     returns = play_each(model, policies, starts, horizon, rng)[0].sum(2).mean(1)
-    random = uniform(len(model.action_set), rng)
+    random = uniform(model.action_set, rng)
     baseline = play(model, lambda states, _: random(states), starts, horizon, rng)[0].sum(1).mean()
     if returns.max() <= baseline:
         return np.ones(len(policies))
     return np.minimum((returns.max() - returns) / (returns.max() - baseline), 1)
 
 
-def practice_starts(model: WorldModel, count: int, rng: np.random.Generator) -> Array:
+def practice_starts(model: Dynamics, count: int, rng: np.random.Generator) -> Array:
     """Half real starts, and half states that were visited: few starts are easy to overfit."""
     pools = (model.starts, count - count // 2), (model.visited, count // 2)
     return np.vstack([pool[rng.integers(len(pool), size=size)] for pool, size in pools])
@@ -86,7 +84,7 @@ class ModelLanes:
     """A model as `Lanes`, for learners to sample."""
 
     def __init__(
-        self, model: WorldModel, count: int, lookahead: int, rng: np.random.Generator
+        self, model: Dynamics, count: int, lookahead: int, rng: np.random.Generator
     ) -> None:
         self._model, self._lookahead, self._rng = model, lookahead, rng
         self.count, self.action_set = count, model.action_set
@@ -97,9 +95,9 @@ class ModelLanes:
         self._states[lanes] = self._rng.permutation(starts)[: len(lanes)]
         return self._observed(lanes)
 
-    def step(self, lanes: Array, choices: Array) -> tuple[Array, Array, Array, Array]:
+    def step(self, lanes: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
         self._states[lanes], rewards, ended, _ = self._model.step(
-            self._states[lanes], choices, self._lookahead, self._rng
+            self._states[lanes], actions, self._lookahead, self._rng
         )
         return self._observed(lanes), rewards, ended, np.zeros(len(lanes), bool)
 

@@ -1,6 +1,6 @@
 """Adjust how a policy sees its observations until it does well in the model.
 
-For a mapped policy this tunes φ: the search is over the affine view and a bias for each action,
+For a mapped policy this tunes φ: the search is over the affine view and a bias for each output,
 while the network between them stays as the source learned it.
 """
 
@@ -11,9 +11,9 @@ import numpy as np
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame
 from distrl.core.regression import with_constant
+from distrl.models.dynamics import Dynamics
 from distrl.models.simulation import PRACTICE_HORIZON, play, practice_starts
-from distrl.models.world import WorldModel
-from distrl.policies.network import QNetwork
+from distrl.policies.actors import Actor
 
 _POPULATION = 32
 _ELITE = 8
@@ -21,14 +21,16 @@ _STARTS = 8
 
 
 def tune(
-    model: WorldModel, policy: QNetwork, generations: int, spread: float, rng: np.random.Generator
-) -> QNetwork:
+    model: Dynamics, policy: Actor, generations: int, spread: float, rng: np.random.Generator
+) -> Actor:
     """The cross-entropy method (Rubinstein, 1999), with mirrored draws of size `spread`."""
-    inside = policy.behind(model.frame.inverse)
+    network, inside = policy.network, policy.network.behind(model.frame.inverse)
     seen = model.visited[rng.integers(len(model.visited), size=500)]
-    size, view_size, choices = model.frame.size, inside.frame.size, len(model.menu_features)
+    size, view_size = model.frame.size, inside.frame.size
     view_scale = np.tile(inside.frame(seen).std(0) / np.sqrt(size), size + 1)
-    bias_scale = np.full(choices, np.median(np.ptp(inside.values(seen), axis=1)) / 2)
+    bias_scale = np.full(
+        len(network.biases[-1]), policy.output_spread(model.frame.inverse(seen)) / 2
+    )
     scale = np.concatenate([view_scale, bias_scale])
     horizon = min(model.horizon, PRACTICE_HORIZON)
 
@@ -43,7 +45,7 @@ def tune(
             framed = inside.frame(states) + np.einsum(
                 "ni,nij->nj", with_constant(states), views[lanes]
             )
-            return (inside.head(framed) + biases[lanes]).argmax(1)
+            return policy.decode(inside.head(framed) + biases[lanes])
 
         rewards, _ = play(model, choose, np.tile(starts, (len(moves), 1)), horizon, rng)
         return rewards.sum(1).reshape(len(moves), -1).mean(1)
@@ -60,8 +62,9 @@ def tune(
     finalists = np.array([means[0], *means[:0:-2]])
     view, bias = unpack(finalists[returns(finalists, practice_starts(model, 48, rng)).argmax()])
     nudge = model.frame.then(Frame(view[:-1], view[-1]))
-    return replace(
-        policy,
-        frame=Frame(policy.frame.matrix + nudge.matrix, policy.frame.offset + nudge.offset),
-        biases=(*policy.biases[:-1], (policy.biases[-1] + bias).astype(np.float32)),
+    tuned = replace(
+        network,
+        frame=Frame(network.frame.matrix + nudge.matrix, network.frame.offset + nudge.offset),
+        biases=(*network.biases[:-1], (network.biases[-1] + bias).astype(np.float32)),
     )
+    return replace(policy, network=tuned)

@@ -16,20 +16,21 @@ from distrl.distances.drbdist import DRBDist
 from distrl.envs.checked import CheckedEnv, Safety
 from distrl.envs.privileged import transition_table
 from distrl.envs.task import Recipe
-from distrl.learners.dyna import DynaNFQ
+from distrl.learners import AUTO
 from distrl.loop.distil import distil
-from distrl.loop.entrants import Methods
 from distrl.loop.ledger import Ledger
-from distrl.loop.prepare import fit_source, solve_copies
-from distrl.loop.solve import Solution
+from distrl.loop.methods import Methods
 from distrl.loop.transfer import Loop
 from distrl.mappings.ftrrbm import FTrRBM
 from distrl.operations.context import Context, announced, each_apart, raise_failures
 from distrl.operations.data import brought_history
 from distrl.operations.inspection import Inspected
-from distrl.operations.keeping import journalled_ledger, scratch_folder
+from distrl.operations.journalling import journalled_ledger, scratch_folder
 from distrl.operations.resolve import Resolved, TaskLike, guarded, resolve
 from distrl.operations.teachers import Teacher, as_controller
+from distrl.policies.actors import ContinuousActor
+from distrl.sources.preparing import fit_ensemble, fit_source, solve_copies
+from distrl.sources.solution import Solution
 from distrl.store.entries import encode_entry
 from distrl.store.files import check_writable
 from distrl.store.manifests import EntryManifest, RequestManifest
@@ -130,21 +131,29 @@ class Addition:
         table = transition_table(opened) if isinstance(opened, CheckedEnv) else None
         if self.teacher:
             teacher = as_controller(self.teacher, task.spaces, task.name)
-            return distil(ledger, teacher, settings, workers), table
-        methods = Methods(DRBDist(), FTrRBM(), DynaNFQ(), settings)
+            solution = ledger.follow(distil(ledger, teacher, workers))
+            ledger.close()
+            return solution, table
+        methods = Methods(DRBDist(), FTrRBM(), AUTO, settings)
         leader = Loop(ledger, None, methods, workers).run().race.leader()
-        return Solution.from_history(ledger.history, leader.policy, leader.returns, settings), table
+        return Solution.from_history(ledger.history, leader.policy, leader.returns), table
 
     def store(
         self, task: Inspected, solution: Solution, table: FiniteModel | None, workers: Workers
     ) -> EntryManifest:
         """Fit a solved task's models, and write its entry."""
         settings, seed = self.settings, self.seed
-        source, signature = workers.submit(fit_source, task.outline, solution, table, seed).result()
+        fitting = workers.submit(fit_source, task.outline, solution, table, settings, seed)
+        ensemble = None
+        if isinstance(solution.policy, ContinuousActor):
+            ensemble = workers.submit(
+                fit_ensemble, task.outline, solution.steps, seed, trainer=True
+            )
+        source, signature = fitting.result()
         rng = generator(seed, task.name, "prepare")
         network = workers.submit(DRBDist().prepare, source, settings, rng, trainer=True).result()
         manifest, files = encode_entry(
-            source,
+            replace(source, ensemble=ensemble.result() if ensemble else None),
             network,
             task.stored,
             settings,
@@ -152,7 +161,8 @@ class Addition:
             random_return=_mean(solution.random_returns),
             policy_return=_mean(solution.policy_returns),
             signature=signature,
-            source_steps=solution.steps,
+            source_steps=solution.spent,
+            evaluation_steps=solution.evaluation_steps,
             seed=seed,
         )
         self.context.shelf.write(manifest, files, self.overwrite)

@@ -24,7 +24,7 @@ from distrl.core.settings import Settings
 from distrl.core.workers import Workers
 from distrl.distances.drbdist import DRBDist
 from distrl.distances.protocol import Measure
-from distrl.loop.select import UNSOLVED_PENALTY, Candidate
+from distrl.ranking.ranker import UNSOLVED_PENALTY, SharedSource
 from distrl.store.entries import Entry, read_entry
 from distrl.store.files import write_whole
 from distrl.store.manifests import EntryManifest
@@ -71,7 +71,7 @@ class Catalogue:
     ) -> None:
         self._shelf, self._measure, self._settings = shelf, measure, settings
         self._entries: dict[str, Entry] = {}
-        self._candidates: dict[str, Candidate] = {}
+        self._shared: dict[str, SharedSource] = {}
         self._lock = threading.Lock()
         if len(names) <= settings.shortlist:
             self.manifests = [entry.manifest for entry in each_whole(self.entry, names)]
@@ -87,7 +87,7 @@ class Catalogue:
             self._entries[name] = read_entry(self._shelf, name)
         return self._entries[name]
 
-    def shortlist(self, workers: Workers, names: Sequence[str], probe: Probe) -> list[Candidate]:
+    def shortlist(self, workers: Workers, names: Sequence[str], probe: Probe) -> list[SharedSource]:
         """Those among `names` whose signatures are nearest to the probe's."""
         wanted = set(names)
         manifests = [manifest for manifest in self.manifests if manifest.name in wanted]
@@ -96,17 +96,17 @@ class Catalogue:
         nearest = np.sort(np.argsort(distances, kind="stable")[: self._settings.shortlist])
         with self._lock:
             entries = each_whole(self.entry, [manifests[index].name for index in nearest])
-            new = [entry for entry in entries if entry.source.name not in self._candidates]
+            new = [entry for entry in entries if entry.source.name not in self._shared]
             shared = [workers.share(entry.source) for entry in new]
             jobs = [self._prepare(*pair, workers) for pair in zip(new, shared, strict=True)]
             for entry, source, job in zip(new, shared, jobs, strict=True):
                 prepared = (
                     job if isinstance(job, dict) else self._keep(entry.manifest, job.result())
                 )
-                self._candidates[entry.source.name] = Candidate(
+                self._shared[entry.source.name] = SharedSource(
                     entry.source, entry.manifest.content_hash, source, workers.share(prepared)
                 )
-            return [self._candidates[entry.source.name] for entry in entries]
+            return [self._shared[entry.source.name] for entry in entries]
 
     def _prepare(
         self, entry: Entry, source: Source, workers: Workers

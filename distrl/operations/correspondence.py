@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from distrl.alignment.task_map import ActionMap
 from distrl.core.arrays import Array
 from distrl.loop.transfer import Loop
 
@@ -13,12 +14,12 @@ _NOTABLE = 0.25
 def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
     """For the sources of the result, or else for the one that ranked first."""
     sensors, actions = [], []
-    if ranking := loop.ranking:
+    if ranking := loop.selection.ranking:
         leader, observations = loop.race.leader(), loop.ledger.history.steps.observations
-        used = [match for match in ranking.matches if match.source in loop.sources]
-        for match in used or ranking.matches[:1]:
-            source, phi = ranking.candidates[match.source].source, leader.phi or match.maps[0]
-            if match.carried and not leader.phi:
+        used = [ranked for ranked in ranking.sources if ranked.source in loop.sources]
+        for ranked in used or ranking.sources[:1]:
+            source, phi = ranking.shared[ranked.source].source, leader.phi or ranked.maps[0]
+            if ranked.carried and not leader.phi:
                 continue
             # In standard deviations of each side, so that units do not matter.
             spread = phi.observations(observations).std(0) + 1e-12
@@ -29,16 +30,26 @@ def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
                     for row in np.argsort(-np.abs(column))[:_SENSORS_NAMED]
                     if abs(column[row]) > _NOTABLE * np.abs(column).max()
                 ]
-            pairs = zip(
-                loop.ledger.action_set.menu, source.action_set.menu[phi.actions], strict=True
-            )
-            actions += [(source.name, _written(ours), _written(theirs)) for ours, theirs in pairs]
+            actions += [(source.name, *pair) for pair in _action_pairs(phi.actions)]
     return {
         "sensors": pd.DataFrame(
             sensors, columns=["source", "source_sensor", "target_sensor", "weight"]
         ),
         "actions": pd.DataFrame(actions, columns=["source", "target_action", "source_action"]),
     }
+
+
+def _action_pairs(actions: ActionMap) -> list[tuple[str, str]]:
+    """Each target action beside the source's; for continuous ones, each control."""
+    if actions.frame is None:
+        pairs = zip(actions.target.menu, actions.source.menu[actions.rows], strict=True)
+        return [(_written(ours), _written(theirs)) for ours, theirs in pairs]
+
+    def mixture(weights: Array) -> str:
+        notable = np.flatnonzero(np.abs(weights) >= _NOTABLE * np.abs(weights).max())
+        return " ".join(f"{weights[index]:+.3g} × control {index}" for index in notable)
+
+    return [(f"control {n}", mixture(column)) for n, column in enumerate(actions.frame.matrix.T)]
 
 
 def _written(action: Array) -> str:

@@ -13,7 +13,7 @@ from distrl.core.episodes import History
 from distrl.core.errors import InputError
 from distrl.logs.log import Log
 from distrl.logs.reading import is_log
-from distrl.loop.brought import joined, log_history
+from distrl.loop.recorded_steps import joined, log_history
 from distrl.operations.context import announced
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import resolve

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from distrl.core.arrays import Array
 from distrl.core.errors import InputError
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.workers import Progress
 from distrl.envs.checked import Safety
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
+from distrl.loop.episodes import EpisodeRequest
 from distrl.loop.ledger import Ledger
 from distrl.operations.resolve import Resolved, guarded, stored_recipe
 from distrl.store.journal import read_request
@@ -25,7 +27,7 @@ def evaluate(
     seed: int,
     progress: Progress,
 ) -> dict[str, Any]:
-    (network, learned_on), request = read_policy(folder), read_request(folder)
+    (actor, learned_on), request = read_policy(folder), read_request(folder)
     recipe = guarded(task or stored_recipe(request.target, request.task), safety)
     if not isinstance(recipe, Recipe):
         raise InputError(f"'{recipe.name}' is a log, and a policy is evaluated on an environment.")
@@ -34,23 +36,28 @@ def evaluate(
             f"{folder} was made under an action_filter. Evaluate it from Python with the same one, "
             "or with action_filter=lambda action: action to go without."
         )
-    menu = learned_on.action_set.menu
 
     def play() -> Ledger:
         with recipe.build() as env:
+
+            def translated(action: Array) -> Array:
+                return env.spaces.action_vector(learned_on.action(action))
+
             try:
                 if env.spaces.sensors != learned_on.sensors:
                     raise ValueError(
                         f"it has {env.spaces.sensors} sensors, not {learned_on.sensors}"
                     )
-                actions = [env.spaces.action_vector(learned_on.action(row)) for row in menu]
+                # The menu reaches the ends of every control.
+                for action in learned_on.action_set.menu:
+                    translated(action)
             except (ValueError, TypeError, LookupError) as error:
                 raise InputError(
                     f"'{recipe.name}' does not fit the run's policy: {error}."
                 ) from error
             ledger = Ledger(env, episodes * env.time_limit, draw_seed(generator(seed, "evaluate")))
             for done in range(episodes):
-                ledger.play(lambda observation: actions[network.choose(observation)], "measure", "")
+                ledger.play(EpisodeRequest(lambda seen: translated(actor.act(seen)), "measure", ""))
                 progress("Evaluating", done + 1, episodes)
         return ledger
 

@@ -9,10 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from distrl.core import codec
+from distrl.core.arrays import Array
 from distrl.core.errors import InputError
 from distrl.envs.spaces import Spaces
 from distrl.logs.minari_data import write_minari
-from distrl.policies.network import QNetwork
+from distrl.policies.actors import Actor, ContinuousActor, MenuActor
 from distrl.store.files import write_whole, writing_to
 from distrl.store.runs import read_policy, read_table
 from distrl.store.steps import table_steps
@@ -24,7 +25,7 @@ _HEADER = '''"""A policy exported by distrl. It needs NumPy alone.
 """
 '''
 _POLICY = """
-MENU, MATRIX, OFFSET = np.array(MENU), np.array(MATRIX), np.array(OFFSET)
+MATRIX, OFFSET = np.array(MATRIX), np.array(OFFSET)
 LAYERS = [(np.array(weights, dtype), np.array(bias, dtype)) for weights, bias, dtype in LAYERS]
 
 
@@ -38,8 +39,8 @@ def policy(observation):
             activity /= activity.sum()
         else:
             activity = np.maximum(activity, 0)
-    values = activity @ LAYERS[-1][0] + LAYERS[-1][1]
-    return action_from(SPACES["action_space"], iter(MENU[values.argmax()]))
+    outputs = activity @ LAYERS[-1][0] + LAYERS[-1][1]
+    return action_from(SPACES["action_space"], iter(decode(outputs)))
 
 
 def predict(observation, state=None, episode_start=None, deterministic=True):
@@ -48,7 +49,7 @@ def predict(observation, state=None, episode_start=None, deterministic=True):
 
 
 def export(folder: Path, file: Path) -> None:
-    network, spaces = read_policy(folder)
+    actor, spaces = read_policy(folder)
     if (suffix := file.suffix.lower()) not in (".py", ".parquet", ".minari", ""):
         raise InputError(
             f"The name {file.name} does not say what to export. End it in .py for the policy or in "
@@ -59,7 +60,7 @@ def export(folder: Path, file: Path) -> None:
     with writing_to(file):
         file.parent.mkdir(parents=True, exist_ok=True)
         if suffix == ".py":
-            write_whole(file, policy_module(network, spaces).encode())
+            write_whole(file, policy_module(actor, spaces).encode())
         elif suffix == ".parquet":
             write_whole(file, _samples(folder).to_parquet(index=False))
         else:
@@ -70,11 +71,12 @@ def export(folder: Path, file: Path) -> None:
                 whole.replace(file)
 
 
-def policy_module(network: QNetwork, spaces: Spaces) -> str:
+def policy_module(actor: Actor, spaces: Spaces) -> str:
+    network, (decoding, decoder) = actor.network, _decoder(actor)
     layers = zip(network.weights, network.biases, strict=True)
     constants = {
         "SPACES": spaces.description,
-        "MENU": spaces.action_set.menu.tolist(),
+        **{name: array.tolist() for name, array in decoding.items()},
         "MATRIX": network.frame.matrix.tolist(),
         "OFFSET": network.frame.offset.tolist(),
         "LAYERS": [(w.tolist(), b.tolist(), str(w.dtype)) for w, b in layers],
@@ -83,7 +85,32 @@ def policy_module(network: QNetwork, spaces: Spaces) -> str:
     source = inspect.getsource(codec)
     plumbing = source.splitlines()[ast.parse(source).body[0].end_lineno :]
     data = [f"{name} = {pprint.pformat(value, compact=True)}" for name, value in constants.items()]
-    return "\n".join([_HEADER.rstrip(), *plumbing, "", "", *data, _POLICY])
+    return "\n".join(
+        [
+            _HEADER.rstrip(),
+            *plumbing,
+            "",
+            "",
+            *data,
+            f"\n\ndef decode(outputs):\n    return {decoder}\n",
+            _POLICY,
+        ]
+    )
+
+
+def _decoder(actor: Actor) -> tuple[dict[str, Array], str]:
+    """The constants and the expression that turn the network's outputs into an action vector."""
+    if isinstance(actor, MenuActor):
+        return {"MENU": actor.menu}, "MENU[outputs.argmax()]"
+    assert isinstance(actor, ContinuousActor)
+    readout = actor.readout
+    constants = {
+        "READOUT": readout.matrix,
+        "CENTRE": readout.offset,
+        "LOW": actor.low,
+        "HIGH": actor.high,
+    }
+    return constants, "np.clip(np.tanh(outputs) @ np.array(READOUT) + CENTRE, LOW, HIGH)"
 
 
 def _samples(folder: Path) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
 from distrl.logs.log import Log
-from distrl.loop.brought import require_enough
+from distrl.loop.recorded_steps import require_enough
 from distrl.loop.transfer import Privileges
 from distrl.operations.resolve import Resolved
 from distrl.store.manifests import EntryManifest, StoredTask

@@ -15,15 +15,15 @@ from distrl.distances import MEASURES
 from distrl.distances.protocol import Measure
 from distrl.envs.spaces import Spaces
 from distrl.logs.log import Log
-from distrl.loop import select
 from distrl.loop.ledger import Ledger
 from distrl.loop.transfer import Privileges, cleaned_experience
 from distrl.operations.catalogue import Catalogue
 from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_history
 from distrl.operations.inspection import Inspected
-from distrl.operations.keeping import journalled_ledger, scratch_folder
+from distrl.operations.journalling import journalled_ledger, scratch_folder
 from distrl.operations.results import ranking_table
+from distrl.ranking.ranker import rank
 from distrl.store.entries import Entry
 from distrl.store.files import check_empty
 from distrl.store.manifests import RequestManifest
@@ -110,18 +110,16 @@ class Query:
                     folder, request, opened, brought, progress, f"Probing {target.name}"
                 )
             )
-            ledger.probe(probe_steps)
+            ledger.follow(ledger.probe(probe_steps))
             return self._table(ledger, target.privileges(opened, [self.measure]), workers, progress)
 
     def _table(
         self, ledger: Ledger, privileges: Privileges, workers: Workers, progress: Progress
     ) -> pd.DataFrame:
-        experience = cleaned_experience(ledger, privileges, workers)
+        experience = workers.share(cleaned_experience(ledger, privileges, workers))
         names = list(self.catalogue.hashes)
         shortlist = partial(self.catalogue.shortlist, workers, names)
-        ranking = select.rank(
-            shortlist, experience, None, self.measure, self.seed, workers, progress
-        )
+        ranking = rank(shortlist, experience, None, self.measure, self.seed, workers, progress)
         return ranking_table(ranking, len(names)).assign(target_steps=ledger.spent)
 
     def _check_out(self) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distrl.loop.select import NOTHING_CLOSE, WEIGHTS, Ranking
 from distrl.loop.transfer import Loop
 from distrl.operations.correspondence import correspondence_tables
+from distrl.ranking.ranker import NOTHING_CLOSE, WEIGHTS, Ranking
 from distrl.store.histories import history_tables
 from distrl.store.steps import steps_table
 
@@ -26,10 +26,11 @@ def summary(loop: Loop) -> dict[str, Any]:
         "measuring_steps": 0,
         "simulator_calls": loop.simulator_calls,
         "read_table": loop.privileges.table is not None,
-        "loss_bound": _loss_bound(loop.ranking),
+        "loss_bound": _loss_bound(loop.selection.ranking),
         "sources": [{"name": name, "weight": weight} for name, weight in loop.sources.items()],
         "chosen": winner.name,
         "chosen_kind": winner.kind,
+        "policy_kind": winner.policy.kind,
         "mean_return": float(np.mean(returns)) if returns else None,
         "episodes": len(returns),
         "return_basis": "race episodes" if returns else "untried",
@@ -41,7 +42,7 @@ def summary(loop: Loop) -> dict[str, Any]:
 
 
 def _loss_bound(ranking: Ranking | None) -> dict[str, Any] | None:
-    if not (ranking and "loss_bound" in (first := ranking.matches[0]).figures):
+    if not (ranking and "loss_bound" in (first := ranking.sources[0]).figures):
         return None
     bound, loss = first.figures["loss_bound"], first.figures["true_loss"]
     return {"source": first.source, "bound": bound, "true_loss": loss}
@@ -55,11 +56,14 @@ def _verdict(loop: Loop) -> str:
         return "No source helped: the policy was learned from the target's own steps."
     if _no_better_than_probe(loop):
         return f"No source helped: the best policy, from {names}, is no better than the probe."
+    winner = loop.race.leader()
+    if winner.unchanged:
+        return f"The policy of {names} won, unchanged."
     return {
         "mapped": f"The policy is that of {names}, mapped to the target.",
         "seeded": f"The policy was learned from real steps and samples transferred from {names}.",
         "plain": f"The policy was learned from real steps, whose collection {names} guided.",
-    }[loop.race.leader().kind]
+    }[winner.kind]
 
 
 def _no_better_than_probe(loop: Loop) -> bool:
@@ -69,7 +73,7 @@ def _no_better_than_probe(loop: Loop) -> bool:
 
 def _warnings(loop: Loop) -> list[str]:
     warnings = []
-    if loop.ranking and not loop.ranking.anything_close:
+    if loop.selection.ranking and not loop.selection.ranking.anything_close:
         warnings.append(NOTHING_CLOSE)
     if not loop.ledger.env:
         warnings.append("The policy was chosen in a model of the log, and has never been tried.")
@@ -84,10 +88,10 @@ def _warnings(loop: Loop) -> list[str]:
 
 def ranking_table(ranking: Ranking | None, library_size: int = 0) -> pd.DataFrame:
     rows = [
-        {column: getattr(match, column) for column in _RANKING_COLUMNS}
-        | match.figures
-        | {"content_hash": ranking.candidates[match.source].content_hash}
-        for match in ranking.matches
+        {column: getattr(ranked, column) for column in _RANKING_COLUMNS}
+        | ranked.figures
+        | {"content_hash": ranking.shared[ranked.source].content_hash}
+        for ranked in ranking.sources
     ] if ranking else []  # fmt: skip
     table = (
         pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*_RANKING_COLUMNS, "content_hash"])
@@ -110,7 +114,7 @@ def tables(loop: Loop, library_size: int) -> dict[str, pd.DataFrame]:
             "episodes": len(contestant.returns),
             "steps": sum(episode.steps for episode in contestant.episodes),
             "mean_return": np.mean(contestant.returns) if contestant.returns else np.nan,
-            "predicted_return": contestant.predicted_return,
+            "predicted_return": contestant.estimate,
             "chosen": contestant is leader,
         }
         for contestant in loop.race.everyone
@@ -120,7 +124,7 @@ def tables(loop: Loop, library_size: int) -> dict[str, pd.DataFrame]:
         **correspondence_tables(loop),
         **_sample_tables(loop),
         "contestants": pd.DataFrame(contestants),
-        "ranking": ranking_table(loop.ranking, library_size),
+        "ranking": ranking_table(loop.selection.ranking, library_size),
     }
 
 

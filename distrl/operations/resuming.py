@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from distrl.core.errors import InputError
+from distrl.learners import AUTO
 from distrl.loop.standings import Contestant
 from distrl.loop.transfer import Loop
 from distrl.store.journal import read_request
@@ -19,6 +20,13 @@ def same_request(folder: Path, request: RequestManifest) -> RequestManifest:
     """The folder's own request. Sources that were added since play no part in it."""
     stored = read_request(folder)
     now = RequestManifest.model_validate_json(request.model_dump_json())
+    # In format 1 the default learner was recorded as nfq.
+    if (stored.format_version, stored.options.get("learner"), now.options["learner"]) == (
+        1,
+        "nfq",
+        AUTO,
+    ):
+        now.options["learner"] = "nfq"
     changes = [
         *_differences(
             stored.task.model_dump(exclude={"code", "folder"}),
@@ -63,6 +71,6 @@ def restore(loop: Loop, folder: Path) -> None:
     shares = {source["name"]: source["weight"] for source in summary["sources"]}
     own = loop.ledger.history.raced_by(name)
     policy = read_policy(folder)[0]
-    loop.veteran = Contestant(name, kind, policy, {} if kind == "plain" else shares, None, own)
-    loop.race.guides = shares if kind == "plain" else {}
+    loop.waiting = [Contestant(name, kind, policy, {} if kind == "plain" else shares, None, own)]
+    loop.race.credited = shares if kind == "plain" else {}
     loop.checkpoints, loop.simulator_calls = read_checkpoints(folder), summary["simulator_calls"]

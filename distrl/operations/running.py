@@ -13,15 +13,15 @@ from distrl.core.errors import InputError
 from distrl.core.workers import Progress, Workers
 from distrl.envs.checked import CheckedEnv
 from distrl.logs.log import Log
-from distrl.loop.comparison import CURVE_EPISODES, Curve, effect, five_metrics, measure
-from distrl.loop.entrants import Methods
-from distrl.loop.solve import Solution
+from distrl.loop.comparison import CURVE_EPISODES, Curve, effect, five_metrics, play_fresh
+from distrl.loop.methods import Methods
 from distrl.loop.transfer import Loop
 from distrl.operations import results
 from distrl.operations.catalogue import Catalogue
 from distrl.operations.inspection import Inspected
-from distrl.operations.keeping import journalled_ledger
+from distrl.operations.journalling import journalled_ledger
 from distrl.operations.resuming import restore
+from distrl.sources.solution import Solution
 from distrl.store import runs
 from distrl.store.histories import read_history
 from distrl.store.manifests import RequestManifest
@@ -53,15 +53,15 @@ class Plan:
             self.folder, self.request, opened, self.brought, progress, label
         ) as ledger:
             privileges = self.target.privileges(opened, asking)
-            loop = Loop(ledger, shortlist, self.methods, workers, privileges, progress)
+            store = partial(self._store, finished=False)
+            loop = Loop(ledger, shortlist, self.methods, workers, privileges, progress, store)
             restore(loop, self.folder)
             try:
-                for _ in loop.stages():
-                    self._store(loop, finished=False)
+                loop.run()
             except BaseException:
                 with suppress(InputError):
                     if loop.race.contestants:
-                        self._store(loop, finished=False)
+                        store(loop)
                 raise
             self._store(loop, finished=True)
 
@@ -82,7 +82,7 @@ class Plan:
         history, chosen = read_history(self.folder), runs.read_summary(self.folder)["chosen"]
         returns = [e.episode_return for e in history.raced_by(chosen) if e.complete]
         policy = runs.read_policy(self.folder)[0]
-        return Solution.from_history(history, policy, returns, self.methods.settings)
+        return Solution.from_history(history, policy, returns)
 
     def compare(self, env: CheckedEnv, workers: Workers, progress: Progress) -> None:
         """Run the loop again without sources, in a folder of its own, and measure both."""
@@ -101,7 +101,7 @@ class Plan:
         ours, theirs = (
             Curve.of(runs.read_checkpoints(p.folder), env, seed) for p in (self, control)
         )
-        random_returns, random_steps = measure(env, None, CURVE_EPISODES, seed)
+        random_returns, random_steps = play_fresh(env, None, CURVE_EPISODES, seed)
         threshold = env.env.spec.reward_threshold if env.env.spec else None
         measured: dict[str, Any] = {
             "mean_return": float(ours.final_returns.mean()),

@@ -10,7 +10,7 @@ from distrl.core.arrays import Array
 from distrl.core.errors import InputError
 from distrl.envs.spaces import Spaces
 from distrl.envs.user_code import Code
-from distrl.loop.ledger import Controller
+from distrl.loop.episodes import Controller
 from distrl.operations.resolve import split_attribute
 
 Teacher = Callable[[Any], Any]

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from distrl.alignment.unchanged import same_shape
 from distrl.core.episodes import History
 from distrl.core.errors import DistrlError, InputError
 from distrl.core.methods import method_name
@@ -16,8 +17,8 @@ from distrl.envs.checked import CheckedEnv, Safety
 from distrl.envs.privileged import transition_table
 from distrl.learners import LEARNERS
 from distrl.logs.log import Log
-from distrl.loop.brought import fingerprint
-from distrl.loop.entrants import Methods
+from distrl.loop.methods import Methods
+from distrl.loop.recorded_steps import fingerprint
 from distrl.mappings import MAPPINGS
 from distrl.operations.adding import Addition
 from distrl.operations.catalogue import Catalogue, chosen_names
@@ -27,12 +28,14 @@ from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import Resolved, TaskLike, guarded
 from distrl.operations.resuming import same_request
 from distrl.operations.running import Plan
+from distrl.store.entries import read_entry
 from distrl.store.files import check_empty, check_writable, folder_name, fresh_folder
 from distrl.store.journal import JOURNAL, REQUEST
 from distrl.store.manifests import RequestManifest
 from distrl.store.runs import RUN, Run, read_policy
 from distrl.store.shelf import digest
-from distrl.store.tensors import encode_model
+from distrl.store.tasks import outline
+from distrl.store.tensors import encode_actor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,9 +143,24 @@ class Transfer:
         if self.compare and isinstance(task, Log):
             raise InputError(f"--compare plays episodes, and '{task.name}' is a log. Drop it.")
         target = Inspected.of(task, methods.settings)
+        methods.check_learner(target.outline)
+        if catalogue and not self._sources(target, catalogue):
+            raise InputError(
+                f"--same-sensors needs a source with the {target.spaces.sensors} sensors and the "
+                f"actions of '{target.name}', and none has them. `distrl list` shows the sources."
+            )
         used = [methods.learner, *([methods.measure, methods.mapping] if catalogue else [])]
         target.check(used, catalogue.manifests if catalogue else [], methods.settings)
         return target
+
+    def _sources(self, target: Inspected, catalogue: Catalogue) -> dict[str, str]:
+        """The content hash of each source that the target may use."""
+        return {
+            manifest.name: manifest.content_hash
+            for manifest in catalogue.manifests
+            if not self.methods.same_sensors
+            or same_shape(outline(manifest.name, manifest.task), target.outline)
+        }
 
     def _request(
         self, target: Inspected, seed: int, brought: History, catalogue: Catalogue | None
@@ -155,13 +173,14 @@ class Transfer:
             "mapping": method_name(self.methods.mapping, MAPPINGS),
             "learner": method_name(self.methods.learner, LEARNERS),
             "no_transfer": self.no_transfer,
+            "same_sensors": self.methods.same_sensors,
             "source": self.source,
             "exclude": self.exclude,
             "data": digest(fingerprint(brought.steps)) if brought.episodes else None,
             **{name: given is not None for name, given in vars(self.safety).items()},
             "settings": asdict(self.methods.settings),
         }
-        sources = catalogue.hashes if catalogue else {}
+        sources = self._sources(target, catalogue) if catalogue else {}
         return RequestManifest(
             target=target.name, task=target.stored, options=options, sources=sources
         )
@@ -184,4 +203,5 @@ class Transfer:
         name, shelf = self.add_as or "", self.context.shelf
         if not (name in shelf and (folder / RUN).exists()):
             return False
-        return digest(encode_model(read_policy(folder)[0])) in shelf.manifest(name).files.values()
+        stored = read_entry(shelf, name).source.policy
+        return encode_actor(stored) == encode_actor(read_policy(folder)[0])

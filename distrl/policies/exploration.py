@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.lanes import Behaviour
-from distrl.policies.network import QNetwork
+from distrl.policies.actors import Actor
 
 _HOLD_EXPONENT = 1.8
 _LONGEST_HOLD = 40
@@ -19,42 +20,51 @@ class Explorer:
 
     def __init__(
         self,
-        choices: int,
+        action_set: ActionSet,
         rng: np.random.Generator,
         guide: Behaviour | None = None,
         rate: float | Array = 1.0,
     ) -> None:
-        self._choices, self._rng, self._guide, self._rate = choices, rng, guide, rate
-        self._held = self._left = np.zeros(0, int)
+        self._action_set, self._rng, self._guide, self._rate = action_set, rng, guide, rate
+        self._held: Array = np.zeros(0)
+        self._left: Array = np.zeros(0, int)
 
     def __call__(self, observations: Array) -> Array:
         lanes = len(observations)
         if not self._left.size:
-            self._held, self._left = np.zeros((2, lanes), int)
+            self._held = np.zeros((lanes, len(self._action_set.controls)))
+            self._left = np.zeros(lanes, int)
         starting = (self._left <= 0) & (self._rng.random(lanes) < self._rate)
-        if count := np.count_nonzero(starting):
+        if count := int(np.count_nonzero(starting)):
             self._left[starting] = np.minimum(self._rng.zipf(_HOLD_EXPONENT, count), _LONGEST_HOLD)
-            self._held[starting] = self._rng.integers(self._choices, size=count)
+            self._held[starting] = self._action_set.random(count, self._rng)
         holding = self._left > 0
         self._left -= 1
         if self._guide is None:
             return self._held.copy()
-        return np.where(holding, self._held, self._guide(observations))
+        return np.where(holding[:, None], self._held, self._guide(observations))
 
 
-def leaning(
-    policy: QNetwork, observations: Array, lanes: int, rng: np.random.Generator
-) -> Behaviour:
+def leaning(policy: Actor, observations: Array, lanes: int, rng: np.random.Generator) -> Behaviour:
     """`policy` with a lasting taste for some actions, different in each lane and none in the first.
 
     This finds what needs a whole episode of other habits, such as landing instead of hovering.
     """
-    values = policy.values(observations)
-    strengths = np.median(np.ptp(values, axis=1)) * np.linspace(0, 1, lanes)
-    tastes = rng.normal(size=(lanes, values.shape[1])) * strengths[:, None]
-    return lambda observations: (policy.values(observations) + tastes).argmax(1)
+    strengths = policy.output_spread(observations) * np.linspace(0, 1, lanes)
+    tastes = rng.normal(size=(lanes, len(policy.network.biases[-1]))) * strengths[:, None]
+    return lambda observations: policy.decode(policy.network(observations) + tastes)
 
 
-def uniform(choices: int, rng: np.random.Generator) -> Behaviour:
+def dithered(policy: Actor, spread: float, rng: np.random.Generator) -> Behaviour:
+    """`policy` with fresh noise on its outputs at every step."""
+
+    def act(observations: Array) -> Array:
+        outputs = policy.network(observations)
+        return policy.decode(outputs + spread * rng.standard_normal(outputs.shape))
+
+    return act
+
+
+def uniform(action_set: ActionSet, rng: np.random.Generator) -> Behaviour:
     """The random policy that returns are compared with."""
-    return lambda observations: rng.integers(choices, size=len(observations))
+    return lambda observations: action_set.random(len(observations), rng)

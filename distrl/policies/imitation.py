@@ -1,21 +1,60 @@
-"""Fit distrl's own network to another policy's preferences."""
+"""Fit distrl's own network to another policy's actions or preferences."""
 
 import numpy as np
 
+from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, whitening
-from distrl.policies.network import QNetwork
+from distrl.core.frames import Frame, standardising, whitening
+from distrl.policies.actor_critic import WIDTH
+from distrl.policies.actors import Actor, ContinuousActor, MenuActor
+from distrl.policies.adam import Adam
+from distrl.policies.network import Network
+from distrl.policies.perceptrons import Perceptrons
 from distrl.policies.regressor import QRegressor
 
 _RATES = (1e-2, 1e-2, 3e-3, 1e-3, 3e-4)
 _BATCH = 256
 # Sharp switches between actions are learned sooner on magnified observations.
 _MAGNIFICATION = 2.0
+_REGRESSION_UPDATES = 20_000
+
+
+def clone(
+    observations: Array, actions: Array, action_set: ActionSet, rng: np.random.Generator
+) -> Actor:
+    """The actor that takes those actions most exactly, among the kinds that suit them."""
+    wanted, clones = action_set.features(actions), list[Actor]()
+    if action_set.continuous:
+        clones.append(_regressed(observations, actions, action_set, rng))
+    if action_set.suits_menu:
+        misses = np.linalg.norm(wanted[:, None] - action_set.menu_features, axis=2)
+        values = imitate(observations, misses - misses.min(1, keepdims=True), rng)
+        clones.append(MenuActor(values, action_set.menu))
+    return min(
+        clones, key=lambda c: np.abs(action_set.features(c.act(observations)) - wanted).sum()
+    )
+
+
+def _regressed(
+    observations: Array, actions: Array, action_set: ActionSet, rng: np.random.Generator
+) -> ContinuousActor:
+    frame, controls = standardising(observations), standardising(np.array(action_set.bounds))
+    inputs, targets = frame(observations).astype(np.float32), controls(actions).astype(np.float32)
+    network = Perceptrons.untrained(1, [frame.size, WIDTH, WIDTH, controls.size], False, rng)
+    adam = Adam(network.layers)
+    updates = min(len(inputs), round(_REGRESSION_UPDATES * action_set.workload(frame.size)))
+    for rate in np.linspace(3e-3, 0, updates, endpoint=False).tolist():
+        rows = rng.integers(len(inputs), size=_BATCH)
+        outputs, trace = network.forward(inputs[rows])
+        # The slope of the cross-entropy, which does not vanish where tanh saturates.
+        slopes = (np.tanh(outputs) - targets[rows]) / _BATCH
+        adam.step(network.layers, network.gradients(trace, slopes), rate)
+    return ContinuousActor(network.first(frame), controls.inverse, *action_set.bounds)
 
 
 def imitate(
     observations: Array, regrets: Array, rng: np.random.Generator, updates: int = 2500
-) -> QNetwork:
+) -> Network:
     """`regrets` is (observations, choices): how much worse than the best each action is."""
     frame = whitening(observations, 0.01)
     magnified = Frame(_MAGNIFICATION * frame.matrix, _MAGNIFICATION * frame.offset)

@@ -1,4 +1,4 @@
-"""Action values as a small network: the one form that every policy takes."""
+"""A small network as data. Every stored policy has one inside."""
 
 from dataclasses import dataclass, replace
 
@@ -9,8 +9,8 @@ from distrl.core.frames import Frame
 
 
 @dataclass(frozen=True)
-class QNetwork:
-    """`frame`, then affine layers with ReLU between them; one output a row of the action menu.
+class Network:
+    """`frame`, then affine layers with ReLU between them.
 
     A `radial` network has softmax in place of ReLU, which gives normalised radial basis functions.
     """
@@ -21,7 +21,7 @@ class QNetwork:
     radial: bool = False
 
     def head(self, framed: Array) -> Array:
-        """Action values of observations that are already in the network's frame."""
+        """The outputs for observations that are already in the network's frame."""
         activity = framed.astype(np.float32)
         for weights, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             activity = activity @ weights
@@ -33,20 +33,18 @@ class QNetwork:
                 np.maximum(activity, 0, out=activity)
         return activity @ self.weights[-1] + self.biases[-1]
 
-    def values(self, observations: Array) -> Array:
+    def __call__(self, observations: Array) -> Array:
         return self.head(self.frame(observations))
 
-    def choose(self, observations: Array) -> Array:
-        return self.values(observations).argmax(-1)
-
-    def behind(self, view: Frame) -> "QNetwork":
+    def behind(self, view: Frame) -> "Network":
         """The same network, fed through `view`."""
         return replace(self, frame=view.then(self.frame))
 
-    def relabelled(self, outputs: Array, penalties: Array) -> "QNetwork":
-        """A network whose action i has the value of action `outputs[i]`, less `penalties[i]`."""
-        bias = (self.biases[-1][outputs] - penalties).astype(np.float32)
-        weights = np.ascontiguousarray(self.weights[-1][:, outputs])
+    def before(self, readout: Frame) -> "Network":
+        """The same network, with its outputs passed through `readout`."""
+        weights, bias = self.weights[-1] @ readout.matrix, readout(self.biases[-1])
         return replace(
-            self, weights=(*self.weights[:-1], weights), biases=(*self.biases[:-1], bias)
+            self,
+            weights=(*self.weights[:-1], weights.astype(self.weights[-1].dtype)),
+            biases=(*self.biases[:-1], bias.astype(np.float32)),
         )

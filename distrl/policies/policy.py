@@ -7,14 +7,14 @@ import numpy as np
 from distrl.core.codec import predict_with
 from distrl.core.errors import InputError
 from distrl.envs.spaces import Spaces
-from distrl.policies.network import QNetwork
+from distrl.policies.actors import Actor
 
 
 class Policy:
     """Raw observations in, members of the task's action space out. It is deterministic."""
 
-    def __init__(self, network: QNetwork, spaces: Spaces) -> None:
-        self._network, self._spaces = network, spaces
+    def __init__(self, actor: Actor, spaces: Spaces) -> None:
+        self._actor, self._spaces = actor, spaces
 
     def __call__(self, observation: Any) -> Any:
         try:
@@ -24,7 +24,7 @@ class Policy:
                 f"The policy observes {self._spaces.observation_space}, and cannot use "
                 f"{observation!r}: {error}."
             ) from error
-        return self._spaces.action(self._spaces.action_set.menu[self._network.choose(vector)])
+        return self._spaces.action(self._actor.act(vector))
 
     def predict(
         self,

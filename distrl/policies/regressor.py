@@ -1,4 +1,4 @@
-"""A dueling ReLU network and its Adam optimiser.
+"""A dueling ReLU network of action values, and its training.
 
 Written in NumPy because at this size torch spends most of an update on its own bookkeeping, and
 because workers that only learn then never import torch.
@@ -10,7 +10,8 @@ import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame
-from distrl.policies.network import QNetwork
+from distrl.policies.adam import Adam
+from distrl.policies.network import Network
 
 _HUBER = 1.0
 
@@ -29,8 +30,8 @@ class QRegressor:
         sizes = list(pairwise([frame.size, width, width, choices + 1]))
         self._shapes = [*sizes, *((outputs,) for _, outputs in sizes)]
         total = sum(int(np.prod(shape)) for shape in self._shapes)
-        self.parameters, self._mean, self._square = np.zeros((3, total), np.float32)
-        self._updates = 0
+        self.parameters = np.zeros(total, np.float32)
+        self._adam = Adam([self.parameters])
         weights, biases = self._layers(self.parameters)
         for matrix, bias in zip(weights, biases, strict=True):
             bound = len(matrix) ** -0.5
@@ -45,11 +46,11 @@ class QRegressor:
         parts = [p.reshape(s) for p, s in zip(np.split(flat, ends), self._shapes, strict=True)]
         return parts[:3], parts[3:]
 
-    def network(self) -> QNetwork:
+    def network(self) -> Network:
         """A snapshot that later updates leave alone."""
         weights, biases = self._layers(self.parameters.copy())
         weights[-1], biases[-1] = weights[-1] @ self._dueling, biases[-1] @ self._dueling
-        return QNetwork(self.frame, tuple(weights), tuple(biases))
+        return Network(self.frame, tuple(weights), tuple(biases))
 
     def descend(self, framed: Array, choices: Array, targets: Array, rate: float) -> None:
         """One Adam step on the mean Huber loss of Q(x, a) - target, for each of (batches, rows)."""
@@ -67,12 +68,4 @@ class QRegressor:
             d1 = (d2 @ w2.T) * (h1 > 0)
             g1[:], g2[:], g3[:] = x.T @ d1, h1.T @ d2, h2.T @ d3
             c1[:], c2[:], c3[:] = ones @ d1, ones @ d2, ones @ d3
-            self._adam(gradient, rate)
-
-    def _adam(self, gradient: Array, rate: float) -> None:
-        self._updates += 1
-        # The tiny terms keep the moments of dead units out of the slow subnormal range.
-        self._mean += 0.1 * (gradient - self._mean) + 1e-25
-        self._square += 0.001 * (gradient * gradient - self._square) + 1e-25
-        unbiased = rate * (1 - 0.999**self._updates) ** 0.5 / (1 - 0.9**self._updates)
-        self.parameters -= unbiased * self._mean / (np.sqrt(self._square) + 1e-9)
+            self._adam.step([self.parameters], [gradient], rate)

@@ -49,10 +49,21 @@ def contrastive_divergence(
 ) -> None:
     """Descend with Adam on `estimate(batch rows)`: the free energy's gradient at the data, less
     that at the data's reconstruction (Hinton, 2002). The rate falls linearly to zero."""
+    batches = torch.randint(rows, (updates, BATCH), generator=generator, device=generator.device)
+    rates = [_LEARNING_RATE * (1 - update / updates) for update in range(updates)]
+    descend(parameters, lambda update: estimate(batches[update]), rates)
+
+
+def descend(
+    parameters: Sequence[Tensor],
+    gradients: Callable[[int], Sequence[Tensor]],
+    rates: Sequence[float],
+) -> None:
+    """One Adam step at each rate, along the `gradients` of that update."""
     # Adam as a function: its class imports torch's compiler, which costs every worker 2 seconds.
     means, squares = ([torch.zeros_like(each) for each in parameters] for _ in range(2))
     counts = [torch.zeros((), device=each.device) for each in parameters]
-    batches = torch.randint(rows, (updates, BATCH), generator=generator, device=generator.device)
-    for update, batch in enumerate(batches):
-        gradients, rate = list(estimate(batch)), _LEARNING_RATE * (1 - update / updates)
-        adam(list(parameters), gradients, means, squares, [], counts, lr=rate, **_ADAM)
+    for update, rate in enumerate(rates):
+        slopes = list(gradients(update))
+        with torch.no_grad():
+            adam(list(parameters), slopes, means, squares, [], counts, lr=rate, **_ADAM)

@@ -1,6 +1,7 @@
 """Between a source in memory and the files of its entry."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from distrl.alignment.source import Source
 from distrl.alignment.source_model import SourceModel
@@ -8,11 +9,21 @@ from distrl.core.arrays import Array
 from distrl.core.privileges import FiniteModel
 from distrl.core.settings import Settings
 from distrl.envs.spaces import Spaces
-from distrl.policies.network import QNetwork
+from distrl.models.ensemble import Ensemble
+from distrl.policies.actor_critic import ActorCritic
 from distrl.store.manifests import EntryManifest, StoredTask
 from distrl.store.shelf import Shelf, digest
 from distrl.store.steps import decode_steps, encode_steps
-from distrl.store.tensors import decode_arrays, decode_model, encode_arrays, encode_model
+from distrl.store.tensors import (
+    decode_actor,
+    decode_arrays,
+    decode_model,
+    encode_actor,
+    encode_arrays,
+    encode_model,
+)
+
+_OPTIONAL_PARTS = {"table": FiniteModel, "actor_critic": ActorCritic, "ensemble": Ensemble}
 
 
 @dataclass(frozen=True)
@@ -32,12 +43,13 @@ def encode_entry(
     files = {
         "probe.parquet": encode_steps(source.probe, source.action_set),
         "samples.parquet": encode_steps(source.samples, source.action_set),
-        "policy.safetensors": encode_model(source.policy),
+        "policy.safetensors": encode_actor(source.policy),
         "model.safetensors": encode_model(source.model),
         "drbdist.safetensors": encode_arrays(belief_network),
     }
-    if source.table:
-        files["table.safetensors"] = encode_model(source.table)
+    for part in _OPTIONAL_PARTS:
+        if model := getattr(source, part):
+            files[f"{part}.safetensors"] = encode_model(model)
     hashes = {file: digest(content) for file, content in files.items()}
     known = {
         "name": source.name,
@@ -46,6 +58,7 @@ def encode_entry(
         "task": task,
         "observation_dim": source.probe.observations.shape[1],
         "actions": len(source.action_set),
+        "policy_kind": source.policy.kind,
         "solved": source.solved,
         "settings": asdict(settings),
     }
@@ -54,16 +67,20 @@ def encode_entry(
 
 def read_entry(shelf: Shelf, name: str) -> Entry:
     manifest, files = shelf.read(name)
-    table = files.get("table.safetensors")
+    action_set = Spaces.from_description(manifest.task.spaces).action_set
+    optional: dict[str, Any] = {
+        part: decode_model(kind, content) if (content := files.get(f"{part}.safetensors")) else None
+        for part, kind in _OPTIONAL_PARTS.items()
+    }
     source = Source(
         name=name,
         sensor_names=tuple(manifest.task.sensor_names),
-        action_set=Spaces.from_description(manifest.task.spaces).action_set,
+        action_set=action_set,
         probe=decode_steps(files["probe.parquet"]),
         samples=decode_steps(files["samples.parquet"]),
-        policy=decode_model(QNetwork, files["policy.safetensors"]),
+        policy=decode_actor(files["policy.safetensors"], action_set),
         model=decode_model(SourceModel, files["model.safetensors"]),
         solved=manifest.solved,
-        table=decode_model(FiniteModel, table) if table else None,
+        **optional,
     )
     return Entry(manifest, source, decode_arrays(files["drbdist.safetensors"]))

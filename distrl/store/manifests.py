@@ -8,10 +8,10 @@ import pydantic
 
 from distrl.core.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUMMARY_KEYS = [
     "name", "env", "kwargs", "observation_dim", "actions", "mean_return", "random_return", "solved",
-    "evaluated", "policy_return", "return_lost", "content_hash",
+    "evaluated", "policy_return", "return_lost", "content_hash", "policy_kind",
 ]  # fmt: skip
 
 
@@ -41,7 +41,8 @@ class StoredTask(pydantic.BaseModel, frozen=True):
 class EntryManifest(Manifest, frozen=True):
     """`content_hash` covers the files in `files`, and names the folder that holds them.
 
-    `policy_return` is that of the policy that the user brought, before it was distilled.
+    `policy_return` is that of the policy that the user brought, before it was distilled. The
+    fields with defaults are absent from format 1.
     """
 
     name: str
@@ -56,6 +57,8 @@ class EntryManifest(Manifest, frozen=True):
     solved: bool | None
     signature: dict[str, float]
     source_steps: int
+    evaluation_steps: int | None = None
+    policy_kind: str = "menu"
     seed: int
     settings: dict[str, Any]
 

@@ -11,12 +11,12 @@ from safetensors import SafetensorError
 
 from distrl.core.errors import InputError
 from distrl.envs.spaces import Spaces
-from distrl.policies.network import QNetwork
+from distrl.policies.actors import Actor
 from distrl.policies.policy import Policy
 from distrl.store.files import write_whole, writing_to
 from distrl.store.journal import REQUEST, read_request
 from distrl.store.manifests import RunManifest, encode_manifest, read_manifest
-from distrl.store.tensors import decode_model, encode_model
+from distrl.store.tensors import decode_actor, encode_actor
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,12 +31,12 @@ def write_tables(folder: Path, tables: Mapping[str, "pd.DataFrame"]) -> None:
             write_whole(folder / f"{name}.parquet", table.to_parquet(index=False))
 
 
-def write_policies(folder: Path, policy: QNetwork, checkpoints: Mapping[int, QNetwork]) -> None:
+def write_policies(folder: Path, policy: Actor, checkpoints: Mapping[int, Actor]) -> None:
     with writing_to(folder):
         (folder / _CHECKPOINTS).mkdir(exist_ok=True)
-        for steps, network in checkpoints.items():
-            write_whole(folder / _CHECKPOINTS / f"{steps}.safetensors", encode_model(network))
-        write_whole(folder / _POLICY, encode_model(policy))
+        for steps, actor in checkpoints.items():
+            write_whole(folder / _CHECKPOINTS / f"{steps}.safetensors", encode_actor(actor))
+        write_whole(folder / _POLICY, encode_actor(policy))
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
@@ -64,21 +64,25 @@ def read_table(folder: Path, name: str) -> "pd.DataFrame":
         return pd.read_parquet(path)
 
 
-def read_policy(folder: Path) -> tuple[QNetwork, Spaces]:
+def read_policy(folder: Path) -> tuple[Actor, Spaces]:
     read_summary(folder)
+    spaces = _spaces(folder)
+    return _actor(folder / _POLICY, spaces), spaces
+
+
+def read_checkpoints(folder: Path) -> dict[int, Actor]:
+    files = sorted((folder / _CHECKPOINTS).glob("[0-9]*.safetensors"), key=lambda p: int(p.stem))
+    return {int(path.stem): _actor(path, _spaces(folder)) for path in files}
+
+
+def _spaces(folder: Path) -> Spaces:
     with _reading(folder / REQUEST):
-        spaces = Spaces.from_description(read_request(folder).task.spaces)
-    return _network(folder / _POLICY), spaces
+        return Spaces.from_description(read_request(folder).task.spaces)
 
 
-def read_checkpoints(folder: Path) -> dict[int, QNetwork]:
-    files = (folder / _CHECKPOINTS).glob("[0-9]*.safetensors")
-    return {int(path.stem): _network(path) for path in sorted(files, key=lambda p: int(p.stem))}
-
-
-def _network(path: Path) -> QNetwork:
+def _actor(path: Path, spaces: Spaces) -> Actor:
     with _reading(path):
-        return decode_model(QNetwork, path.read_bytes())
+        return decode_actor(path.read_bytes(), spaces.action_set)
 
 
 @contextmanager

@@ -6,7 +6,10 @@ from typing import Any, TypeVar, get_origin, get_type_hints
 import numpy as np
 import safetensors.numpy
 
+from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
+from distrl.policies.actors import ACTORS, Actor, MenuActor
+from distrl.policies.network import Network
 
 Model = TypeVar("Model")
 
@@ -30,6 +33,20 @@ def encode_model(model: object) -> bytes:
 def decode_model(kind: type[Model], content: bytes) -> Model:
     model: Model = _rebuild(kind, decode_arrays(content), "")
     return model
+
+
+def encode_actor(actor: Actor) -> bytes:
+    """Its fields, and its kind as the bytes of a tensor."""
+    return encode_arrays(_flatten(actor, "") | {"kind": np.frombuffer(actor.kind.encode(), "u1")})
+
+
+def decode_actor(content: bytes, action_set: ActionSet) -> Actor:
+    """Format 1 has no kind: it stores a bare network, with an output for each row of the menu."""
+    arrays = decode_arrays(content)
+    if "kind" not in arrays:
+        return MenuActor(_rebuild(Network, arrays, ""), action_set.menu)
+    actor: Actor = _rebuild(ACTORS[arrays["kind"].tobytes().decode()], arrays, "")
+    return actor
 
 
 def _flatten(value: Any, prefix: str) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Coordinates, Probe
 from distrl.alignment.search import align, realign
 from distrl.alignment.source import Source
-from distrl.alignment.unchanged import unchanged_map
+from distrl.alignment.unchanged import may_be_the_same, unchanged_map
 from distrl.core.arrays import Array
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
@@ -18,8 +18,8 @@ from distrl.core.workers import Progress, Workers
 from distrl.distances.gaps import goal_gap, size_gap
 from distrl.distances.protocol import Carrier, Measure
 from distrl.models.simulation import shortfalls
-from distrl.models.world import WorldModel
-from distrl.policies.network import QNetwork
+from distrl.models.smooth import SmoothModel
+from distrl.policies.actors import Actor
 
 WEIGHTS = {"distance": 1.5, "misfit": 2.0, "goal_gap": 4.0, "size_gap": 0.5, "rehearsal_gap": 2.0}
 # A source that never learned has no policy to give, however alike it is.
@@ -35,7 +35,7 @@ _RESAMPLED_RUN = 25
 
 
 @dataclass(frozen=True)
-class Candidate:
+class SharedSource:
     """A source as the loop holds it. `shared` and `prepared` stand in for the workers' copies."""
 
     source: Source
@@ -45,11 +45,11 @@ class Candidate:
 
 
 # The sources that are worth aligning to a probe.
-Shortlist = Callable[[Probe], Sequence[Candidate]]
+Shortlist = Callable[[Probe], Sequence[SharedSource]]
 
 
 @dataclass(frozen=True)
-class Match:
+class RankedSource:
     """How one source fits the target.
 
     Attributes:
@@ -69,7 +69,7 @@ class Match:
     unchanged: Phi | None = None
     rehearsal_gap: float = 1.0
     chance_first: float = 0.0
-    carried: QNetwork | None = None
+    carried: Actor | None = None
     figures: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -96,12 +96,12 @@ class Match:
 @dataclass(frozen=True)
 class Ranking:
     probe: Probe
-    matches: list[Match]
-    candidates: dict[str, Candidate]
+    sources: list[RankedSource]
+    shared: dict[str, SharedSource]
 
     @property
     def anything_close(self) -> bool:
-        return any(match.close for match in self.matches)
+        return any(ranked.close for ranked in self.sources)
 
     @property
     def warnings(self) -> list[str]:
@@ -122,70 +122,82 @@ def rank(
     seed: int,
     workers: Workers,
     progress: Progress,
+    same_sensors: bool = False,
 ) -> Ranking:
-    """`coordinates` are those of the random steps, if `experience` holds others too."""
-    experience, rng = workers.share(experience), generator(seed, "probe")
+    """`experience` may be the workers' copy. `coordinates` are those of its random steps, if it
+    holds others too. With `same_sensors` no map is searched for."""
+    rng = generator(seed, "probe")
     probe = workers.submit(Probe.of_target, experience, coordinates, rng).result()
-    candidates = {candidate.source.name: candidate for candidate in shortlist(probe)}
+    held = {each.source.name: each for each in shortlist(probe)}
     target = experience, workers.share(probe), measure, seed
-    jobs = [workers.submit(_match, c.shared, c.prepared, *target) for c in candidates.values()]
-    matches = []
+    jobs = [
+        workers.submit(_fitted, c.shared, c.prepared, *target, same_sensors) for c in held.values()
+    ]
+    order = []
     for job in jobs:
-        matches.append(job.result())
-        progress("Ranking sources", len(matches), len(jobs))
-    matches.sort(key=_order)
+        order.append(job.result())
+        progress("Ranking sources", len(order), len(jobs))
+    order.sort(key=_place)
 
     policies = [
-        match.carried or match.maps[0].carry(candidates[match.source].source.policy)
-        for match in matches[:_REHEARSED_SOURCES]
+        ranked.carried or ranked.maps[0].carry(held[ranked.source].source.policy)
+        for ranked in order[:_REHEARSED_SOURCES]
     ]
     for index, gap in enumerate(workers.submit(_rehearse, experience, policies, seed).result()):
-        matches[index] = replace(matches[index], rehearsal_gap=float(gap))
-    matches.sort(key=_order)
+        order[index] = replace(order[index], rehearsal_gap=float(gap))
+    order.sort(key=_place)
 
-    leaders = [(candidates[m.source], m) for m in matches[:_RESAMPLED_SOURCES] if m.comparable]
-    chances = np.arange(len(matches)) == 0
+    leaders = [(held[m.source], m) for m in order[:_RESAMPLED_SOURCES] if m.comparable]
+    chances = np.arange(len(order)) == 0
     if isinstance(measure, Carrier) or not leaders:
-        chances = np.full(len(matches), np.nan)
+        chances = np.full(len(order), np.nan)
     elif len(leaders) > 1:
         scores = [workers.submit(_resampled, m, c.shared, c.prepared, *target) for c, m in leaders]
         firsts = np.nan_to_num([job.result() for job in scores], nan=np.inf).argmin(0)
-        chances = np.bincount(firsts, minlength=len(matches)) / _RESAMPLES
-    sure = [replace(m, chance_first=float(c)) for m, c in zip(matches, chances, strict=True)]
-    return Ranking(probe, sure, candidates)
+        chances = np.bincount(firsts, minlength=len(order)) / _RESAMPLES
+    sure = [replace(m, chance_first=float(c)) for m, c in zip(order, chances, strict=True)]
+    return Ranking(probe, sure, held)
 
 
-def _order(match: Match) -> tuple[float, str]:
-    return match.score if match.comparable else np.inf, match.source
+def _place(ranked: RankedSource) -> tuple[float, str]:
+    return ranked.score if ranked.comparable else np.inf, ranked.source
 
 
-def _match(
+def _fitted(
     source: Source,
     prepared: dict[str, Array],
     experience: Experience,
     probe: Probe,
     measure: Measure,
     seed: int,
-) -> Match:
+    same_sensors: bool,
+) -> RankedSource:
+    unchanged = None
+    if same_sensors or may_be_the_same(source, probe):
+        rng = generator(seed, "unchanged", source.name)
+        unchanged = unchanged_map(source, probe, same_sensors, rng)
+    maps = [unchanged] if unchanged and same_sensors else _distinct_maps(source, probe, seed)
+    ranked = _measure(Pair(source, experience, probe, maps[0]), prepared, measure)
+    return replace(ranked, maps=maps, unchanged=unchanged)
+
+
+def _distinct_maps(source: Source, probe: Probe, seed: int) -> list[Phi]:
+    """The best map, then others under which the source's policy acts differently."""
     maps, behaviours = [], list[Array]()
     observations = probe.coordinates.frame.inverse(probe.states)
-    for phi in align(source.model, probe, generator(seed, "align", source.name)):
-        choices = phi.carry(source.policy).choose(observations)
+    for phi in align(source, probe, generator(seed, "align", source.name)):
+        choices = probe.action_set.nearest(phi.carry(source.policy).act(observations))
         if all(np.mean(choices != other) > _DIFFERENT_ACTIONS for other in behaviours):
             maps.append(phi)
             behaviours.append(choices)
     # Fitted maps crowd out a one-to-one map, which is often the right one at a higher cost.
     paired = [phi for phi in maps[1:] if phi.one_to_one][:1]
-    others = paired + [phi for phi in maps[1:] if not phi.one_to_one]
-    match = _measure(Pair(source, experience, probe, maps[0]), prepared, measure)
-    rng = generator(seed, "unchanged", source.name)
-    unchanged = unchanged_map(source, experience.action_set, probe, rng)
-    return replace(match, maps=[maps[0], *others][:_MAPS_KEPT], unchanged=unchanged)
+    return [maps[0], *paired, *(phi for phi in maps[1:] if not phi.one_to_one)][:_MAPS_KEPT]
 
 
-def _measure(pair: Pair, prepared: dict[str, Array], measure: Measure) -> Match:
+def _measure(pair: Pair, prepared: dict[str, Array], measure: Measure) -> RankedSource:
     carried, figures = measure.carry(prepared, pair) if isinstance(measure, Carrier) else (None, {})
-    return Match(
+    return RankedSource(
         source=pair.source.name,
         solved=pair.source.solved,
         distance=float(figures["distance"] if figures else measure.distance(prepared, pair)),
@@ -197,13 +209,13 @@ def _measure(pair: Pair, prepared: dict[str, Array], measure: Measure) -> Match:
     )
 
 
-def _rehearse(experience: Experience, policies: list[QNetwork], seed: int) -> Array:
+def _rehearse(experience: Experience, policies: list[Actor], seed: int) -> Array:
     rng = generator(seed, "rehearse")
-    return shortfalls(WorldModel.fit(experience, None, rng), policies, rng)
+    return shortfalls(SmoothModel.fit(experience, None, rng), policies, rng)
 
 
 def _resampled(
-    match: Match,
+    ranked: RankedSource,
     source: Source,
     prepared: dict[str, Array],
     experience: Experience,
@@ -217,7 +229,7 @@ def _resampled(
         rng = generator(seed, "resample", copy)
         firsts = rng.integers(len(probe), size=1 + len(probe) // _RESAMPLED_RUN)
         resampled = probe[(firsts[:, None] + np.arange(_RESAMPLED_RUN)).ravel() % len(probe)]
-        refitted = realign(source.model, resampled, match.maps[0], rng)
+        refitted = realign(source, resampled, ranked.maps[0], rng)
         again = _measure(Pair(source, experience, resampled, refitted), prepared, measure)
-        scores.append(replace(again, rehearsal_gap=match.rehearsal_gap).score)
+        scores.append(replace(again, rehearsal_gap=ranked.rehearsal_gap).score)
     return scores

@@ -13,6 +13,7 @@ from distrl.core.samples import Experience, Samples
 from distrl.core.sensors import state_frame
 from distrl.core.transitions import Transitions
 from distrl.models.cross_validation import cross_validated_ridge
+from distrl.models.dynamics import charge_for_leaving
 from distrl.models.endings import Endings
 from distrl.models.features import SMOOTHNESS_PRIORS, Features
 from distrl.models.invariants import Invariants
@@ -29,12 +30,11 @@ _ROUGH_REWARD = 0.1
 
 
 @dataclass(frozen=True)
-class WorldModel:
-    """A simulator on whitened states.
+class SmoothModel:
+    """`Dynamics` by regression on fixed features, which needs few steps of a small, smooth task.
 
-    A lane that leaves the region that the data covers is lost. It ends there, and each step it had
-    left pays halfway between its last reward and the worst, so no policy profits from guesses.
-    While nothing is known of the goal, leaving is rewarded instead: the goal can only be out there.
+    A lane that leaves the region that the data covers is lost. While nothing is known of the goal,
+    leaving is rewarded and not charged for: the goal can only be out there.
 
     Attributes:
         coefficients: for each block of `features`, onto the change and then the reward.
@@ -46,7 +46,6 @@ class WorldModel:
 
     frame: Whitening
     action_set: ActionSet
-    menu_features: Array
     horizon: int
     features: Features
     coefficients: tuple[Array, ...]
@@ -64,7 +63,7 @@ class WorldModel:
     @classmethod
     def fit(
         cls, experience: Experience, samples: Samples | None, rng: np.random.Generator
-    ) -> "WorldModel":
+    ) -> "SmoothModel":
         real, action_set = experience.steps, experience.action_set
         steps = Transitions.concatenate([real, samples.steps]) if samples else real
         trust = np.append(
@@ -75,8 +74,7 @@ class WorldModel:
         if seen.unseen and seen.ending_is_good and not goal.reward_varies:
             # A mirrored φ puts the source's goal where the target has none, so the search goes on.
             goal = seen
-        menu_features = action_set.features(action_set.menu).astype(np.float32)
-        features = Features.draw(frame.size, menu_features.shape[1], rng)
+        features = Features.draw(frame.size, action_set.menu_features.shape[1], rng)
         running = steps.rewards[~steps.terminated] if not steps.terminated.all() else steps.rewards
         reward_range = float(running.min()), float(running.max())
         visited, reached = frame(steps.observations), frame(steps.next_observations)
@@ -106,7 +104,6 @@ class WorldModel:
         return cls(
             frame=frame,
             action_set=action_set,
-            menu_features=menu_features,
             horizon=experience.horizon,
             features=features,
             coefficients=features.split(fit.astype(np.float32)),
@@ -132,38 +129,42 @@ class WorldModel:
             states + rng.standard_normal((len(states), len(self.sensor_noise))) @ self.sensor_noise
         )
 
-    def expected(self, states: Array, choices: Array) -> tuple[Array, Array]:
+    def expected(self, states: Array, actions: Array) -> tuple[Array, Array]:
         """The mean change, and the smooth features' reward."""
-        blocks = self.features.blocks(states, self.menu_features[choices])
+        blocks = self.features.blocks(states, self.action_set.features(actions))
         linear, squares, waves = map(np.matmul, blocks, self.coefficients)
         outputs = linear + squares + waves
         return outputs[:, :-1], outputs[:, -1]
 
+    def predicted_changes(self, steps: Transitions) -> Array:
+        changes = self.expected(self.frame(steps.observations), steps.actions)[0]
+        return changes @ self.frame.inverse.matrix
+
     def outcomes(
-        self, states: Array, choices: Array, following: Array, smooth: Array | None = None
+        self, states: Array, actions: Array, following: Array, smooth: Array | None = None
     ) -> tuple[Array, Array]:
         """The rewards of given steps, and whether they terminate."""
         if self.rough_reward:
-            rewards = self.rough_reward.predict(following, choices)
+            rewards = self.rough_reward.predict(following, self.action_set.nearest(actions))
         else:
-            rewards = self.expected(states, choices)[1] if smooth is None else smooth
+            rewards = self.expected(states, actions)[1] if smooth is None else smooth
         rewards, ended = rewards.astype(float).clip(*self.reward_range), np.zeros(len(states), bool)
         if self.endings and (ended := self.endings.reached(following)).any():
             rewards[ended] = self.endings.prizes(following[ended])
         return rewards, ended
 
     def step(
-        self, states: Array, choices: Array, steps_left: int, rng: np.random.Generator
+        self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array, Array]:
         """Next states, rewards, which lanes ended, and which of those were lost."""
-        changes, smooth = self.expected(states, choices)
+        changes, smooth = self.expected(states, actions)
         following = states + changes + self.noise * rng.standard_normal(states.shape)
         if self.invariants:
             following = self.invariants.restore(following)
-        rewards, ended = self.outcomes(states, choices, following, smooth)
+        rewards, ended = self.outcomes(states, actions, following, smooth)
         lost = ((following < self.bounds[0]) | (following > self.bounds[1])).any(1) & ~ended
         if lost.any():
             worst = self.reward_range[0]
-            charge = (min(worst, 0) + rewards) / 2 * steps_left
+            charge = charge_for_leaving(rewards, worst, steps_left)
             rewards = np.where(lost, discovery_prize(worst) if self.exploring else charge, rewards)
         return following, rewards, ended | lost, lost

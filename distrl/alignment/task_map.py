@@ -1,0 +1,131 @@
+"""How a target's observations and actions stand for a source's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.frames import Frame, Whitening, standardising
+from distrl.policies.actors import Actor, ContinuousActor, MenuActor
+
+# Breaks ties between target actions that stand for the same source action.
+_TIE_BREAK = 1e-4
+
+
+@dataclass(frozen=True)
+class ActionMap:
+    """From a source's actions to a target's.
+
+    Attributes:
+        rows: for each row of the target's menu, the source's row that acts most like it.
+        misfit: how far each of those is from an exact match.
+        frame: where both tasks' controls are continuous, the affine map that is used instead.
+    """
+
+    source: ActionSet
+    target: ActionSet
+    rows: Array
+    misfit: Array
+    frame: Whitening | None
+
+    @classmethod
+    def by_effect(
+        cls, source: ActionSet, target: ActionSet, pushes: Array, source_pushes: Array
+    ) -> "ActionMap":
+        """Match actions that do the same. `pushes` has the effect of each row of the target's
+        menu, and `source_pushes` that of the source's, in the same terms."""
+        distances = np.linalg.norm(pushes[:, None] - source_pushes, axis=-1)
+        rows = distances.argmin(1)
+        # As many actions that push in several directions are taken to be the same ones, reordered.
+        if len(pushes) == len(source_pushes) and np.linalg.matrix_rank(pushes) > 1:
+            rows = linear_sum_assignment(distances**2)[1]
+        frame = None
+        if source.continuous and target.continuous:
+            ours = np.linalg.lstsq(target.menu_features, pushes)[0]
+            theirs = np.linalg.lstsq(source.menu_features, source_pushes)[0]
+            frame = _between_ranges(source, target, _pairing(theirs @ np.linalg.pinv(ours)))
+        return cls(source, target, rows, distances[np.arange(len(rows)), rows], frame)
+
+    @classmethod
+    def in_order(cls, source: ActionSet, target: ActionSet, same_units: bool) -> "ActionMap":
+        """Each control stands for the one in its place: at the same value if they have the
+        `same_units`, and otherwise at the same share of its range."""
+        rows = source.nearest(target.menu) if same_units else np.arange(len(target))
+        frame, identity = None, np.eye(len(source.controls))
+        if source.continuous and target.continuous:
+            unchanged = Whitening.of(Frame.linear(identity))
+            frame = unchanged if same_units else _between_ranges(source, target, identity)
+        return cls(source, target, rows, np.zeros(len(rows)), frame)
+
+    def to_source(self, actions: Array) -> Array:
+        if self.frame:
+            return self.frame.inverse(actions).clip(*self.source.bounds)
+        return self.source.menu[self.rows[self.target.nearest(actions)]]
+
+    def to_target(self, actions: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """A target action for each of the source's, and a mask of those that really have one."""
+        if self.frame:
+            return self.frame(actions).clip(*self.target.bounds), np.ones(len(actions), bool)
+        fitting = self.rows == self.source.nearest(actions)[:, None]
+        choices = (fitting * rng.uniform(1, 2, fitting.shape)).argmax(1)
+        return self.target.menu[choices], fitting.any(1)
+
+    def carry(self, actor: Actor) -> Actor:
+        """The source's actor, giving the target's actions."""
+        network, wanted = actor.network, self.source.menu[self.rows]
+        if isinstance(actor, ContinuousActor):
+            if self.frame:
+                return ContinuousActor(network, actor.readout.then(self.frame), *self.target.bounds)
+            # The nearest of the wanted actions has the largest 2 u·w - |w|².
+            outputs = Whitening.of(actor.readout).inverse(wanted)
+            scores = Frame(2 * outputs.T, -(outputs**2).sum(1))
+        else:
+            assert isinstance(actor, MenuActor)
+            if self.frame:
+                return MenuActor(network, self.frame(actor.menu).clip(*self.target.bounds))
+            apart = self.source.features(actor.menu)[:, None] - self.source.features(wanted)
+            scores = Frame.linear(np.eye(len(actor.menu))[:, (apart**2).sum(2).argmin(0)])
+        untied = Frame(scores.matrix, scores.offset - _TIE_BREAK * self.misfit)
+        return MenuActor(network.before(untied), self.target.menu)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskMap:
+    """`observations` takes the target's to the source's, and `actions` goes the other way.
+
+    It is `unchanged` if every sensor and control stands for the one in its place.
+    """
+
+    observations: Frame
+    actions: ActionMap
+    unchanged: bool = False
+
+    def carry(self, actor: Actor) -> Actor:
+        """The source's policy, as a policy for the target."""
+        return self.actions.carry(actor.behind(self.observations))
+
+    def acts_as(self, other: "TaskMap") -> bool:
+        """Whether both carry a policy in the very same way."""
+        return (
+            np.array_equal(self.observations.matrix, other.observations.matrix)
+            and np.array_equal(self.observations.offset, other.observations.offset)
+            and np.array_equal(self.actions.rows, other.actions.rows)
+        )
+
+
+def _pairing(gains: Array) -> Array:
+    """As many controls are taken to be the same ones, reordered or reversed. Otherwise only the
+    directions are kept, so that a weak motor's full push still stands for a full push."""
+    if gains.shape[0] != gains.shape[1]:
+        left, _, right = np.linalg.svd(gains, full_matrices=False)
+        return left @ right
+    chosen = np.eye(len(gains))[linear_sum_assignment(-np.abs(gains))[1]]
+    return chosen * np.where(gains < 0, -1, 1)
+
+
+def _between_ranges(source: ActionSet, target: ActionSet, matrix: Array) -> Whitening:
+    """The map of raw actions that applies `matrix` to controls that run from -1 to 1."""
+    theirs, ours = (standardising(np.array(each.bounds)) for each in (source, target))
+    return Whitening.of(theirs.then(Frame.linear(matrix)).then(ours.inverse))

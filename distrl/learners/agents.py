@@ -1,0 +1,78 @@
+"""Learners as the loop sees them: each round they are given a lesson, and return a policy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from distrl.core.samples import Experience, Samples, together
+from distrl.core.settings import Settings
+from distrl.core.transitions import Transitions
+from distrl.envs.checked import CheckedEnv
+from distrl.envs.privileged import CountedSimulator
+from distrl.envs.watchdog import watched
+from distrl.learners.protocol import Learner
+from distrl.policies.actors import Actor, MenuActor
+from distrl.policies.imitation import imitate
+from distrl.policies.network import Network
+
+
+@dataclass(frozen=True)
+class Learned:
+    """What one round of learning gave.
+
+    Attributes:
+        agent: the learner as it is now, to go on from.
+        imagined: some of the steps that it practised on, if a model made them.
+        simulator_calls: the steps that it asked of the target's own simulator.
+    """
+
+    agent: "Agent"
+    policy: Actor
+    imagined: Transitions | None = None
+    simulator_calls: int = 0
+
+
+class Agent(Protocol):
+    """It travels to a worker and back, and is never changed in place."""
+
+    def learn(
+        self, experience: Experience, settings: Settings, rng: np.random.Generator
+    ) -> Learned: ...
+
+
+@dataclass(frozen=True)
+class MenuAgent:
+    """A `distrl.Learner`, which starts afresh each round from the steps and any `samples`.
+
+    `simulator` builds the target, for a learner that needs one.
+    """
+
+    learner: Learner
+    samples: Samples | None
+    simulator: Callable[[], CheckedEnv] | None
+
+    def learn(
+        self, experience: Experience, settings: Settings, rng: np.random.Generator
+    ) -> Learned:
+        if (build := self.simulator) is None:
+            return Learned(self, self._policy(experience, settings, rng))
+
+        def with_simulator() -> Learned:
+            with build() as env:
+                counted = CountedSimulator(env)
+                policy = self._policy(replace(experience, simulator=counted), settings, rng)
+                return Learned(self, policy, simulator_calls=counted.calls)
+
+        return watched(with_simulator, settings.step_timeout)
+
+    def _policy(
+        self, experience: Experience, settings: Settings, rng: np.random.Generator
+    ) -> Actor:
+        values = self.learner.learn(experience, self.samples, settings, rng)
+        if not isinstance(values, Network):
+            observations = together(experience, self.samples)[0].observations
+            known = values(observations)
+            values = imitate(observations, known.max(1, keepdims=True) - known, rng)
+        return MenuActor(values, experience.action_set.menu)

@@ -1,0 +1,177 @@
+"""A run's actor-critics. Each round their models are corrected, and they practise in them."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distrl.alignment.phi import Phi
+from distrl.alignment.source import Source
+from distrl.core.arrays import Array
+from distrl.core.samples import Experience
+from distrl.core.settings import Settings
+from distrl.learners.practice import PractisingAgent
+from distrl.loop.entrants import Learning, Round
+from distrl.loop.race import Race
+from distrl.loop.tracks import Track, can_seed
+from distrl.loop.tried_sources import SURVIVORS, TriedSource
+from distrl.mappings.translation import Translation
+from distrl.models.dynamics import relative_miss
+from distrl.models.ensemble_model import EnsembleModel
+
+# For a large task, as multiples of `learner_updates` in each practice.
+_AGENT_UPDATES, _MODEL_UPDATES = 2.0, 0.5
+# The effort of the plain actor-critic while a source clearly leads it.
+_TRAILING_EFFORT = 0.25
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One actor-critic's part in a round. `effort` is 1 for a usual practice.
+
+    Without a source and its map it is the plain learner.
+    """
+
+    effort: float
+    tried: TriedSource | None = None
+    phi: Phi | None = None
+
+    @property
+    def name(self) -> str | None:
+        return self.tried.name if self.tried else None
+
+
+def assignments(
+    sources: dict[str, TriedSource], race: Race | None, effort: float
+) -> list[Assignment]:
+    """The plain actor-critic, and one for each leading source that can start one, through the map
+    that has done best. Before there is a `race`, an unchanged map comes first.
+
+    The first source is not dropped for trailing, since its learner may need some rounds to adapt.
+    """
+    if race:
+        maps = [(name, c.phi) for c in race.in_order() for name in c.sources if name in sources]
+    else:
+        maps = [(name, tried.unchanged) for name, tried in sources.items()]
+        maps += [(name, tried.phi) for name, tried in sources.items()]
+    seeded: dict[str, Assignment] = {}
+    for name, phi in maps:
+        if phi and can_seed(sources[name].source, phi):
+            seeded.setdefault(name, Assignment(effort, sources[name], phi))
+    promising = race.promising_sources() if race else []
+    chosen = [
+        each for place, each in enumerate(seeded.values()) if not place or each.name in promising
+    ]
+    trailing = race and race.plain_is_beaten()
+    return [*chosen[:SURVIVORS], Assignment(effort * (_TRAILING_EFFORT if trailing else 1))]
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """A track with its model refitted, and what the model had predicted for the new steps."""
+
+    track: Track
+    model: EnsembleModel
+    real_changes: Array
+    predicted_changes: Array
+
+    @property
+    def miss(self) -> float:
+        return relative_miss(self.predicted_changes, self.real_changes)
+
+
+@dataclass(frozen=True)
+class Practice:
+    assignment: Assignment
+    corrected: Corrected
+    learning: Learning
+
+
+class ActorCritics:
+    """An `offline` run has only a log to learn from."""
+
+    def __init__(self, offline: bool) -> None:
+        self._offline = offline
+        # By source: the map that the track began from, the track, and the steps that it has seen.
+        self._tracks: dict[str | None, tuple[Phi | None, Track, int]] = {}
+
+    def practise(
+        self, this_round: Round, assignments: Sequence[Assignment], workload: float
+    ) -> list[Practice]:
+        """It returns once the models are fitted, while the learners are still at work."""
+        workers, settings, practices = this_round.workers, this_round.methods.settings, []
+        fits = [self._correct(this_round, each, workload) for each in assignments]
+        for assignment, fit in zip(assignments, fits, strict=True):
+            corrected, name = fit.result(), assignment.name
+            usual = _AGENT_UPDATES * settings.learner_updates * workload
+            updates = max(2, round(assignment.effort * usual))
+            agent = PractisingAgent(
+                corrected.track.trainer, corrected.model, updates, bool(name), self._offline
+            )
+            rng = this_round.rng("practise", name or "")
+            job = workers.submit(agent.learn, this_round.experience, settings, rng)
+            label = f"actor-critic, {this_round.steps:,} steps"
+            learning = Learning(job, {name: 1.0} if name else {}, label, assignment.phi)
+            practices.append(Practice(assignment, corrected, learning))
+        return practices
+
+    def finish(self, practices: Sequence[Practice], steps: int) -> dict[str, Translation]:
+        """Wait for the learners, and hold their state for the next round.
+
+        Returns some of the steps that each source's dynamics gave them.
+        """
+        translations = {}
+        for practice in practices:
+            learned, corrected, name = (
+                practice.learning.job.result(),
+                practice.corrected,
+                practice.assignment.name,
+            )
+            assert isinstance(learned.agent, PractisingAgent)
+            track = replace(corrected.track, trainer=learned.agent.trainer)
+            self._tracks[name] = practice.assignment.phi, track, steps
+            if name and track.source_steps and learned.imagined:
+                changes = corrected.real_changes, corrected.predicted_changes
+                translations[name] = Translation(learned.imagined, *changes, corrected.miss)
+        return translations
+
+    def _correct(
+        self, this_round: Round, assignment: Assignment, workload: float
+    ) -> Future[Corrected]:
+        phi, track, seen = self._tracks.get(assignment.name, (None, None, 0))
+        if phi is not assignment.phi:
+            track, seen = None, 0
+        settings = this_round.methods.settings
+        updates = _MODEL_UPDATES * settings.learner_updates * np.sqrt(workload * assignment.effort)
+        return this_round.workers.submit(
+            _corrected,
+            track,
+            assignment.tried.shared if assignment.tried and not track else None,
+            assignment.phi,
+            this_round.experience,
+            seen,
+            round(updates),
+            settings,
+            this_round.rng("correct", assignment.name or ""),
+            trainer=True,
+        )
+
+
+def _corrected(
+    track: Track | None,
+    source: Source | None,
+    phi: Phi | None,
+    experience: Experience,
+    seen: int,
+    updates: int,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Corrected:
+    if source and phi:
+        track = Track.seeded(source, phi, experience, settings.discount, rng)
+    track = track or Track.plain(experience, settings.discount, rng)
+    new = experience.steps[seen:].sample(2000, rng)
+    model = EnsembleModel.fit(track.ensemble, track.source_steps, experience, updates, rng)
+    predicted = track.ensemble.expected(new)[0]
+    return Corrected(replace(track, ensemble=model.ensemble), model, new.changes, predicted)

@@ -1,0 +1,42 @@
+"""How the loop asks for episodes, without knowing who plays them."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from distrl.core.arrays import Array
+from distrl.core.episodes import Episode
+from distrl.core.lanes import Behaviour
+
+Result = TypeVar("Result")
+
+# One observation to one action.
+Controller: TypeAlias = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class EpisodeRequest:
+    """One episode that the loop wants.
+
+    Attributes:
+        controller: None asks for the user's own `explore` controller.
+        purpose, contestant: what the episode is recorded as.
+        most_steps: it is cut after so many.
+        floors: it is abandoned if its return after n + 1 steps is under `floors[n]`.
+        start: episodes with the same one begin from the same seed.
+    """
+
+    controller: Controller | None
+    purpose: str
+    contestant: str
+    most_steps: int | None = None
+    floors: Array | None = None
+    start: str | None = None
+
+
+# Work that yields requests, is sent each episode once it has been played, and returns a result.
+Episodes: TypeAlias = Generator[EpisodeRequest, Episode, Result]
+
+
+def one_lane(behaviour: Behaviour) -> Controller:
+    return lambda observation: behaviour(observation[None])[0]

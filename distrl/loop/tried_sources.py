@@ -1,0 +1,75 @@
+"""Which of a ranking's sources a run tries, and through which maps."""
+
+from dataclasses import dataclass
+
+from distrl.alignment.phi import Phi
+from distrl.alignment.source import Source
+from distrl.policies.actors import Actor
+from distrl.ranking.ranker import RankedSource, Ranking
+
+# How many sources go on after the first round.
+SURVIVORS = 2
+_OPPOSED_GOALS = 0.6
+_FAR_WORSE = 0.5
+
+
+@dataclass(frozen=True)
+class TriedSource:
+    """A source that is still in the race.
+
+    Attributes:
+        shared: stands in for the workers' copy of `source`.
+        maps: the best first.
+        carried: its policy as the measure carried it over, if the measure does that.
+        tuned: its policy as last tuned, and the map that the tuning began from.
+    """
+
+    source: Source
+    shared: Source
+    maps: list[Phi]
+    carried: Actor | None = None
+    tuned: tuple[Actor, Phi] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def unchanged(self) -> Phi | None:
+        return next((phi for phi in self.maps if phi.unchanged), None)
+
+    @property
+    def phi(self) -> Phi:
+        """The map whose policy did best, unless it explains the dynamics far worse."""
+        fits = self.tuned and self.tuned[1].cost < self.maps[0].cost + _FAR_WORSE
+        return self.tuned[1] if self.tuned and fits else self.maps[0]
+
+
+def sources_to_try(ranking: Ranking, count: int, same_sensors: bool) -> list[TriedSource]:
+    """The first `count` usable sources, and the first that can be tried unchanged.
+
+    A source that never learned is tried only for want of another: its samples may still help.
+    The goal gap rests on a smooth model, which the user's word on the sensors outweighs.
+    """
+    usable = [
+        ranked
+        for ranked in ranking.sources
+        if ranked.carried
+        or (ranked.comparable and (same_sensors or ranked.goal_gap < _OPPOSED_GOALS))
+    ]
+    solved = [ranked for ranked in usable if ranked.solved is not False]
+    twin = next((ranked for ranked in solved if ranked.unchanged), None)
+    chosen = [r for place, r in enumerate(solved or usable[:1]) if place < count or r is twin]
+    return [
+        TriedSource(held.source, held.shared, _maps(ranked, ranked is twin), ranked.carried)
+        for ranked in chosen
+        for held in [ranking.shared[ranked.source]]
+    ]
+
+
+def _maps(ranked: RankedSource, with_unchanged: bool) -> list[Phi]:
+    """The unchanged map takes the place of the same one, if the search found it."""
+    if not (with_unchanged and (unchanged := ranked.unchanged)):
+        return ranked.maps
+    maps = [unchanged if phi.acts_as(unchanged) else phi for phi in ranked.maps]
+    return maps if any(phi.unchanged for phi in maps) else [*maps, unchanged]

@@ -1,0 +1,59 @@
+"""What a model of a task must do for learners to practise in it, and for the race to consult it."""
+
+from typing import Protocol
+
+import numpy as np
+
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.frames import Whitening
+from distrl.core.transitions import Transitions
+
+
+class Dynamics(Protocol):
+    """A simulator learned from steps. Its states are observations in its `frame`."""
+
+    @property
+    def frame(self) -> Whitening: ...
+
+    @property
+    def action_set(self) -> ActionSet: ...
+
+    @property
+    def horizon(self) -> int:
+        """The longest that an episode lasts."""
+
+    @property
+    def starts(self) -> Array:
+        """The first state of each real episode."""
+
+    @property
+    def visited(self) -> Array:
+        """States that are worth practising from."""
+
+    def sensed(self, states: Array, rng: np.random.Generator) -> Array:
+        """The states as a policy would see them."""
+
+    def step(
+        self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array, Array]:
+        """Next states, rewards, which lanes ended, and which of those were lost.
+
+        A lane is lost where the model is too uncertain to go on. Its reward then stands for all
+        of its `steps_left`.
+        """
+
+    def predicted_changes(self, steps: Transitions) -> Array:
+        """The change that it expects of each step, in the sensors' own units."""
+
+
+def charge_for_leaving(rewards: Array, worst: float, steps_left: int) -> Array:
+    """Each step that a lost lane had left pays halfway between its last reward and the worst one,
+    so that no policy profits from the model's guesses."""
+    return (min(worst, 0) + rewards) / 2 * steps_left
+
+
+def relative_miss(predicted_changes: Array, real_changes: Array) -> float:
+    """The mean miss as a share of the mean change, averaged over the sensors that change."""
+    missed, moved = np.abs(predicted_changes - real_changes).sum(0), np.abs(real_changes).sum(0)
+    return float((missed[moved > 0] / moved[moved > 0]).mean()) if moved.any() else 0.0

@@ -1,0 +1,114 @@
+"""An ensemble as a simulator of the target, corrected round by round on the target's steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.frames import Whitening
+from distrl.core.samples import Experience
+from distrl.core.transitions import Transitions
+from distrl.models.dynamics import charge_for_leaving
+from distrl.models.ensemble import MEMBERS, Ensemble
+
+_MOST_ROWS = 6000
+_RATE = 2e-3
+# A lane is lost where the members disagree this many times more than they do on all but 1% of the
+# steps that they know.
+_DOUBT_LIMIT = 3.0
+# The source's states that rollouts start from, as a share of the target's.
+_SOURCE_STARTS = 0.3
+# Simulation adds this many times the typical error, which is measured on steps that were fitted.
+_NOISE = 1.5
+
+
+@dataclass(frozen=True)
+class EnsembleModel:
+    """`Dynamics` in which each step of each lane is predicted by a member drawn at random.
+
+    Attributes:
+        source_steps: the source's, in the target's terms, if the ensemble was carried from one.
+        noise: (sensors,); the deviation of the noise that simulation adds.
+        doubt_limit: the disagreement between members past which a lane is lost.
+    """
+
+    ensemble: Ensemble
+    source_steps: Transitions | None
+    action_set: ActionSet
+    horizon: int
+    starts: Array
+    visited: Array
+    noise: Array
+    doubt_limit: float
+    reward_range: tuple[float, float]
+    can_end: bool
+
+    @classmethod
+    def fit(
+        cls,
+        start: Ensemble,
+        source_steps: Transitions | None,
+        experience: Experience,
+        updates: int,
+        rng: np.random.Generator,
+    ) -> "EnsembleModel":
+        from distrl.models.ensemble_training import train
+
+        steps = experience.steps
+        ensemble = train(start, steps, source_steps, updates, _RATE, rng)
+        known = real = steps.sample(_MOST_ROWS, rng)
+        if source_steps:
+            borrowed = source_steps.sample(round(_SOURCE_STARTS * len(real)), rng)
+            known = Transitions.concatenate([real, borrowed])
+        visited = ensemble.states(known.observations)
+        outputs = ensemble.members(visited, known.actions)
+        errors = (real.changes - ensemble.expected(real)[0]) @ ensemble.states.matrix
+        rewards = np.concatenate(
+            [part.rewards[~part.terminated] for part in (steps, source_steps) if part]
+        )
+        rewards = rewards if rewards.size else steps.rewards
+        return cls(
+            ensemble=ensemble,
+            source_steps=source_steps,
+            action_set=experience.action_set,
+            horizon=experience.horizon,
+            starts=ensemble.states(steps.observations[steps.first_rows]),
+            visited=visited,
+            noise=_NOISE * np.median(np.abs(errors), axis=0),
+            can_end=any(part.terminated.any() for part in (steps, source_steps) if part),
+            doubt_limit=_DOUBT_LIMIT * float(np.quantile(_doubt(outputs), 0.99)),
+            reward_range=(float(rewards.min()), float(rewards.max() + 0.2 * np.ptp(rewards))),
+        )
+
+    @property
+    def frame(self) -> Whitening:
+        return self.ensemble.states
+
+    def sensed(self, states: Array, rng: np.random.Generator) -> Array:
+        return states
+
+    def step(
+        self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array, Array]:
+        ensemble, lanes = self.ensemble, np.arange(len(states))
+        outputs = ensemble.members(states, actions)
+        drawn = ensemble.outputs.inverse(outputs[rng.integers(MEMBERS, size=len(lanes)), lanes])
+        following = states + drawn[:, :-1] @ self.frame.matrix
+        following += self.noise * rng.standard_normal(states.shape)
+        ended, prizes = ensemble.endings(following)
+        rewards = drawn[:, -1].clip(*self.reward_range) + ended * prizes
+        lost = (_doubt(outputs) > self.doubt_limit) & ~ended
+        if lost.any():
+            charge = charge_for_leaving(rewards[lost], self.reward_range[0], steps_left)
+            # In a task that can end, what lies beyond the data may be an ending.
+            rewards[lost] = np.minimum(charge, 0) if self.can_end else charge
+        return following, rewards, ended | lost, lost
+
+    def predicted_changes(self, steps: Transitions) -> Array:
+        return self.ensemble.expected(steps)[0]
+
+
+def _doubt(outputs: Array) -> Array:
+    """The root mean square distance of the members' predictions from their mean."""
+    return np.sqrt(outputs.var(0).mean(1))

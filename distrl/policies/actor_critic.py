@@ -1,0 +1,111 @@
+"""What an actor-critic has learned, as data that a library can store."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.frames import Frame, Whitening, standardising
+from distrl.policies.actors import ContinuousActor
+from distrl.policies.perceptrons import Perceptrons
+
+WIDTH = 128
+_FIRST_TEMPERATURE = 0.05
+# The log of the actor's deviation is this middle, plus or minus this half range.
+_MIDDLE, _HALF_RANGE = -1.5, 3.5
+
+
+@dataclass(frozen=True)
+class ActorCritic:
+    """Inside it, each control runs from -1 to 1.
+
+    Attributes:
+        frame: standardises observations.
+        controls: takes actions to that range, and its inverse takes them back.
+        actor: gives each control's mean, and then each one's spread, before tanh.
+        critics: two estimates of the value of a state and an action, in scaled rewards.
+        log_temperature: (1,); the log of the price of entropy.
+    """
+
+    frame: Frame
+    controls: Whitening
+    actor: Perceptrons
+    critics: Perceptrons
+    log_temperature: Array
+    reward_scale: float
+
+    @classmethod
+    def untrained(
+        cls,
+        observations: Array,
+        action_set: ActionSet,
+        reward_scale: float,
+        rng: np.random.Generator,
+    ) -> "ActorCritic":
+        sensors, controls = observations.shape[1], len(action_set.controls)
+        return cls(
+            standardising(observations, 1.5),
+            standardising(np.array(action_set.bounds)),
+            Perceptrons.untrained(1, [sensors, WIDTH, WIDTH, 2 * controls], False, rng),
+            Perceptrons.untrained(2, [sensors + controls, WIDTH, WIDTH, 1], True, rng),
+            np.log([_FIRST_TEMPERATURE], dtype=np.float32),
+            reward_scale,
+        )
+
+    @classmethod
+    def around(
+        cls, policy: ContinuousActor, reward_scale: float, rng: np.random.Generator
+    ) -> "ActorCritic":
+        """The policy with a moderate spread, and with critics that have learned nothing yet."""
+        network, controls = policy.network, len(policy.readout.matrix)
+        layers = [
+            np.vstack(pair)[None] for pair in zip(network.weights, network.biases, strict=True)
+        ]
+        layers[-1] = np.concatenate([layers[-1], np.zeros_like(layers[-1])], axis=-1)
+        sizes = [network.frame.size + controls, WIDTH, WIDTH, 1]
+        return cls(
+            network.frame,
+            Whitening.undoing(policy.readout),
+            Perceptrons(tuple(layers), False),
+            Perceptrons.untrained(2, sizes, True, rng),
+            np.log([_FIRST_TEMPERATURE], dtype=np.float32),
+            reward_scale,
+        )
+
+    def policy(self, action_set: ActionSet) -> ContinuousActor:
+        """The actor's usual action, as a snapshot that later updates leave alone."""
+        network = self.actor.first(self.frame, self.controls.size)
+        return ContinuousActor(network, self.controls.inverse, *action_set.bounds)
+
+    def explore(
+        self, observations: Array, action_set: ActionSet, rng: np.random.Generator
+    ) -> Array:
+        """Actions drawn from the actor."""
+        outputs = self.actor(self.frame(observations).astype(np.float32))[0]
+        return self.controls.inverse(squashed(outputs, rng)[0]).clip(*action_set.bounds)
+
+    def carried(self, observations: Frame, actions: Frame, reward_gain: float) -> "ActorCritic":
+        """For another task. `observations` takes that task's to this one's, `actions` takes this
+        task's to that one's, and that task pays `reward_gain` times as much."""
+        return replace(
+            self,
+            frame=observations.then(self.frame),
+            controls=Whitening.undoing(self.controls.inverse.then(actions)),
+            reward_scale=self.reward_scale / reward_gain,
+        )
+
+
+def squashed(outputs: Array, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:
+    """Draw a = tanh(μ + σ ε) from the actor's (rows, 2 controls) outputs.
+
+    Returns a, its log density, σ ε, and the slope of log σ by its output.
+    """
+    controls = outputs.shape[1] // 2
+    bend = np.tanh(outputs[:, controls:])
+    log_deviation = _MIDDLE + _HALF_RANGE * bend
+    normal = rng.standard_normal(bend.shape, np.float32)
+    noise = np.exp(log_deviation) * normal
+    actions = np.tanh(outputs[:, :controls] + noise)
+    surprise = 0.5 * normal * normal + log_deviation + np.log(1.000001 - actions * actions) + 0.919
+    return actions, -surprise.sum(1), noise, _HALF_RANGE * (1 - bend * bend)

@@ -1,0 +1,1 @@
+"""Scoring a library's sources for a target."""

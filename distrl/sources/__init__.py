@@ -1,0 +1,1 @@
+"""Solving a task, and preparing it as a source."""

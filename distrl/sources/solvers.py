@@ -1,0 +1,117 @@
+"""Learners that take their own steps, for a task whose steps are cheap."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from distrl.core.frames import whitening
+from distrl.core.lanes import Lanes, Sampler, collect
+from distrl.core.transitions import Transitions
+from distrl.learners.fitted_q import fit_q, reward_scale
+from distrl.learners.soft_actor_critic import BATCH, SoftActorCritic, draw, lookahead_for
+from distrl.policies.actor_critic import ActorCritic
+from distrl.policies.actors import Actor, MenuActor
+from distrl.policies.exploration import Explorer, leaning
+from distrl.policies.regressor import QRegressor
+
+_STEPS_PER_ROUND = 11_200
+_STEPS_PER_FIT, _UPDATES_PER_FIT = 5600, 1200
+_REMEMBERED_STEPS = 150_000
+_STEPS_PER_LANE = 32
+_STEPS_PER_UPDATE = 3
+_RATE = 1e-3
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A policy, and the actor-critic that it came from, if it did."""
+
+    policy: Actor
+    actor_critic: ActorCritic | None = None
+
+
+class Solver(Protocol):
+    """It keeps what it has learned from round to round, each of which has `round_steps`."""
+
+    round_steps: int
+
+    def round(self, steps: int, beats_random: bool) -> tuple[Transitions, Snapshot]:
+        """Take about that many steps, never more, and learn from them."""
+
+
+class MenuSolver:
+    """Neural fitted Q-iteration on a growing batch."""
+
+    round_steps = _STEPS_PER_ROUND
+
+    def __init__(
+        self, world: Lanes, probe: Transitions, discount: float, rng: np.random.Generator
+    ) -> None:
+        self._world, self._steps, self._discount, self._rng = world, probe, discount, rng
+        frame = whitening(probe.observations, 0.05)
+        self._regressor = QRegressor(frame, len(world.action_set), 64, rng)
+        self._scale = reward_scale(probe.rewards)
+        self._policy = self._fit()
+
+    def round(self, steps: int, beats_random: bool) -> tuple[Transitions, Snapshot]:
+        world, rng, taken = self._world, self._rng, []
+        # Until something beats random, only long random actions can find the goal.
+        rates = np.geomspace(0.003, 0.03 if beats_random else 0.5, world.count)
+        for length in _pieces(steps // world.count, _STEPS_PER_FIT // world.count):
+            guide = leaning(self._policy, self._steps.observations[-5000:], world.count, rng)
+            taken.append(collect(world, Explorer(world.action_set, rng, guide, rates), length))
+            self._steps = Transitions.concatenate([self._steps, taken[-1]])[-_REMEMBERED_STEPS:]
+            self._policy = self._fit()
+        return Transitions.concatenate(taken), Snapshot(self._policy)
+
+    def _fit(self) -> MenuActor:
+        action_set = self._world.action_set
+        fit_q(
+            self._regressor,
+            self._steps,
+            action_set,
+            self._discount,
+            self._scale,
+            _UPDATES_PER_FIT,
+            self._rng,
+        )
+        return MenuActor(self._regressor.network(), action_set.menu)
+
+
+class ActorCriticSolver:
+    """Soft actor-critic, which replays every step that it has taken."""
+
+    def __init__(
+        self, world: Lanes, probe: Transitions, discount: float, rng: np.random.Generator
+    ) -> None:
+        self._world, self._sampler, self._rng = world, Sampler(world), rng
+        workload = world.action_set.workload(probe.observations.shape[1])
+        self.round_steps = round(_STEPS_PER_ROUND * np.sqrt(workload))
+        scale = reward_scale(probe.rewards)
+        start = ActorCritic.untrained(probe.observations, world.action_set, scale, rng)
+        self._trainer = SoftActorCritic(start, discount)
+        self._lookahead = lookahead_for(probe)
+        self._rows = self._trainer.rows(probe, self._lookahead)
+
+    def round(self, steps: int, beats_random: bool) -> tuple[Transitions, Snapshot]:
+        trainer, action_set, rng = self._trainer, self._world.action_set, self._rng
+        held, taken = len(self._rows), []
+        rows = np.resize(self._rows, (held + steps, self._rows.shape[1]))
+        for length in _pieces(steps // self._world.count, _STEPS_PER_LANE):
+            new = self._sampler.take(
+                lambda seen: trainer.learned.explore(seen, action_set, rng), length
+            )
+            taken.append(new)
+            rows[held : (held := held + len(new))] = trainer.rows(new, self._lookahead)
+            for _ in range(len(new) // _STEPS_PER_UPDATE):
+                trainer.update(draw(rows[:held], BATCH, rng), _RATE, _RATE, rng)
+        self._rows = rows[:held]
+        learned = deepcopy(trainer.learned)
+        return Transitions.concatenate(taken), Snapshot(learned.policy(action_set), learned)
+
+
+def _pieces(total: int, longest: int) -> Iterator[int]:
+    return (min(longest, total - done) for done in range(0, total, longest))

@@ -1,0 +1,155 @@
+"""Learn a source's policy, with one setting for every task."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from distrl.core.arrays import Array
+from distrl.core.frames import Frame
+from distrl.core.lanes import Behaviour, collect, episode_returns
+from distrl.core.seeds import generator
+from distrl.core.settings import Settings
+from distrl.core.transitions import Transitions
+from distrl.envs.checked import CheckedEnv
+from distrl.envs.lanes import Copies
+from distrl.policies.actors import Actor
+from distrl.policies.exploration import Explorer, uniform
+from distrl.sources.solution import MODELLED_STEPS, PROBE_STEPS, Solution
+from distrl.sources.solvers import ActorCriticSolver, MenuSolver, Snapshot, Solver
+
+_LANES, _MOST_COPIES = 8, 12
+_CHECK_EPISODES, _CONFIRMING_EPISODES = 12, 40
+_CHECK_STEPS = 6000
+# One evaluation may take this share of `source_steps`.
+_EVALUATION_SHARE = 0.1
+_FINALISTS = 5
+_ASKEW_VIEWS = 8
+_ASKEW = 0.25
+_STURDINESS_WEIGHT = 0.3
+# Learning has levelled off when this many checks lie this near the best, as a share of its gain.
+_LEVEL_CHECKS = 5
+_LEVEL = 0.03
+# A large task can stand still for long before it learns to move, or creep up slowly. It takes this
+# many steps before it may count as level, and a small task takes its share of them.
+_PATIENCE = 400_000
+
+
+class Evaluator:
+    """Plays whole episodes on copies of a task, and counts their steps.
+
+    Episodes with the same `purpose` start from the same seeds.
+    """
+
+    def __init__(self, copies: Copies, seed: int, most_steps: float = np.inf) -> None:
+        self._copies, self._seed, self.steps = copies, seed, 0
+        self._most_steps = most_steps
+
+    def returns(
+        self, behaviour: Behaviour, episodes: int, purpose: str, most_steps: float = np.inf
+    ) -> Array:
+        """Fewer episodes where they could take more than the most steps, but at least two."""
+
+        def counted(observations: Array) -> Array:
+            self.steps += len(observations)
+            return behaviour(observations)
+
+        rng, before, allowed = (
+            generator(self._seed, purpose),
+            self.steps,
+            min(most_steps, self._most_steps),
+        )
+        count, played = max(2, allowed / self._copies.first.time_limit), list[float]()
+        while count := int(min(count, episodes - len(played), _MOST_COPIES)):
+            played += episode_returns(self._copies.lanes(count, rng), counted).tolist()
+            used = self.steps - before
+            count = max(0, allowed - used) / used * len(played)
+        return np.array(played)
+
+
+def solve(make: Callable[[], CheckedEnv], name: str, settings: Settings, seed: int) -> Solution:
+    """Each solver that suits the actions takes its turn, and the best policy of any is kept."""
+    rng = generator(seed, name, "solve")
+    with Copies(make) as sampled, Copies(make) as evaluated:
+        world = sampled.lanes(_LANES, rng)
+        action_set = world.action_set
+        evaluator = Evaluator(evaluated, seed, _EVALUATION_SHARE * settings.source_steps)
+        probed = min(PROBE_STEPS, settings.source_steps // 2)
+        history = [probe := collect(world, Explorer(action_set, rng), probed // _LANES)]
+        random_returns = evaluator.returns(uniform(action_set, rng), _CONFIRMING_EPISODES, "report")
+        patience = round(_PATIENCE * action_set.workload(probe.observations.shape[1]))
+        kinds = [MenuSolver] * action_set.suits_menu + [ActorCriticSolver] * action_set.continuous
+        finalists = []
+        for turn, kind in enumerate(kinds):
+            allowed = (settings.source_steps - sum(map(len, history))) // (len(kinds) - turn)
+            solver, checked = (
+                kind(world, probe, settings.discount, rng),
+                list[tuple[float, int, Snapshot]](),
+            )
+            for steps, snapshot, gain in _rounds(
+                solver, allowed, patience, evaluator, random_returns.mean()
+            ):
+                history.append(steps)
+                checked.append((gain, len(checked), snapshot))
+            # The return swings from round to round, so the last policy is seldom the best.
+            finalists += [snapshot for *_, snapshot in sorted(checked, reverse=True)[:_FINALISTS]]
+        best = _best(finalists, evaluator, random_returns.mean(), seed)
+        returns = evaluator.returns(best.policy.act, _CONFIRMING_EPISODES, "report")
+    everything = Transitions.concatenate(history)
+    return Solution(
+        policy=best.policy,
+        probe=probe,
+        steps=everything.sample(MODELLED_STEPS, rng),
+        returns=returns,
+        random_returns=random_returns,
+        spent=len(everything),
+        evaluation_steps=evaluator.steps,
+        actor_critic=best.actor_critic,
+    )
+
+
+def _rounds(
+    solver: Solver, allowed: int, patience: int, evaluator: Evaluator, random_return: float
+) -> Iterator[tuple[Transitions, Snapshot, float]]:
+    """Each round's steps, policy and gain over random, until learning levels off."""
+    spent, gains = 0, list[float]()
+    while allowed - spent >= _LANES:
+        best = max(gains, default=0)
+        if (
+            best > 0
+            and spent >= patience
+            and sum(g >= (1 - _LEVEL) * best for g in gains) >= _LEVEL_CHECKS
+        ):
+            return
+        steps, snapshot = solver.round(min(solver.round_steps, allowed - spent), best > 0)
+        spent += len(steps)
+        returns = evaluator.returns(snapshot.policy.act, _CHECK_EPISODES, "check", _CHECK_STEPS)
+        gains.append(returns.mean() - random_return)
+        yield steps, snapshot, gains[-1]
+
+
+def _best(
+    finalists: list[Snapshot], evaluator: Evaluator, random_return: float, seed: int
+) -> Snapshot:
+    """By gain on other episodes than the checks', and also seen askew, as through an imperfect map.
+
+    A menu must clearly beat a continuous policy, which moves the controls less and has critics
+    that a transfer can start from.
+    """
+
+    def merit(snapshot: Snapshot) -> float:
+        policy = snapshot.policy
+        views = (_askew(policy, generator(seed, "view", n)) for n in range(_ASKEW_VIEWS))
+        askew = np.mean([evaluator.returns(view.act, 3, "askew").mean() for view in views])
+        plain = evaluator.returns(policy.act, _CONFIRMING_EPISODES, "confirm").mean()
+        gain = plain - random_return + _STURDINESS_WEIGHT * (askew - random_return)
+        return float(gain + _LEVEL * abs(gain) * (snapshot.actor_critic is not None))
+
+    return max(finalists, key=merit) if len(finalists) > 1 else finalists[0]
+
+
+def _askew(policy: Actor, rng: np.random.Generator) -> Actor:
+    frame = policy.network.frame
+    errors = rng.normal(size=(frame.size + 1, frame.size)) * _ASKEW / np.sqrt(frame.size)
+    skewed = frame.then(Frame(np.eye(frame.size) + errors[:-1], errors[-1]))
+    return replace(policy, network=replace(policy.network, frame=skewed))
