@@ -104,7 +104,8 @@ class ActorCritics:
         fits = [self._correct(this_round, each, workload) for each in assignments]
         for assignment, fit in zip(assignments, fits, strict=True):
             corrected, name = fit.result(), assignment.name
-            usual = _AGENT_UPDATES * settings.learner_updates * workload
+            # Under a large budget, a practice grows with the steps that it has to take in.
+            usual = workload * max(_AGENT_UPDATES * settings.learner_updates, this_round.steps / 10)
             updates = max(2, round(assignment.effort * usual))
             agent = PractisingAgent(
                 corrected.track.trainer, corrected.model, updates, bool(name), self._offline

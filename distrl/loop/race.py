@@ -28,6 +28,7 @@ _HOPELESS = 0.25
 # The chances of beating the plain learner at which a source stays in the race, and is credited.
 _PROMISING, _CREDITED = 0.25, 0.9
 _PERFECT_EPISODES = 10
+_STALE_SHARE = 0.01
 
 
 class Race:
@@ -40,7 +41,7 @@ class Race:
         self.everyone: list[Contestant] = []
         self.credited: dict[str, float] = {}
         self._model: Dynamics | None = None
-        self._pace = Pace(ledger.history)
+        self._pace, self._unweighed = Pace(ledger.history), 0
 
     @cached_property
     def random_return(self) -> float:
@@ -81,7 +82,7 @@ class Race:
         for contestant, rewards, lost in zip(contestants, *job.result(), strict=True):
             contestant.forecast, contestant.first_forecast, contestant.lost = rewards, first, lost
         self.contestants = contestants
-        vars(self).pop("standings", None)
+        self._reweigh()
 
     def run(self, stage: Stage) -> Episodes[None]:
         ledger, before, until = self._ledger, self._ledger.spent, stage.until
@@ -94,6 +95,7 @@ class Race:
                 yield EpisodeRequest(one_lane(act), "explore", chosen.name, longest, floors)
             else:
                 yield from self.try_out(chosen, longest, floors)
+        self._reweigh()
         if ledger.spent > before and not self.perfect():
             self._forecast(self.contestants)
         for contestant in self.contestants:
@@ -115,6 +117,13 @@ class Race:
         contestant.episodes.append(
             (yield EpisodeRequest(controller, "race", contestant.name, longest, floors))
         )
+        # Among very many short episodes one changes little, and weighing them all again is slow.
+        self._unweighed += 1
+        if self._unweighed > len(ledger.history.episodes) * _STALE_SHARE:
+            self._reweigh()
+
+    def _reweigh(self) -> None:
+        self._unweighed = 0
         vars(self).pop("standings", None)
 
     def _next(self) -> Contestant:

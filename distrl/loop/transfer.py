@@ -105,10 +105,8 @@ class Loop:
         # A stage that an earlier episode overran hands its learning on to the next.
         owed, opens_round = 0.0, False
         for stage in stages(probed, ledger.budget, ledger.horizon, settings.rounds, per_round):
-            owed, opens_round = (
-                owed + settings.practices / per_round,
-                opens_round or stage.opens_round,
-            )
+            owed += settings.practices / per_round
+            opens_round |= stage.opens_round
             if race.settled() or ledger.spent >= stage.until:
                 continue
             if not race.perfect():
@@ -121,10 +119,8 @@ class Loop:
             if ledger.remaining:
                 self.on_leader(self)
         # Where no whole episode has confirmed a policy, the latest steps are worth more as data.
-        if (
-            not any(c.returns for c in race.contestants)
-            and self._learned_rows < ledger.history.rows
-        ):
+        confirmed = any(contestant.returns for contestant in race.contestants)
+        if not confirmed and self._learned_rows < ledger.history.rows:
             self._learn(max(owed, 1), True)
             self.checkpoints[ledger.spent] = race.leader().policy
 
@@ -132,15 +128,14 @@ class Loop:
         """Random steps never reach the states that matter, so where a source's sensors can be
         trusted as they are, its policy takes over after a first look."""
         ledger = self.ledger
+        # A resumed run may be past its probe.
         if any(e.purpose != "probe" and not e.brought for e in ledger.history.episodes):
             return
         if self.shortlist and ledger.budget:
             yield from ledger.probe(min(steps, FIRST_LOOK))
             if guide := self._trusted_policy():
-                self.checkpoints[ledger.spent], stage = (
-                    guide.policy,
-                    Stage(steps, ledger.budget, False),
-                )
+                self.checkpoints[ledger.spent] = guide.policy
+                stage = Stage(until=steps, stop=ledger.budget, opens_round=False)
                 while ledger.remaining and (ledger.history.rows < steps or not guide.episodes):
                     longest = stage.longest_episode(ledger.spent, ledger.budget, ledger.horizon)
                     yield from self.race.try_out(guide, longest)
