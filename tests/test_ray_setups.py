@@ -15,7 +15,7 @@ import yaml
 
 import distrl
 from distrl.cluster.session import loopback_only
-from tests.conftest import ROOT, command, wait_until
+from tests.conftest import ENVS, ROOT, command, invoke, wait_until
 
 RAY = Path(sys.executable).with_name("ray")
 
@@ -116,3 +116,11 @@ def test_cluster_yaml_is_valid_pinned_and_closed():
     assert all(node["node_config"]["SecurityGroupIds"] for node in nodes.values())
     assert not any(default in text for default in ("0.0.0.0", "ray-wheels/latest"))
     assert "--constraint" in " ".join(config["worker_setup_commands"])
+
+
+def test_an_error_inside_a_worker_reads_as_it_does_inline():
+    line = ["add", f"{ENVS}:Faulty", "--set", "fault=raise"]
+    inline, on_ray = invoke(*line, "--inline"), command(*line)
+    assert (on_ray.returncode, inline.exit_code) == (2, 2)
+    assert "the belt snapped" in inline.stderr
+    assert inline.stderr.strip().splitlines()[-1] in on_ray.stderr

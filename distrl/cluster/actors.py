@@ -102,7 +102,8 @@ class RayWorkers:
                 result = ray.get(actor.run.remote(*job))
             except ray.exceptions.RayTaskError as error:
                 actors.release(actor)
-                raise error.cause from RuntimeError(error.traceback_str)
+                # Ray's wrapper forwards unknown attributes to the cause, so only its text is used.
+                raise error.cause from RuntimeError(str(error))
             except ray.exceptions.RayError as error:
                 actors.discard(actor)
                 self._require_open()
