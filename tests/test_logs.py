@@ -218,3 +218,9 @@ def test_data_is_read_in_the_targets_own_spaces(empty, rng, no_pages):
     np.savez("strong", obs=rng.normal(size=(60, 3)), action=[50.0] * 60, reward=[0] * 60)
     with pytest.raises(distrl.InputError, match="outside the action space"):
         empty.transfer("Pendulum-v1", data="strong.npz", **quick)
+
+
+def test_a_header_that_savetxt_wrote_as_a_comment_keeps_its_first_sensor(rng):
+    rows = rng.normal(size=(60, 4))
+    np.savetxt("log.csv", rows, delimiter=",", header="obs_0,obs_1,action,reward")
+    np.testing.assert_array_equal(read_log(Path("log.csv")).steps.observations, rows[:-1, :2])

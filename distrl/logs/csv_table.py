@@ -38,13 +38,20 @@ def read_csv(path: Path, spec: LogSpec) -> pd.DataFrame:
         cause = str(error).rpartition("error: ")[2].strip()
         raise InputError(f"{path} is ragged: {cause}. Give every row the same cells.") from error
     cells = cells.apply(lambda column: column.str.strip())
-    cells = cells.set_axis(list(cells.iloc[0]), axis=1).set_axis(cells.index + skipped + 1)[1:]
+    cells = cells.set_axis(_names(list(cells.iloc[0])), axis=1).set_axis(cells.index + skipped + 1)[
+        1:
+    ]
     parts = find_columns(list(cells.columns), spec, str(path))
     used = list(dict.fromkeys(name for names in parts.values() for name in names))
     cells = cells.loc[(cells != "").any(axis=1), used].rename_axis("line")
     numeric = cells.drop(columns=parts["episode"])
     commas = _has_decimal_commas(numeric, delimiter, path)
     return cells.assign(**{name: _numbers(numeric[name], commas, path) for name in numeric.columns})
+
+
+def _names(cells: list[str]) -> list[str]:
+    """NumPy's `savetxt` writes the header as a comment."""
+    return [cell.lstrip("# ") for cell in cells[:1]] + cells[1:]
 
 
 def _find_header(path: Path, spec: LogSpec) -> tuple[int, str]:
@@ -62,7 +69,7 @@ def _find_header(path: Path, spec: LogSpec) -> tuple[int, str]:
     if not any(cells for cells, _, _ in rows):
         raise InputError(f"{path} is empty.")
     # Where no line names the parts, the widest is taken, and the message lists what it has.
-    headers = [row for row in rows if is_header(row[0], spec)]
+    headers = [row for row in rows if is_header(_names(row[0]), spec)]
     return (headers[0] if headers else max(rows, key=lambda row: len(row[0])))[1:]
 
 
