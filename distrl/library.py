@@ -109,6 +109,7 @@ class Library:
         vecnormalize: PathLike | None = None,
         explore: Callable[[Any], Any] | None = None,
         action_filter: Callable[..., Any] | None = None,
+        rest: Callable[[], Any] | None = None,
         replace: bool = False,
         settings: SettingsLike = None,
         seed: int = 0,
@@ -122,7 +123,7 @@ class Library:
         if policy is None and vecnormalize is not None:
             raise InputError("--vecnormalize goes with --policy.")
         teacher = None if policy is None else load_teacher(policy, vecnormalize)
-        safety = Safety(explore, action_filter)
+        safety = Safety(explore, action_filter, rest)
         addition = Addition(self._context, _settings(settings), int(seed), replace, teacher, safety)
         return pd.DataFrame(
             addition.add([*tasks, *(standard_tasks() if standard else [])], name, set)
@@ -147,6 +148,7 @@ class Library:
         set: dict[str, Any] | None = None,
         explore: Callable[[Any], Any] | None = None,
         action_filter: Callable[..., Any] | None = None,
+        rest: Callable[[], Any] | None = None,
         settings: SettingsLike = None,
         out: PathLike | None = None,
         seed: int = 0,
@@ -163,7 +165,11 @@ class Library:
         if top is not None:
             require_whole("top", top, 1, 10**6)
             tuning = changed(tuning, shortlist=max(int(top), tuning.shortlist))
-        context, shelf, safety = self._context, self._context.shelf, Safety(explore, action_filter)
+        context, shelf, safety = (
+            self._context,
+            self._context.shelf,
+            Safety(explore, action_filter, rest),
+        )
         target = None
         if isinstance(task, str) and task in shelf and not set:
             target = stored_target(read_entry(shelf, task))
@@ -203,6 +209,7 @@ class Library:
         data: PathLike | Sequence[PathLike] | None = None,
         explore: Callable[[Any], Any] | None = None,
         action_filter: Callable[..., Any] | None = None,
+        rest: Callable[[], Any] | None = None,
         settings: SettingsLike = None,
         out: PathLike | None = None,
         resume: bool = False,
@@ -211,8 +218,9 @@ class Library:
         """One run for each target and each of the `seeds` seeds that count up from `seed`.
 
         `explore(observation)` acts wherever distrl would act at random, and
-        `action_filter(observation, action)` returns the action that may really be applied. If some
-        runs fail, the others finish before the error is raised.
+        `action_filter(observation, action)` returns the action that may really be applied.
+        `rest()` leaves the plant safe before each pause and at the end. If some runs fail, the
+        others finish before the error is raised.
 
         `same_sensors` says that the target has its source's sensors and actions, in the same order
         and units, so that no map is searched for.
@@ -241,7 +249,7 @@ class Library:
             source=_listed(source),
             exclude=_listed(exclude),
             data=_listed(data),
-            safety=Safety(explore, action_filter),
+            safety=Safety(explore, action_filter, rest),
             compare=compare,
             resume=resume,
             add_as=add_as,
@@ -257,13 +265,14 @@ class Library:
         seed: int = 0,
         task: TaskLike | None = None,
         action_filter: Callable[..., Any] | None = None,
+        rest: Callable[[], Any] | None = None,
     ) -> dict[str, Any]:
         """Play a run's policy on fresh episodes of its own task, or of `task`."""
         require_whole("episodes", episodes, 1, 10_000)
         require_whole("seed", seed, 0, _MAX_SEED)
         other, safety = (
             None if task is None else self._context.task(task, None),
-            Safety(None, action_filter),
+            Safety(None, action_filter, rest),
         )
         return evaluating.evaluate(Path(run), other, safety, episodes, seed, self._context.progress)
 

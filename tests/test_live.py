@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import distrl
+from distrl.cluster.inline import run_job
 from tests.conftest import QUICK
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -87,6 +88,55 @@ def test_a_rigs_steps_are_kept_when_its_entry_cannot_be_written(empty):
         empty.add(Rig(), name="rig", action_filter=block_the_entry, settings=QUICK)
     folder = Path(str(caught.value).split("kept in ")[1].split(",")[0])
     assert len(pd.read_parquet(folder / "steps.parquet")) == 400
+
+
+class Latching(gym.Wrapper):
+    """The drive holds its last command until it is released."""
+
+    def __init__(self, snaps_at=None):
+        super().__init__(gym.make("Pendulum-v1"))
+        self.driven, self.steps, self.snaps_at = False, 0, snaps_at
+
+    def release(self):
+        self.driven = False
+
+    def reset(self, **options):
+        self.release()
+        return super().reset(**options)
+
+    def step(self, action):
+        self.driven, self.steps = True, self.steps + 1
+        if self.steps == self.snaps_at:
+            raise KeyboardInterrupt
+        return super().step(action)
+
+
+@pytest.mark.parametrize("own_rest", [False, True])
+def test_a_rig_is_at_rest_whenever_distrl_thinks(library, own_rest, monkeypatch):
+    rig, while_thinking, rests = Latching(), [], []
+
+    def watched_job(*job):
+        while_thinking.append(rig.driven)
+        return run_job(*job)
+
+    monkeypatch.setattr("distrl.cluster.inline.run_job", watched_job)
+    rest = {"rest": lambda: rests.append(rig.release())} if own_rest else {}
+    options = {"settings": QUICK, **rest}
+    run = library.transfer(rig, budget=450, source="pole", **options)
+    library.add(rig, name="rig", policy=lambda observation: [0.0], **options)
+    library.rank(rig, probe=50, **options)
+    library.evaluate(run, episodes=1, task=rig, **rest)
+    assert (len(while_thinking) > 20, any(while_thinking), rig.driven) == (True, False, False)
+    assert bool(rests) == own_rest
+
+
+def test_a_rig_is_left_at_rest_after_a_signal_and_a_failure_to_rest_is_named(empty):
+    options = {"no_transfer": True, "settings": QUICK}
+    with pytest.raises(KeyboardInterrupt):
+        empty.transfer(rig := Latching(snaps_at=30), **options)
+    assert not rig.driven
+    with pytest.raises(distrl.InputError, match="may still hold its last command"):
+        empty.transfer(Latching(), rest=lambda: 1 / 0, **options)
 
 
 def test_a_safe_controller_is_not_taken_for_the_random_baseline(empty):

@@ -153,3 +153,21 @@ def test_a_source_with_the_targets_own_sensors_is_tried_unchanged(library):
     tried = pd.read_parquet(run.path / "contestants.parquet")
     assert tried[tried.contestant.str.contains("unchanged")].mean_return.tolist() == [1]
     assert run.mean_return == 1
+
+
+def test_with_episodes_longer_than_the_budget_every_step_is_learned_from(empty):
+    task = distrl.Task("distrl/PendulumSwingUp-v0", {"max_episode_steps": 5000})
+    run = empty.transfer(task, budget=1000, no_transfer=True, settings=QUICK | {"rounds": 4})
+    assert run.episodes.steps.max() < 400
+    assert (
+        pd.read_parquet(run.path / "contestants.parquet")
+        .contestant.iloc[-1]
+        .endswith("(1,000 steps)")
+    )
+
+
+def test_add_records_every_step_and_keeps_within_its_limit(empty):
+    empty.add(COUNTING, name="counted", settings=QUICK)
+    shown = empty.show("counted")
+    assert shown["source_steps"] <= QUICK["source_steps"]
+    assert shown["source_steps"] + shown["evaluation_steps"] == steps_taken()

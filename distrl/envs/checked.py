@@ -25,15 +25,17 @@ OLD_GYM = (
 
 @dataclass(frozen=True)
 class Safety:
-    """The user's say over a target's actions. Both take and give the task's own values.
+    """The user's say over a target's actions. The functions take and give the task's own values.
 
     Attributes:
         explore: observation to action; it acts wherever distrl would have acted at random.
         action_filter: (observation, action), or the action alone, to the action to apply.
+        rest: takes nothing, and leaves the plant safe while distrl is not acting on it.
     """
 
     explore: Callable[[Any], Any] | None = None
     action_filter: Callable[..., Any] | None = None
+    rest: Callable[[], Any] | None = None
 
     def __post_init__(self) -> None:
         for name, given in vars(self).items():
@@ -41,7 +43,7 @@ class Safety:
                 raise InputError(f"{name} must be a function, not {given!r}.")
 
     def __bool__(self) -> bool:
-        return self.explore is not None or self.action_filter is not None
+        return any(given is not None for given in vars(self).values())
 
 
 def time_limit(env: gym.Env[Any, Any]) -> int:
@@ -66,6 +68,7 @@ class CheckedEnv:
         self.time_limit, self.age = time_limit(env), 0
         self._owned, self._pulse = owned, pulse()
         self._observed: Any = None
+        self._driven = False
 
     def __enter__(self) -> Self:
         return self
@@ -88,8 +91,24 @@ class CheckedEnv:
         return self._observation(result[0])
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool]:
-        self.age += 1
+        self.age, self._driven = self.age + 1, True
         return self.checked(self.call(self.env.step, self.spaces.action(action)))
+
+    def rest(self) -> None:
+        """A plant may hold its last command. Release it by the user's `rest`, or else a reset."""
+        if not self._driven:
+            return
+        self._driven = False
+        if self.safety.rest is None:
+            self.reset(None)
+            return
+        try:
+            self.safety.rest()
+        except Exception as error:
+            raise InputError(
+                f"rest failed, so '{self.name}' may still hold its last command: "
+                f"{type(error).__name__}: {error}."
+            ) from error
 
     def checked(self, result: Any) -> tuple[Array, float, bool, bool]:
         """What the environment's `step` returned, as flat values."""

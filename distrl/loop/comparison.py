@@ -10,7 +10,6 @@ import numpy as np
 from distrl.core.arrays import Array
 from distrl.core.seeds import generator
 from distrl.envs.checked import CheckedEnv
-from distrl.loop.episodes import EpisodeRequest
 from distrl.loop.ledger import Ledger
 from distrl.policies.actors import Actor
 from distrl.policies.exploration import uniform
@@ -32,11 +31,8 @@ def play_fresh(
     ledger = Ledger(env, episodes * env.time_limit, seed)
     random, _ = ledger.explorer(uniform(ledger.action_set, generator(seed, "random")))
     controller = policy.act if policy else random
-    played = [
-        ledger.play(EpisodeRequest(controller, "measure", "", start=f"measure {n}"))
-        for n in range(episodes)
-    ]
-    return np.array([episode.episode_return for episode in played]), ledger.spent
+    returns = ledger.measure(controller, (f"measure {n}" for n in range(episodes)))
+    return np.array(returns), ledger.spent
 
 
 @dataclass(frozen=True)

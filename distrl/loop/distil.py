@@ -26,6 +26,7 @@ def distil(ledger: Ledger, teacher: Controller, workers: Workers) -> Episodes[So
     history, action_set, labels = ledger.history, ledger.action_set, list[Array]()
 
     def student() -> Actor:
+        ledger.rest()
         observations = history.steps.observations
         labels.extend(map(teacher, observations[len(labels) :]))
         rng = generator(ledger.seed, len(labels))

@@ -1,9 +1,12 @@
 """The one gate through which a target is stepped."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.episodes import Episode, History, episode_steps
+from distrl.core.errors import InputError
 from distrl.core.goals import Goal
 from distrl.core.lanes import Behaviour
 from distrl.core.samples import Experience
@@ -83,13 +86,40 @@ class Ledger:
         return (one_lane(behaviour), "random") if self.may_act_at_random else (None, "explore")
 
     def follow(self, episodes: Episodes[Result]) -> Result:
-        """Play each episode that is asked for, and return the result of the work that asks."""
+        """Play each episode that is asked for, and return the result of the work that asks.
+
+        However that ends, the target is left at rest.
+        """
         try:
             request = next(episodes)
             while True:
                 request = episodes.send(self.play(request))
         except StopIteration as end:
+            self.rest()
             return end.value
+        except BaseException as error:
+            try:
+                self.rest()
+            except InputError as failure:
+                error.add_note(f"The target could not be left at rest. {failure}")
+            raise
+
+    def rest(self) -> None:
+        """Call this before anything slow, or the target would go on under its last action."""
+        if self.env:
+            self.env.rest()
+
+    def measure(self, controller: Controller | None, starts: Iterable[str | None]) -> list[float]:
+        """The return of one episode from each start."""
+
+        def episodes() -> Episodes[list[float]]:
+            returns = []
+            for start in starts:
+                played = yield EpisodeRequest(controller, "measure", "", start=start)
+                returns.append(played.episode_return)
+            return returns
+
+        return self.follow(episodes())
 
     def play(self, request: EpisodeRequest) -> Episode:
         controller, purpose, contestant = request.controller, request.purpose, request.contestant

@@ -95,6 +95,7 @@ class Race:
                 yield EpisodeRequest(one_lane(act), "explore", chosen.name, longest, floors)
             else:
                 yield from self.try_out(chosen, longest, floors)
+        ledger.rest()
         self._reweigh()
         if ledger.spent > before and not self.perfect():
             self._forecast(self.contestants)

@@ -144,6 +144,7 @@ class Loop:
 
     def _trusted_policy(self) -> Contestant | None:
         """If there is one, the ranking is made now. Otherwise it waits for the whole probe."""
+        self.ledger.rest()
         mapped = self._rank(self._experience()) if self.selection.has_twin() else []
         if guide := next((contestant for contestant in mapped if contestant.unchanged), None):
             self.waiting += mapped
@@ -180,6 +181,7 @@ class Loop:
 
     def _learn(self, effort: float, opens_round: bool) -> None:
         """Make one stage's new contestants, and admit them to the race."""
+        self.ledger.rest()
         experience = self._experience()
         if self.selection.due:
             self.waiting, opens_round = self.waiting + self._rank(experience), True

@@ -1,5 +1,6 @@
 """`distrl evaluate`: play a stored policy on fresh episodes."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from distrl.core.workers import Progress
 from distrl.envs.checked import Safety
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
-from distrl.loop.episodes import EpisodeRequest
 from distrl.loop.ledger import Ledger
 from distrl.operations.resolve import Resolved, guarded, stored_recipe
 from distrl.store.journal import read_request
@@ -37,6 +37,11 @@ def evaluate(
             "or with action_filter=lambda action: action to go without."
         )
 
+    def starts() -> Iterator[None]:
+        for done in range(episodes):
+            yield None
+            progress("Evaluating", done + 1, episodes)
+
     def play() -> Ledger:
         with recipe.build() as env:
 
@@ -56,9 +61,7 @@ def evaluate(
                     f"'{recipe.name}' does not fit the run's policy: {error}."
                 ) from error
             ledger = Ledger(env, episodes * env.time_limit, draw_seed(generator(seed, "evaluate")))
-            for done in range(episodes):
-                ledger.play(EpisodeRequest(lambda seen: translated(actor.act(seen)), "measure", ""))
-                progress("Evaluating", done + 1, episodes)
+            ledger.measure(lambda seen: translated(actor.act(seen)), starts())
         return ledger
 
     patience = request.options["settings"]["step_timeout"]

@@ -83,7 +83,7 @@ def guarded(task: Resolved, safety: Safety) -> Resolved:
     if isinstance(task, Recipe):
         return replace(task, safety=safety)
     if safety:
-        raise InputError(f"'{task.name}' is a log, so it takes neither explore nor action_filter.")
+        raise InputError(f"'{task.name}' is a log, so it takes no explore, action_filter or rest.")
     return task
 
 

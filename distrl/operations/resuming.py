@@ -13,7 +13,7 @@ from distrl.store.manifests import RequestManifest
 from distrl.store.runs import RUN, read_checkpoints, read_policy, read_summary
 
 # These do not shape the result, and the mend for a fault may be to change them.
-_FREE = {"step_timeout"}
+_FREE = {"step_timeout", "rest"}
 
 
 def same_request(folder: Path, request: RequestManifest) -> RequestManifest:
