@@ -28,7 +28,7 @@ TARGETS = {
     "heavy hopper": ("Hopper-v5", {"mass": 1.4, "friction": 0.7}, 10_000, 2200),
     "heavy cheetah": ("HalfCheetah-v5", {"mass": 1.7, "damping": 0.7, "friction": 0.7}, 5000, 4400),
 }
-SEEDS, CONTROL_SEEDS = range(101, 106), range(101, 103)
+SEEDS, CONTROL_SEEDS = range(111, 116), range(101, 103)
 ARMS = {"transfer": [], "no transfer": ["--no-transfer"]}
 _STEP_LADDER = (40_000, 60_000, 90_000, 135_000, 200_000)
 

@@ -62,6 +62,16 @@ def test_a_source_stands_by_its_chance_of_beating_the_plain_learner(
     assert race.leader().kind == winner
 
 
+def test_a_source_that_beats_the_plain_learner_need_not_rival_the_best_source():
+    returns = {"plain": -900, "good": -200, "level": -210, "poor": -600}
+    field = [contestant("mapped", [value - 30, value + 30], value) for value in returns.values()]
+    for each, name in zip(field, returns, strict=True):
+        each.kind, each.sources = ("plain", {}) if name == "plain" else ("mapped", {name: 1.0})
+    race = finished_race(probed("Pendulum-v1"), *field)
+    assert race.promising_sources() == ["good", "level", "poor"]
+    assert (race.rivals("level", "good"), race.rivals("poor", "good")) == (True, False)
+
+
 def test_standing_still_is_not_perfect_where_winning_pays():
     ledger = probed("FrozenLake-v1", is_slippery=False, reward_schedule=(1, -1, 0))
     race = finished_race(ledger, contestant("plain", [0] * 12, 0), contestant("mapped", [1, 1], 0))

@@ -49,6 +49,7 @@ def assignments(
     that has done best. Before there is a `race`, an unchanged map comes first.
 
     The first source is not dropped for trailing, since its learner may need some rounds to adapt.
+    Another practises only while it could overtake the first.
     """
     if race:
         maps = [(name, c.phi) for c in race.in_order() for name in c.sources if name in sources]
@@ -59,9 +60,11 @@ def assignments(
     for name, phi in maps:
         if phi and can_seed(sources[name].source, phi):
             seeded.setdefault(name, Assignment(effort, sources[name], phi))
-    promising = race.promising_sources() if race else []
+    first = next(iter(seeded), "")
     chosen = [
-        each for place, each in enumerate(seeded.values()) if not place or each.name in promising
+        each
+        for name, each in seeded.items()
+        if name == first or (race and race.rivals(name, first))
     ]
     trailing = race and race.plain_is_beaten()
     return [*chosen[:SURVIVORS], Assignment(effort * (_TRAILING_EFFORT if trailing else 1))]

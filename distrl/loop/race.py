@@ -193,6 +193,13 @@ class Race:
         blind = self._ledger.goal.unseen
         return [name for name, chance in self.chances().items() if blind or chance >= _PROMISING]
 
+    def rivals(self, source: str, other: str) -> bool:
+        """Whether the first source's best policy could still beat the other's."""
+        ours, theirs = (
+            np.array([name in c.sources for c in self.contestants]) for name in (source, other)
+        )
+        return self.standings.chance_to_beat(ours, theirs, self.random_return) >= _PROMISING
+
     def plain_is_beaten(self) -> bool:
         return max(self.chances().values(), default=0) > _CREDITED
 

@@ -9,7 +9,9 @@ from distrl.ranking.ranker import RankedSource, Ranking
 
 # How many sources go on after the first round.
 SURVIVORS = 2
-_OPPOSED_GOALS = 0.6
+# The goal gap past which a source is not tried. A smooth model that cannot follow a large task's
+# reward gives about 0.5, so a source whose sensors read like the target's is allowed more.
+_OPPOSED_GOALS, _OPPOSED_TWIN = 0.6, 0.85
 _FAR_WORSE = 0.5
 
 
@@ -55,7 +57,13 @@ def sources_to_try(ranking: Ranking, count: int, same_sensors: bool) -> list[Tri
         ranked
         for ranked in ranking.sources
         if ranked.carried
-        or (ranked.comparable and (same_sensors or ranked.goal_gap < _OPPOSED_GOALS))
+        or (
+            ranked.comparable
+            and (
+                same_sensors
+                or ranked.goal_gap < (_OPPOSED_TWIN if ranked.unchanged else _OPPOSED_GOALS)
+            )
+        )
     ]
     solved = [ranked for ranked in usable if ranked.solved is not False]
     twin = next((ranked for ranked in solved if ranked.unchanged), None)
