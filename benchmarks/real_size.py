@@ -1,6 +1,7 @@
 """Continuous control at real size: solving sources, transferring to changed bodies, and peers.
 
-Commands run as users run them. All but the README's have `--inline`, and so one core each.
+Commands run as users run them. Hopper's `add` and each target's last seed run on Ray. The rest have
+`--inline`, and so one core each.
 """
 
 import json
@@ -28,7 +29,7 @@ TARGETS = {
     "heavy hopper": ("Hopper-v5", {"mass": 1.4, "friction": 0.7}, 10_000, 2200),
     "heavy cheetah": ("HalfCheetah-v5", {"mass": 1.7, "damping": 0.7, "friction": 0.7}, 5000, 4400),
 }
-SEEDS, CONTROL_SEEDS = range(111, 116), range(101, 103)
+SEEDS, CONTROL_SEEDS = range(111, 116), range(101, 102)
 ARMS = {"transfer": [], "no transfer": ["--no-transfer"]}
 _STEP_LADDER = (40_000, 60_000, 90_000, 135_000, 200_000)
 
@@ -121,7 +122,8 @@ def run(target, arm, seed):
     out = FOLDER / "runs" / f"{target}-{arm}-{seed}"
     shutil.rmtree(out, ignore_errors=True)
     assignments = [f"--set={key}={value}" for key, value in (physics | {"env_id": env_id}).items()]
-    options = ["--budget", budget, "--seed", seed, "--library", LIBRARY, "--out", out, "--inline"]
+    options = ["--budget", budget, "--seed", seed, "--library", LIBRARY, "--out", out]
+    options += ["--inline"] * (seed != SEEDS[-1])
     task = f"{CACHE.parent / 'bodies.py'}:changed"
     seconds, _, _ = timed(FOLDER, "transfer", task, *assignments, *options, *ARMS[arm])
     summary = distrl.load_run(out).summary

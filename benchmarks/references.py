@@ -5,7 +5,8 @@ from benchmarks.cache import CACHE, cached
 from benchmarks.suite import SOURCES
 from distrl.envs.lanes import Copies
 from distrl.operations.resolve import resolve
-from distrl.sources.solving import Evaluator, solve
+from distrl.sources.evaluator import Evaluator
+from distrl.sources.solving import solve
 
 
 def library():

@@ -33,6 +33,17 @@ def test_from_an_environment_file_to_a_policy():
     assert Path("policy.py").exists()
 
 
+def test_the_readmes_hopper_runs(no_pages):
+    shutil.copytree(ROOT / "examples", "examples")
+    for line in first_block("README.md", "console").replace("10000", "300").splitlines():
+        arguments = shlex.split(line)[1:]
+        if arguments[0] != "evaluate":
+            arguments += ["--inline", "--settings", "quick.yaml"]
+        result = invoke(*arguments)
+        assert result.exit_code == 0, result.stderr
+    assert distrl.load_run("hopper-run").summary["policy_kind"] == "continuous"
+
+
 def test_the_readmes_python(monkeypatch, no_pages):
     monkeypatch.setattr("distrl.Library", partial(distrl.Library, inline=True))
     exec(first_block("README.md", "python"), names := {})

@@ -6,6 +6,7 @@ import numpy as np
 
 from distrl.alignment.phi import Phi
 from distrl.alignment.source import Source
+from distrl.core.arrays import Array
 from distrl.core.frames import Frame, Whitening
 from distrl.core.samples import Experience
 from distrl.core.transitions import Transitions
@@ -74,8 +75,9 @@ def _through(steps: Transitions, observations: Frame, actions: Frame, gain: floa
     )
 
 
-def _size(rewards: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(rewards**2))) or 1.0 if rewards.size else 1.0
+def _size(rewards: Array) -> float:
+    """Their root mean square, or 1 where there is nothing to go by."""
+    return float(np.sqrt(np.mean(rewards**2))) if rewards.any() else 1.0
 
 
 def _invertible(frame: Frame) -> bool:

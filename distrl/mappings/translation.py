@@ -28,7 +28,8 @@ class Translation:
 
     Attributes:
         real_changes: of held-out real steps, in the sensors' own units.
-        predicted_changes: of the same steps, by a regression on the transferred steps alone.
+        predicted_changes: of the same steps, by the model that made the transferred steps, or by
+            a regression on those alone.
         error: how far those miss, as a share of the change; at 1 they predict nothing.
     """
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from distrl.core.arrays import Array
 from distrl.core.frames import Frame
-from distrl.core.lanes import Behaviour, collect, episode_returns
+from distrl.core.lanes import collect
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
@@ -15,10 +14,11 @@ from distrl.envs.checked import CheckedEnv
 from distrl.envs.lanes import Copies
 from distrl.policies.actors import Actor
 from distrl.policies.exploration import Explorer, uniform
+from distrl.sources.evaluator import Evaluator
 from distrl.sources.solution import MODELLED_STEPS, PROBE_STEPS, Solution
 from distrl.sources.solvers import ActorCriticSolver, MenuSolver, Snapshot, Solver
 
-_LANES, _MOST_COPIES = 8, 12
+_LANES = 8
 _CHECK_EPISODES, _CONFIRMING_EPISODES = 12, 40
 _CHECK_STEPS = 6000
 # One evaluation may take this share of `source_steps`.
@@ -33,38 +33,6 @@ _LEVEL = 0.03
 # A large task can stand still for long before it learns to move, or creep up slowly. It takes this
 # many steps before it may count as level, and a small task takes its share of them.
 _PATIENCE = 400_000
-
-
-class Evaluator:
-    """Plays whole episodes on copies of a task, and counts their steps.
-
-    Episodes with the same `purpose` start from the same seeds.
-    """
-
-    def __init__(self, copies: Copies, seed: int, most_steps: float = np.inf) -> None:
-        self._copies, self._seed, self.steps = copies, seed, 0
-        self._most_steps = most_steps
-
-    def returns(
-        self, behaviour: Behaviour, episodes: int, purpose: str, most_steps: float = np.inf
-    ) -> Array:
-        """Fewer episodes where they could take more than the most steps, but at least two."""
-
-        def counted(observations: Array) -> Array:
-            self.steps += len(observations)
-            return behaviour(observations)
-
-        rng, before, allowed = (
-            generator(self._seed, purpose),
-            self.steps,
-            min(most_steps, self._most_steps),
-        )
-        count, played = max(2, allowed / self._copies.first.time_limit), list[float]()
-        while count := int(min(count, episodes - len(played), _MOST_COPIES)):
-            played += episode_returns(self._copies.lanes(count, rng), counted).tolist()
-            used = self.steps - before
-            count = max(0, allowed - used) / used * len(played)
-        return np.array(played)
 
 
 def solve(make: Callable[[], CheckedEnv], name: str, settings: Settings, seed: int) -> Solution:
@@ -82,17 +50,12 @@ def solve(make: Callable[[], CheckedEnv], name: str, settings: Settings, seed: i
         finalists = []
         for turn, kind in enumerate(kinds):
             allowed = (settings.source_steps - sum(map(len, history))) // (len(kinds) - turn)
-            solver, checked = (
-                kind(world, probe, settings.discount, rng),
-                list[tuple[float, int, Snapshot]](),
-            )
-            for steps, snapshot, gain in _rounds(
-                solver, allowed, patience, evaluator, random_returns.mean()
-            ):
-                history.append(steps)
-                checked.append((gain, len(checked), snapshot))
+            solver = kind(world, probe, settings.discount, rng)
+            rounds = list(_rounds(solver, allowed, patience, evaluator, random_returns.mean()))
+            history += [steps for steps, _, _ in rounds]
             # The return swings from round to round, so the last policy is seldom the best.
-            finalists += [snapshot for *_, snapshot in sorted(checked, reverse=True)[:_FINALISTS]]
+            by_gain = sorted(rounds, key=lambda each: each[2])[::-1]
+            finalists += [snapshot for _, snapshot, _ in by_gain[:_FINALISTS]]
         best = _best(finalists, evaluator, random_returns.mean(), seed)
         returns = evaluator.returns(best.policy.act, _CONFIRMING_EPISODES, "report")
     everything = Transitions.concatenate(history)
@@ -115,11 +78,8 @@ def _rounds(
     spent, gains = 0, list[float]()
     while allowed - spent >= _LANES:
         best = max(gains, default=0)
-        if (
-            best > 0
-            and spent >= patience
-            and sum(g >= (1 - _LEVEL) * best for g in gains) >= _LEVEL_CHECKS
-        ):
+        level = best > 0 and sum(gain >= (1 - _LEVEL) * best for gain in gains) >= _LEVEL_CHECKS
+        if level and spent >= patience:
             return
         steps, snapshot = solver.round(min(solver.round_steps, allowed - spent), best > 0)
         spent += len(steps)
