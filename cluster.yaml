@@ -1,8 +1,9 @@
 # An autoscaling Ray cluster for distrl on AWS. docs/cluster.md has the commands.
 # It is validated against Ray's schema, and has never been launched.
 #
-# Put in your own subnet, security group and image before use. The group needs only traffic from
-# itself and SSH from your own network: given none, Ray makes one that opens SSH to the world.
+# Put in your own subnet, security group, image and EFS file system before use. The group needs only
+# traffic from itself and SSH from your own network: given none, Ray makes one that opens SSH to the
+# world.
 cluster_name: distrl
 max_workers: 24
 idle_timeout_minutes: 5
@@ -12,8 +13,7 @@ provider:
   type: aws
   region: us-west-2
   use_internal_ips: true
-  # `ray down` stops the head instead of deleting it, so the library's disk comes back with it.
-  cache_stopped_nodes: true
+  cache_stopped_nodes: false
 
 auth:
   ssh_user: ubuntu
@@ -30,9 +30,9 @@ available_node_types:
         ImageId: ami-00000000000000000
         SubnetIds: [subnet-00000000000000000]
         SecurityGroupIds: [sg-00000000000000000]
-      BlockDeviceMappings:
+      BlockDeviceMappings: &scratch
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 500, VolumeType: gp3, Encrypted: true, DeleteOnTermination: false}
+          Ebs: {VolumeSize: 150, VolumeType: gp3, Encrypted: true}
   cpu:
     min_workers: 1
     max_workers: 20
@@ -41,9 +41,7 @@ available_node_types:
       InstanceType: m7i.4xlarge
       <<: *network
       InstanceMarketOptions: {MarketType: spot}
-      BlockDeviceMappings: &scratch
-        - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 150, VolumeType: gp3}
+      BlockDeviceMappings: *scratch
   gpu:
     min_workers: 0
     max_workers: 4
@@ -61,13 +59,18 @@ rsync_exclude: ["**/.git", "**/.venv", "**/benchmarks/cache", "**/distrl-library
 setup_commands:
   - sudo apt-get update && sudo apt-get install -y python3-venv
   - test -d ~/venv || python3 -m venv ~/venv
-  - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH DISTRL_LIBRARY=~/library' >> ~/.bashrc
+  - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH DISTRL_LIBRARY=/data/library' >> ~/.bashrc
   - ~/venv/bin/pip install --constraint ~/distrl/constraints.txt ~/distrl
 head_setup_commands:
-  - ~/venv/bin/pip install boto3==1.40.0
+  - ~/venv/bin/pip install --constraint ~/distrl/constraints.txt "$HOME/distrl[aws]"
+  - sudo apt-get install -y nfs-common
 worker_setup_commands: []
 
 head_start_ray_commands:
+  # The library and the runs have a volume of their own, which outlives any head.
+  - >-
+    sudo mkdir -p /data && (mountpoint -q /data || sudo mount -t nfs4 -o nfsvers=4.1,hard
+    fs-00000000000000000.efs.us-west-2.amazonaws.com:/ /data) && sudo chown ubuntu /data
   - ray stop
   - >-
     ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076

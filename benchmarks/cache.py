@@ -11,7 +11,7 @@ from pathlib import Path
 from rich.progress import track
 
 import distrl
-from distrl.cluster.inline import run_job
+from distrl.cluster.inline import InlineWorkers
 from distrl.store.files import write_whole
 from distrl.store.shelf import digest
 
@@ -43,7 +43,7 @@ def code_version():
 
 
 def _one(job):
-    return run_job(cached, job, trainer=True)
+    return InlineWorkers().submit(cached, *job, trainer=True).result()
 
 
 def run_all(label, jobs, processes):

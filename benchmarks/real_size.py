@@ -29,7 +29,7 @@ TARGETS = {
     "heavy hopper": ("Hopper-v5", {"mass": 1.4, "friction": 0.7}, 10_000, 2200),
     "heavy cheetah": ("HalfCheetah-v5", {"mass": 1.7, "damping": 0.7, "friction": 0.7}, 5000, 4400),
 }
-SEEDS, CONTROL_SEEDS = range(111, 116), range(101, 102)
+SEEDS, CONTROL_SEEDS = range(111, 116), range(102, 104)
 ARMS = {"transfer": [], "no transfer": ["--no-transfer"]}
 _STEP_LADDER = (40_000, 60_000, 90_000, 135_000, 200_000)
 
@@ -80,7 +80,7 @@ def brought_job():
 
 
 def add(env_id):
-    """Ant has a library of its own, since only its solving is measured."""
+    """Ant has a library of its own, since it only shows that its size runs."""
     FOLDER.mkdir(parents=True, exist_ok=True)
     library = LIBRARY if SOURCES[env_id] else FOLDER / "unranked"
     options = ["--library", library, "--replace", "--json", *["--inline"] * (env_id != "Hopper-v5")]

@@ -36,7 +36,9 @@ from distrl.operations.ranking import Query, stored_target
 from distrl.operations.resolve import TaskLike, guarded, require_single, standard_tasks
 from distrl.operations.teachers import load_teacher
 from distrl.operations.transferring import Transfer
+from distrl.store.claims import claimed
 from distrl.store.entries import read_entry
+from distrl.store.files import check_empty
 from distrl.store.manifests import SUMMARY_KEYS
 from distrl.store.runs import Run
 from distrl.store.shelf import Shelf
@@ -95,7 +97,7 @@ class Library:
 
     def _workers(self) -> AbstractContextManager[Workers]:
         if self._inline:
-            return nullcontext(InlineWorkers())
+            return nullcontext(InlineWorkers(use_gpu=self._gpus != 0))
         workers = ray_workers(self._address, self._gpus)
         return nullcontext(self._held.enter_context(workers)) if self._held else workers
 
@@ -170,17 +172,21 @@ class Library:
             self._context.shelf,
             Safety(explore, action_filter, rest),
         )
-        target = None
-        if isinstance(task, str) and task in shelf and not set:
-            target = stored_target(read_entry(shelf, task))
-        elif task is not None:
-            target = Inspected.of(guarded(context.task(task, set), safety), tuning)
-        names = chosen_names(shelf, _listed(source), _listed(exclude))
-        catalogue = Catalogue(shelf, names, chosen, tuning)
-        query = Query(context, catalogue, chosen, tuning, int(seed), _path(out))
-        if target:
-            return query.rank(target, int(probe))[:top]
-        return query.rank_all().groupby("target").head(top or len(names))
+        with ExitStack() as held:
+            if out is not None:
+                held.enter_context(claimed(Path(out)))
+                check_empty(Path(out))
+            target = None
+            if isinstance(task, str) and task in shelf and not set:
+                target = stored_target(read_entry(shelf, task))
+            elif task is not None:
+                target = Inspected.of(guarded(context.task(task, set), safety), tuning, held)
+            names = chosen_names(shelf, _listed(source), _listed(exclude))
+            catalogue = Catalogue(shelf, names, chosen, tuning)
+            query = Query(context, catalogue, chosen, tuning, int(seed), _path(out))
+            if target:
+                return query.rank(target, int(probe))[:top]
+            return query.rank_all().groupby("target").head(top or len(names))
 
     def transfer(self, task: TaskLike, **options: Any) -> Run:
         """Learn a policy for one target, with the options of `transfer_many`."""

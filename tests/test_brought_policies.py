@@ -3,13 +3,15 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from stable_baselines3 import DQN, PPO, SAC
+from sb3_contrib import ARS, RecurrentPPO
+from stable_baselines3 import DQN, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import distrl
-from distrl.operations.teachers import load_teacher
+from distrl.operations.teachers import Teacher, load_teacher
 from tests.conftest import QUICK, invoke
+from tests.user_envs import Carriage
 
 
 def test_a_function_is_distilled_and_the_loss_is_shown(empty):
@@ -50,3 +52,45 @@ def test_a_model_acts_through_its_statistics_from_memory_or_from_files(algorithm
     for given in (model, "model.zip"):
         teacher = load_teacher(given, None)
         np.testing.assert_allclose([teacher(row) for row in seen], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env_id"),
+    [(DQN, "CartPole-v1"), (SAC, "Pendulum-v1"), (TD3, "Pendulum-v1"), (ARS, "Pendulum-v1")],
+)
+def test_a_model_without_statistics_acts_as_it_does_beside_a_neighbours(algorithm, env_id):
+    neighbour = VecNormalize(make_vec_env(env_id, seed=1))
+    PPO("MlpPolicy", neighbour, n_steps=64).learn(64)
+    options = {"n_delta": 1, "zero_policy": False} if algorithm is ARS else {"buffer_size": 100}
+    algorithm("MlpPolicy", env_id, seed=0, **options).learn(64).save("model.zip")
+    seen = np.random.default_rng(0).normal(size=(50, *neighbour.observation_space.shape))
+    expected = algorithm.load("model.zip").predict(seen, deterministic=True)[0]
+    for _ in ("alone", "beside"):
+        teacher = load_teacher("model.zip", None)
+        np.testing.assert_allclose([teacher(row) for row in seen], expected, atol=1e-5)
+        neighbour.save("vec_normalize.pkl")
+
+
+def test_a_model_of_other_spaces_or_with_a_memory_is_refused_before_any_step(empty):
+    class Untouched(Carriage):
+        def step(self, action):
+            raise AssertionError
+
+    for wrapped, cause in [
+        (gym.wrappers.RescaleAction(Carriage(), np.float32(-1), np.float32(1)), "RescaleAction"),
+        (gym.wrappers.FrameStackObservation(Carriage(), 3), "a stack of frames"),
+    ]:
+        with pytest.raises(distrl.InputError, match=cause):
+            empty.add(Untouched, policy=PPO("MlpPolicy", wrapped))
+    (recurrent := RecurrentPPO("MlpLstmPolicy", Carriage())).save("recurrent.zip")
+    for given in (recurrent, "recurrent.zip"):
+        with pytest.raises(distrl.InputError, match="RecurrentPPO"):
+            empty.add(Untouched, policy=given)
+
+
+def test_a_model_that_does_far_worse_than_in_training_is_pointed_out(caplog):
+    teacher, random = Teacher(abs, trained_return=-150.0), np.array([-1100.0, -1300.0])
+    teacher.compare_with_training(np.array([-300.0]), random)
+    assert not caplog.text
+    teacher.compare_with_training(np.array([-1000.0]), random)
+    assert "--vecnormalize" in caplog.text

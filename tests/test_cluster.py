@@ -13,6 +13,7 @@ import distrl
 from distrl.alignment.source import Source
 from distrl.cluster import actors, pool
 from distrl.cluster.session import loopback_only
+from distrl.rbm.devices import gpu_fault
 from tests.conftest import ENVS, QUICK, wait_until
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -134,6 +135,18 @@ def test_a_request_that_the_cluster_cannot_meet_says_what_it_waits_for(
     wait_until(lambda: "Waiting for Ray to provide 8 GPU" in caplog.text)
     greedy.close()
     assert isinstance(job.exception(), distrl.DistrlError)
+
+
+@pytest.mark.skipif(gpu_fault() is None, reason="this machine's GPU works")
+def test_a_gpu_that_was_asked_for_and_cannot_be_used_is_an_error(cluster):
+    # The module's own trainer would hold the only GPU until it has been idle for long.
+    trainers = cluster.workers._trainers[0]
+    while trainers._idle:
+        pool._kill([trainers._idle.popitem()[0]])
+    insisting = actors.RayWorkers(None, 0.5)
+    with pytest.raises(distrl.InputError, match="--gpus was asked for, but on the trainer's node"):
+        insisting.submit(abs, -1, trainer=True).result()
+    insisting.close()
 
 
 def test_a_run_survives_the_loss_of_a_learners_node_and_of_the_only_gpu(

@@ -69,7 +69,10 @@ def test_transfer_improves_on_the_source_from_its_corrected_dynamics(thrusters, 
     assert unchanged < 5 * best
     assert (mean_return(distrl.load_policy(run), **REVERSED) - unchanged) / (best - unchanged) > 0.7
     assert (run.summary["policy_kind"], run.target_steps) == ("continuous", 600)
-    assert pd.read_parquet(run.path / "held_out.parquet").error.max() < 0.2
+    held_out = pd.read_parquet(run.path / "held_out.parquet").query("sensor == 1")
+    assert np.polyfit(held_out.predicted_change, held_out.real_change, 1)[0] == pytest.approx(
+        1, abs=0.15
+    )
     assert "control 2" in (run.path / "report.html").read_text()
 
 

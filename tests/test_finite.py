@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
+import distrl
 from distrl.core.lanes import collect
 from distrl.core.privileges import FiniteModel
 from distrl.envs.lanes import open_lanes
@@ -11,7 +12,7 @@ from distrl.finite.tables import estimate_table, optimal_values
 from distrl.finite.transfer import transfer_policy
 from distrl.operations.resolve import resolve
 from distrl.policies.exploration import uniform
-from tests.conftest import answer, invoke
+from tests.conftest import QUICK, answer, invoke
 
 DISCOUNT = 0.8
 
@@ -98,3 +99,15 @@ def test_frozen_lake_4x4_to_8x8_shows_the_bound_beside_the_true_loss(no_pages):
     shown = invoke("rank", *target).stdout
     assert "bound on loss" in shown
     assert f"{run['loss_bound']['true_loss']:.4g}" in shown
+
+
+def test_a_discrete_task_finds_its_own_copy_first_and_close(empty):
+    tasks = [
+        distrl.Task("FrozenLake-v1", {"is_slippery": True}, "slippery"),
+        distrl.Task("FrozenLake-v1", {"is_slippery": False}, "firm"),
+        distrl.Task("CliffWalking-v1", {"max_episode_steps": 50}, "cliff"),
+    ]
+    empty.add(*tasks, settings=QUICK | {"source_steps": 16_000})
+    for task in tasks:
+        table = empty.rank(distrl.Task(task.env, task.kwargs))
+        assert (table.source[0], list(table.close)) == (task.name, [True, False, False])

@@ -151,7 +151,7 @@ def test_bad_arrays_are_named():
     for arrays, cause in [
         (dict(obs=np.zeros((5, 2)), actions=np.zeros(4), rewards=np.zeros(5)), "actions has 4"),
         (dict(obs=np.zeros((5, 64, 64)), actions=np.zeros(5), rewards=np.zeros(5)), "encoder"),
-        (dict(obs=np.zeros((5, 2)), actions=np.zeros(5)), "no column for the reward"),
+        (dict(obs=np.zeros((5, 2)), rewards=np.zeros(5)), "no column for the actions"),
         (dict(obs=np.array([{}] * 5), actions=np.zeros(5), rewards=np.zeros(5)), "cannot be read"),
     ]:
         np.savez("log.npz", **arrays)

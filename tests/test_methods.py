@@ -22,8 +22,9 @@ def test_each_measure_ranks_a_cars_kin_first(library, measure):
     rows = answer(
         "rank", "MountainCar-v0", "--measure", measure, "--inline", "--settings", "quick.yaml"
     )
+    distances = {row["source"]: row["distance"] for row in rows if row["comparable"]}
     assert rows[0]["source"] == "car"
-    assert rows[0]["distance"] >= 0
+    assert 0 <= distances.pop("car") < max(distances.values())
 
 
 def test_rbdist_shows_other_spaces_as_not_comparable(library):
@@ -115,3 +116,19 @@ def test_a_learner_may_return_a_function_of_action_values(empty):
     options = {"budget": 800, "no_transfer": True, "settings": {"rounds": 1}}
     run = empty.transfer("distrl/PendulumBalance-v0", learner=LeanAgainstTheFall(), **options)
     assert run.mean_return == 500
+
+
+def test_a_prepared_measure_is_cached_until_its_modules_constants_change(library, monkeypatch):
+    Path("scaled.py").write_text(
+        "import numpy as np\nSCALE, CALLS = 1.0, []\nclass Measure:\n"
+        "    def prepare(self, *_): CALLS.append(1); return {'scale': np.array([SCALE])}\n"
+        "    def distance(self, prepared, pair): return prepared['scale'][0]"
+    )
+    monkeypatch.syspath_prepend(".")
+    import scaled
+
+    for scaled.SCALE in (1.0, 1.0, 2.0):
+        assert (
+            library.rank("car", source="car", measure="scaled:Measure").distance[0] == scaled.SCALE
+        )
+    assert len(scaled.CALLS) == 2

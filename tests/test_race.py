@@ -72,6 +72,15 @@ def test_a_source_that_beats_the_plain_learner_need_not_rival_the_best_source():
     assert (race.rivals("level", "good"), race.rivals("poor", "good")) == (True, False)
 
 
+@pytest.mark.parametrize(("latest", "stuck"), [(-200, False), (-800, True), (-1000, True)])
+def test_a_plain_learner_is_stuck_unless_its_latest_policies_lead(latest, stuck):
+    values = enumerate([-800, -900, latest])
+    field = [contestant("plain", [value - 30, value + 30], value, name=n) for n, value in values]
+    race = finished_race(probed("Pendulum-v1"), *field)
+    race.everyone = field
+    assert race.plain_is_stuck() == stuck
+
+
 def test_standing_still_is_not_perfect_where_winning_pays():
     ledger = probed("FrozenLake-v1", is_slippery=False, reward_schedule=(1, -1, 0))
     race = finished_race(ledger, contestant("plain", [0] * 12, 0), contestant("mapped", [1, 1], 0))

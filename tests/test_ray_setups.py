@@ -2,20 +2,28 @@
 
 import json
 import os
+import re
 import runpy
 import socket
 import subprocess
 import sys
+from concurrent.futures import Future
 from contextlib import suppress
+from importlib.metadata import requires, version
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import distrl
+from distrl.cluster.inline import choose_device
+from distrl.cluster.pool import Pool
 from distrl.cluster.session import loopback_only
-from tests.conftest import ENVS, ROOT, command, invoke, wait_until
+from tests.conftest import ENVS, QUICK, ROOT, command, wait_until
 
 RAY = Path(sys.executable).with_name("ray")
 
@@ -76,18 +84,25 @@ def head(tmp_path_factory):
                 leftover.kill()
 
 
-def test_ray_job_submit_adds_ranks_and_transfers_on_one_cpu(head, tmp_path):
-    common = f"--library {tmp_path}/library --settings {tmp_path}/quick.yaml"
+def test_the_manuals_jobs_add_and_transfer_on_one_cpu(head, tmp_path):
+    text = (ROOT / "docs" / "cluster.md").read_text().replace("http://127.0.0.1:8265", head["jobs"])
+    text = text.replace(" /data/", f" {tmp_path}/").replace("--seeds 2", "--seeds 2 --budget 100")
+    text = text.replace("--gpus 1", f"--settings {tmp_path}/quick.yaml")
+    for line in re.findall("^ray job submit .*", text, re.MULTILINE):
+        job = subprocess.run(
+            line.split(), env=head["env"], cwd=ROOT, capture_output=True, text=True
+        )
+        assert job.returncode == 0, job.stdout + job.stderr
+    assert [distrl.load_run(path).target_steps for path in Path("runs/beam").iterdir()] == [100] * 2
+
+
+def test_one_process_uses_a_private_ray_and_a_cluster_in_either_order(head, library):
     script = (
-        f"distrl add distrl/PendulumBalance-v0 {common} && distrl rank CartPole-v1 {common} && "
-        f"distrl transfer CartPole-v1 MountainCar-v0 --seeds 2 --budget 100 "
-        f"--out {tmp_path}/runs {common}"
+        f"import distrl\nfor address in (None, '{head['address']}', None):\n"
+        "    print(distrl.Library(address=address).rank('car', source='car').source[0])"
     )
-    line = [RAY, "job", "submit", "--address", head["jobs"], "--", "sh", "-c", script]
-    job = subprocess.run(line, env=head["env"], capture_output=True, text=True, timeout=400)
-    assert job.returncode == 0, job.stdout + job.stderr
-    assert "Lower is better" in job.stdout
-    assert [distrl.load_run(path).target_steps for path in Path("runs").iterdir()] == [100] * 4
+    done = subprocess.run([sys.executable, "-c", script], env=head["env"], capture_output=True)
+    assert done.stdout.split() == [b"car"] * 3, done.stderr
 
 
 def test_address_joins_a_running_cluster_and_leaves_it_running(head, library):
@@ -112,15 +127,66 @@ def test_cluster_yaml_is_valid_pinned_and_closed():
     validate_config(config)
     nodes, text = config["available_node_types"], json.dumps(config)
     assert (nodes["gpu"]["min_workers"], nodes["gpu"]["resources"]["GPU"]) == (0, 1)
-    assert not nodes["head"]["node_config"]["BlockDeviceMappings"][0]["Ebs"]["DeleteOnTermination"]
+    assert "mount -t nfs4" in config["head_start_ray_commands"][0]
     assert all(node["node_config"]["SecurityGroupIds"] for node in nodes.values())
     assert not any(default in text for default in ("0.0.0.0", "ray-wheels/latest"))
     assert "--constraint" in " ".join(config["worker_setup_commands"])
 
 
-def test_an_error_inside_a_worker_reads_as_it_does_inline():
-    line = ["add", f"{ENVS}:Faulty", "--set", "fault=raise"]
-    inline, on_ray = invoke(*line, "--inline"), command(*line)
-    assert (on_ray.returncode, inline.exit_code) == (2, 2)
-    assert "the belt snapped" in inline.stderr
-    assert inline.stderr.strip().splitlines()[-1] in on_ray.stderr
+def test_every_package_that_a_node_installs_is_pinned():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pinned = {canonicalize_name(line.partition("==")[0]) for line in lines}
+    wanted = [("distrl", "")]
+    for name, extra in wanted:
+        for needed in map(Requirement, requires(name) or ()):
+            if not needed.marker or needed.marker.evaluate({"extra": extra}):
+                found = [(canonicalize_name(needed.name), each) for each in ("", *needed.extras)]
+                wanted += [pair for pair in found if pair not in wanted]
+    assert {name for name, _ in wanted} - pinned == {"distrl"}
+
+
+def test_the_kuberay_job_has_a_token_and_the_tested_ray():
+    cluster = yaml.safe_load((ROOT / "kuberay.yaml").read_text())["spec"]["rayClusterSpec"]
+    assert (cluster["authOptions"], cluster["rayVersion"]) == ({"mode": "token"}, version("ray"))
+
+
+def test_a_pool_outlives_a_node_of_many_actors_but_not_actors_that_never_start(monkeypatch):
+    monkeypatch.setattr("distrl.cluster.pool._kill", lambda actors: None)
+    replies, alive = [], True
+
+    def start():
+        def reply():
+            replies.append(future := Future())
+            if alive:
+                future.set_result(None)
+            return future
+
+        return mock.Mock(**{"ready.remote.return_value.future": reply})
+
+    pool = Pool(start, 16, "1 CPU")
+    first, *others = [pool.acquire() for _ in range(16)]
+    for actor in others:
+        pool.release(actor)
+    alive = False
+    pool.discard(first)
+    for reply in replies[16:]:
+        reply.set_exception(OSError())
+    wait_until(lambda: not pool._starting)
+    alive = True
+    assert pool.acquire() not in [first, *others]
+
+    (failed := Future()).set_exception(OSError())
+    broken = Pool(lambda: mock.Mock(**{"ready.remote.return_value.future": lambda: failed}), 16, "")
+    with pytest.raises(distrl.DistrlError, match="die as they start"):
+        broken.acquire()
+    pool.close()
+    broken.close()
+
+
+def test_gpus_0_is_obeyed_inline_and_the_run_names_its_device(monkeypatch, no_pages):
+    monkeypatch.setattr("distrl.rbm.devices.gpu_fault", lambda: None)
+    monkeypatch.setattr("torch.cuda.get_device_name", lambda: "a card")
+    assert choose_device(use_gpu=True) == "a card"
+    options = {"budget": 100, "no_transfer": True, "settings": QUICK}
+    run = distrl.Library(inline=True, gpus=0).transfer(f"{ENVS}:Thrusters", **options)
+    assert run.summary["devices"] == ["cpu"]

@@ -70,6 +70,12 @@ def test_a_signal_keeps_the_best_policy_and_leaves_no_process(library, signal_nu
     assert distrl.load_policy("run")([-0.5, 0.0]) in (0, 1, 2)
 
 
+def test_after_kill_9_nothing_of_a_private_ray_stays(library):
+    before = set(Path("/tmp").glob("ray*/ray"))
+    assert len(stop_at(50, signal.SIGKILL)[2]) > 2
+    assert set(Path("/tmp").glob("ray*/ray")) <= before
+
+
 def test_resuming_something_else_is_refused_by_name(library):
     stop_at(50, signal.SIGKILL, "--inline")
     Path("other.yaml").write_text(str(QUICK | {"discount": 0.9}))

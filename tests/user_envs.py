@@ -1,5 +1,6 @@
 """Environments as users write them, good and bad."""
 
+import asyncio
 import os
 import time
 from pathlib import Path
@@ -88,9 +89,13 @@ class Faulty(Pointless):
         if self.left <= 0:
             if self.fault == "raise":
                 raise RuntimeError("the belt snapped")
+            if self.fault == "cancel":
+                raise asyncio.CancelledError
+            if self.fault == "escape":
+                raise RuntimeError("\x1b[2J")
             while self.fault == "hang":
                 time.sleep(0.01)
-            wrong = {"nan": np.array([0, np.nan]), "shape": np.zeros(3)}
+            wrong = {"nan": np.array([0, np.nan]), "shape": np.zeros(3), "huge": np.full(2, 1e300)}
             observation = wrong.get(self.fault, observation)
             reward = np.inf if self.fault == "reward" else reward
         return observation, reward, *rest
@@ -134,3 +139,56 @@ class Thrusters(gym.Env):
     def step(self, action):
         self.state, self.age = [0.95, 0.9, 0.85] * self.state + self.gains * action, self.age + 1
         return self.state, -np.abs(self.state) @ [1, 2, 1.5], False, self.age >= 20, {}
+
+
+class Carriage(gym.Env):
+    """Bring a carriage to 0. A good policy returns about -15, and a random one under -150."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = gym.spaces.Box(-10, 10, (1,), np.float32)
+
+    def __init__(self):
+        self.state = np.zeros(2)
+
+    def sense(self):
+        return self.state.copy()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state[:], self.age = (self.np_random.uniform(-3, 3), 0), 0
+        return self.sense(), {}
+
+    def step(self, action):
+        self.state[1] += 0.04 * float(action[0]) - 0.01 * self.state[1]
+        self.state[0] += 0.05 * self.state[1]
+        self.age += 1
+        return self.sense(), -abs(self.state[0]), False, self.age >= 100, {}
+
+
+WORLD = np.zeros(2)
+
+
+class Shared(Carriage):
+    """Every copy drives one simulator."""
+
+    def __init__(self):
+        self.state = WORLD
+
+
+class Clocked(Carriage):
+    """The third sensor counts on from `now`, and only `restarts` takes it back."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (3,), np.float64)
+    sensor_names = ("position", "speed", "stamp")
+
+    def __init__(self, now=1.8e9, restarts=False):
+        super().__init__()
+        self.now, self.restarts = now, restarts
+
+    def sense(self):
+        self.now = self.now + 0.02 if self.age or not self.restarts else self.np_random.random()
+        return np.r_[self.state, self.now]
+
+
+def normalised():
+    return gym.wrappers.NormalizeObservation(Carriage())

@@ -1,6 +1,6 @@
 """A task's random steps in whitened coordinates: the form in which tasks are compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -67,6 +67,7 @@ class Probe:
     Attributes:
         rewards: standardised; all zero unless the reward depends on the state.
         rows: where each step stands among the raw steps.
+        rewarded: false for a log without rewards, whose goal is unknown.
     """
 
     coordinates: Coordinates
@@ -79,6 +80,7 @@ class Probe:
     rewards: Array
     terminated: Array
     rows: Array
+    rewarded: bool = field(default=True, kw_only=True)
 
     @classmethod
     def of(
@@ -115,7 +117,8 @@ class Probe:
         """In `coordinates`, or else in those of the steps themselves."""
         steps, action_set = experience.steps, experience.action_set
         coordinates = coordinates or Coordinates.of(steps, action_set, rng)
-        return cls.of(steps, action_set, coordinates, rng, experience.sensor_noise is not None)
+        probe = cls.of(steps, action_set, coordinates, rng, experience.sensor_noise is not None)
+        return replace(probe, rewarded=experience.rewarded)
 
     def __len__(self) -> int:
         return len(self.states)
@@ -130,9 +133,8 @@ class Probe:
             self.terminated,
             self.rows,
         )
-        return Probe(
-            self.coordinates, self.action_set, self.goal, *(column[rows] for column in columns)
-        )
+        chosen = [column[rows] for column in columns]
+        return Probe(self.coordinates, self.action_set, self.goal, *chosen, rewarded=self.rewarded)
 
 
 def _smooth_features(states: Array, rng: np.random.Generator) -> Array:

@@ -45,6 +45,8 @@ def unlikeness(target: Probe, sources: list[Mapping[str, float]]) -> Array:
     """The distance from the target's signature to each source's."""
     own = signature(target)
     weights = [0.3 if target.goal.unseen and key in _OF_THE_GOAL else 1.0 for key in own]
+    if not target.rewarded:
+        weights = [float(key not in (*_OF_THE_GOAL, "ending_is_good")) for key in own]
     others = np.array([[source[key] for key in own] for source in sources])
     return np.abs(others - list(own.values())) @ weights
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from distrl.core.errors import DistrlError, InputError
+from distrl.report.wording import printable
 
 if TYPE_CHECKING:
     from distrl.core.workers import Progress
@@ -42,7 +43,7 @@ def working(debug: bool, show: Callable[[list[Any]], None] | None = None) -> Ite
     def report(label: str, done: int, total: int) -> None:
         if label not in tasks:
             bars.start()
-            tasks[label] = bars.add_task(label)
+            tasks[label] = bars.add_task(printable(label))
         bars.update(tasks[label], completed=done, total=total)
 
     try:
@@ -55,18 +56,22 @@ def working(debug: bool, show: Callable[[list[Any]], None] | None = None) -> Ite
     except DistrlError as error:
         if debug:
             traceback.print_exc()
-        print(f"Error: {error}", file=sys.stderr)
+        tell(f"Error: {error}")
         if show and error.finished:
             show(list(error.finished))
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except KeyboardInterrupt as stop:
-        print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
+        tell(" ".join(["Stopped.", *getattr(stop, "__notes__", ())]))
         raise typer.Exit(128 + (stop.args[0] if stop.args else signal.SIGINT)) from None
+
+
+def tell(message: str) -> None:
+    print(printable(message), file=sys.stderr)
 
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"Note: {record.getMessage()}", file=sys.stderr)
+        tell(f"Note: {record.getMessage()}")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The commands. Heavy imports wait until a command needs them."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from typer import Argument, Option
 
 import distrl
 from distrl.cli import options, views
-from distrl.cli.console import print_json, working
+from distrl.cli.console import print_json, tell, working
 
 _TASK = "A library name, a Gymnasium id, a task YAML file, file.py:Name, or a log."
 _DEMO_SOURCES = ("MountainCar-v0", "CartPole-v1", "Pendulum-v1", "distrl/SingleMass-v0")
@@ -21,6 +22,9 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
+
+command = partial(app.command, cls=options.Command)
 
 
 def _print_version(asked: bool) -> None:
@@ -40,7 +44,7 @@ def _root(
     pass
 
 
-@app.command(epilog="Example: distrl demo --out demo")
+@command(epilog="Example: distrl demo --out demo")
 def demo(
     out: Annotated[Path | None, Option(metavar="DIR", help="For its library and run.")] = None,
     seed: options.Seed = 0,
@@ -69,7 +73,7 @@ def demo(
     views.runs([run.summary])
 
 
-@app.command(epilog="Example: distrl add Pendulum-v1 --set g=5 --name light-pendulum")
+@command(epilog="Example: distrl add Pendulum-v1 --set g=5 --name light-pendulum")
 def add(
     tasks: Annotated[list[str] | None, Argument(metavar="TASK", help=_TASK)] = None,
     standard: Annotated[bool, Option("--standard", help="Add the standard library.")] = False,
@@ -112,7 +116,7 @@ def add(
     show(rows)
 
 
-@app.command("list", epilog="Example: distrl list --json")
+@command("list", epilog="Example: distrl list --json")
 def list_sources(
     library: options.LibraryDir = None, json: options.Json = False, debug: options.Debug = False
 ) -> None:
@@ -130,7 +134,7 @@ def list_sources(
         views.say(f"The library at {shelf.path} is empty. `distrl add --standard` fills it.")
 
 
-@app.command(epilog="Example: distrl show cart-pole")
+@command(epilog="Example: distrl show cart-pole")
 def show(
     name: str,
     library: options.LibraryDir = None,
@@ -145,7 +149,7 @@ def show(
     (print_json if json else views.details)(row)
 
 
-@app.command(epilog="Example: distrl remove cart-pole")
+@command(epilog="Example: distrl remove cart-pole")
 def remove(
     name: str,
     library: options.LibraryDir = None,
@@ -160,7 +164,7 @@ def remove(
     print_json({"removed": name}) if json else views.say(f"Removed {name}.")
 
 
-@app.command(epilog="Example: distrl rank Acrobot-v1 --top 5")
+@command(epilog="Example: distrl rank Acrobot-v1 --top 5")
 def rank(
     task: Annotated[str | None, Argument(help=_TASK)] = None,
     pairwise: Annotated[bool, Option("--all", help="Rank for each source in turn.")] = False,
@@ -202,7 +206,7 @@ def rank(
         )
     if json:
         for warning in table.attrs["warnings"]:
-            typer.echo(f"Note: {warning}", err=True)
+            tell(f"Note: {warning}")
         print_json(table.to_dict("records"))
         return
     if pairwise:
@@ -213,7 +217,7 @@ def rank(
         views.say(f"Report: {out / 'report.html'}")
 
 
-@app.command(epilog="Example: distrl transfer Acrobot-v1 --budget 3000 --compare --out run")
+@command(epilog="Example: distrl transfer Acrobot-v1 --budget 3000 --compare --out run")
 def transfer(
     tasks: Annotated[list[str], Argument(metavar="TASK", help=_TASK)],
     budget: Annotated[int, Option(metavar="STEPS", help="The most target steps a run.")] = 3000,
@@ -286,7 +290,7 @@ def transfer(
     show(runs)
 
 
-@app.command(epilog="Example: distrl evaluate run --episodes 50")
+@command(epilog="Example: distrl evaluate run --episodes 50")
 def evaluate(
     run: Annotated[Path, Argument(help="A run's folder.")],
     episodes: Annotated[int, Option(metavar="N", help="Fresh episodes to play.")] = 20,
@@ -304,7 +308,7 @@ def evaluate(
     (print_json if json else views.evaluation)(result)
 
 
-@app.command(epilog="Example: distrl report run")
+@command(epilog="Example: distrl report run")
 def report(
     run: Annotated[Path, Argument(help="The folder of a run, or of a saved ranking.")],
     json: options.Json = False,
@@ -316,7 +320,7 @@ def report(
     print_json({"report": str(page)}) if json else views.say(f"Report: {page}")
 
 
-@app.command(epilog="Example: distrl export run policy.py")
+@command(epilog="Example: distrl export run policy.py")
 def export(
     run: Annotated[Path, Argument(help="A run's folder.")],
     file: Annotated[

@@ -1,10 +1,13 @@
 """Flags that several commands share."""
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
+from typer.core import TyperCommand
 
+from distrl.cli.console import tell
 from distrl.core.errors import InputError
 from distrl.distances import MEASURES
 from distrl.learners import ACTOR_CRITIC, AUTO, LEARNERS
@@ -54,6 +57,21 @@ Gpus = Annotated[
 ]
 
 
+class Command(TyperCommand):
+    """Says when a flag that takes one value is given several, since only the last counts."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for parameter in dict.fromkeys(p for p in given if given.count(p) > 1 and not p.multiple):
+            words = [word for arg in args for word in arg.split("=", 1)]
+            if len({b for a, b in pairwise(words) if a == parameter.opts[0]}) < 2:
+                continue
+            if parameter.name == "library":
+                ctx.fail("--library was given twice, and a command uses one library.")
+            tell(f"Note: {parameter.opts[0]} was given more than once, and the last one counts.")
+        return super().parse_args(ctx, args)
+
+
 def constructor_arguments(assignments: list[str] | None) -> dict[str, Any]:
     """Values are read as YAML, so 1e-3 is a number, true a boolean and [1, 2] a list."""
     from distrl.envs.documents import parse_yaml
@@ -63,5 +81,7 @@ def constructor_arguments(assignments: list[str] | None) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not (equals and key.strip()):
             raise InputError(f"--set takes KEY=VALUE, not '{assignment}'.")
+        if key.strip() in arguments:
+            tell(f"Note: --set {key} was given more than once, and the last one counts.")
         arguments[key.strip()] = parse_yaml(value, f"The value of --set {key}")
     return arguments

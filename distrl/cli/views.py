@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from distrl.report import wording
-from distrl.report.wording import number
+from distrl.report.wording import number, printable
 
 Row = dict[Any, Any]
 
@@ -24,7 +24,7 @@ def _console() -> Console:
 
 def say(*lines: str) -> None:
     for line in lines:
-        _console().print(line, soft_wrap=True)
+        _console().print(printable(line), soft_wrap=True)
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -34,7 +34,7 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     )
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*map(printable, row))
     _console().print(table)
 
 
@@ -92,6 +92,7 @@ def _run(summary: Row) -> None:
         summary["verdict"],
         *wording.extra_access(summary),
         f"Chosen: {summary['chosen']}",
+        *(f"Its networks were trained on: {name}" for name in summary.get("devices", ())),
     )
     if summary["mean_return"] is not None:
         say(f"Mean return: {number(summary['mean_return'])} over {wording.evidence(summary)}")

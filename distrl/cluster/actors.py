@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, cast
 
-from distrl.cluster.inline import run_job
+from distrl.cluster.inline import choose_device, run_job
 from distrl.cluster.pool import Pool
 from distrl.cluster.session import connected
 from distrl.cluster.shipping import pack, unpack
@@ -37,15 +37,39 @@ class Worker:
         if not ray.get_gpu_ids():
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
-    def run(self, packed: bytes, trainer: bool, places: list[int], *shared: Any) -> Any:
+    def run(
+        self, packed: bytes, trainer: bool, places: list[int], *shared: Any
+    ) -> tuple[Any, str | None]:
+        """The job's result, and the device that it trained on."""
         function, args = unpack(packed)
         for place, value in zip(places, shared, strict=True):
             args[place] = value
-        return run_job(function, args, trainer)
+        device = self._device() if trainer else None
+        return run_job(function, args), device
+
+    def _device(self) -> str:
+        return choose_device(use_gpu=False)
 
 
 class Trainer(Worker):
-    """A worker that holds a GPU."""
+    """A worker that holds a GPU. If torch cannot use it, the CPU trains."""
+
+    def _device(self) -> str:
+        return choose_device(use_gpu=True)
+
+
+class RequiredTrainer(Trainer):
+    """One whose GPU was asked for."""
+
+    def _device(self) -> str:
+        from distrl.rbm.devices import gpu_fault
+
+        if fault := gpu_fault():
+            raise InputError(
+                f"--gpus was asked for, but on the trainer's node {fault}. Install a torch that "
+                "suits the card, or use --gpus 0."
+            )
+        return super()._device()
 
 
 class RayWorkers:
@@ -78,9 +102,10 @@ class RayWorkers:
             if gpus := min(present, 1) if gpus is None else gpus:
                 # Trainers take no CPU, since idle workers may hold them all.
                 wanted = f"{gpus:g} GPU for a trainer (--gpus 0 trains on CPUs)"
-                self._trainers = pool(Trainer, wanted, num_cpus=0, num_gpus=gpus)
+                kind = RequiredTrainer if self._gpus_asked_for else Trainer
+                self._trainers = pool(kind, wanted, num_cpus=0, num_gpus=gpus)
             self._resources = stack.pop_all()
-        self._closed = False
+        self._closed, self.devices = False, set[str]()
 
     def submit(
         self, function: Callable[..., Result], *args: Any, trainer: bool = False
@@ -99,7 +124,7 @@ class RayWorkers:
         for _ in range(_TRIES):
             actors, actor = self._acquire(preferred)
             try:
-                result = ray.get(actor.run.remote(*job))
+                result, device = ray.get(actor.run.remote(*job))
             except ray.exceptions.RayTaskError as error:
                 actors.release(actor)
                 # Ray's wrapper forwards unknown attributes to the cause, so only its text is used.
@@ -111,6 +136,7 @@ class RayWorkers:
                 cause = str(error).splitlines()[0]
             else:
                 actors.release(actor)
+                self.devices |= {device} - {None}
                 return result
         raise DistrlError(
             f"A job ended its Ray worker {_TRIES} times, perhaps by a crash in an environment or "

@@ -1,6 +1,5 @@
 """Jobs in this process, one after another."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -10,23 +9,34 @@ from threadpoolctl import threadpool_limits
 from distrl.core.workers import Result, Value
 
 
-def run_job(function: Callable[..., Result], args: Sequence[Any], trainer: bool) -> Result:
+def run_job(function: Callable[..., Result], args: Sequence[Any]) -> Result:
     """On one thread wherever it runs, so that sums round alike and a seed gives one result."""
-    if trainer:
-        # The limit reaches only the libraries that are already loaded.
-        importlib.import_module("torch")
     with threadpool_limits(1):
         return function(*args)
+
+
+def choose_device(use_gpu: bool) -> str:
+    """Call this before a job that trains, in its thread. It returns the device's name."""
+    # This also loads torch, which the limit on threads would not reach otherwise.
+    from distrl.rbm import devices
+
+    devices.use_gpu.set(use_gpu)
+    return devices.device_name()
 
 
 class InlineWorkers:
     capacity = 1
 
+    def __init__(self, use_gpu: bool = True) -> None:
+        self._use_gpu, self.devices = use_gpu, set[str]()
+
     def submit(
         self, function: Callable[..., Result], *args: Any, trainer: bool = False
     ) -> Future[Result]:
+        if trainer:
+            self.devices.add(choose_device(self._use_gpu))
         job: Future[Result] = Future()
-        job.set_result(run_job(function, args, trainer))
+        job.set_result(run_job(function, args))
         return job
 
     def share(self, value: Value) -> Value:

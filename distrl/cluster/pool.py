@@ -12,7 +12,7 @@ from distrl.core.errors import DistrlError
 _IDLE_SECONDS = 20.0
 _WAIT_BEFORE_SAYING = 8.0
 _FEWEST_STARTING = 4
-_MOST_FAILED_STARTS = 10
+_MOST_FAILED_STARTS = 5
 
 
 class Pool:
@@ -84,11 +84,14 @@ class Pool:
             with self._changed:
                 if actor in self._starting:
                     self._starting.remove(actor)
-                    self._failed_starts = self._failed_starts + 1 if reply.exception() else 0
                     if not reply.exception():
-                        self._idle[actor] = time.monotonic()
+                        self._idle[actor], self._failed_starts = time.monotonic(), 0
+                    else:
+                        # Actors that fail together, as when their node dies, count once.
+                        self._failed_starts = max(self._failed_starts, failed_before + 1)
                     self._changed.notify_all()
 
+        failed_before = self._failed_starts
         self._starting.add(actor)
         # Off Ray's own thread, which must never wait for this pool's lock.
         actor.ready.remote().future().add_done_callback(

@@ -4,18 +4,19 @@ import logging
 import os
 import secrets
 import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
 from distrl.core.errors import InputError
 
-# Ray keeps the first token that it reads for the life of the process.
-_TOKEN = secrets.token_hex(32)
 _CONNECT_SECONDS = 10
 
 
@@ -28,23 +29,42 @@ def loopback_only() -> Iterator[None]:
     the API server is not started.
     """
     with ExitStack() as stack:
-        # Short, because Ray puts sockets there and their paths are limited to about 100 bytes.
-        folder = tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True)
         variables = {
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "disabled",
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": _TOKEN,
-            "RAY_TMPDIR": stack.enter_context(folder),
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_TMPDIR": stack.enter_context(_swept_folder()),
         }
+        stack.callback(_forget_token)
         stack.enter_context(mock.patch.dict(os.environ, variables))
+        _forget_token()
         # Ray reads these two on import, which the caller may already have done.
         for constant in ("ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"):
             stack.enter_context(mock.patch(f"ray._private.ray_constants.{constant}", False))
         stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
         yield
+
+
+@contextmanager
+def _swept_folder() -> Iterator[str]:
+    """Ray's agents outlive a driver that is killed, so another process waits to clear up."""
+    # Short, because Ray puts sockets there and their paths are limited to about 100 bytes.
+    folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")
+    line = [sys.executable, "-P", str(Path(__file__).with_name("janitor.py")), folder]
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    janitor = subprocess.Popen(line, stdin=subprocess.PIPE, start_new_session=True, **quiet)
+    try:
+        yield folder
+    finally:
+        janitor.communicate(b"\n")
+
+
+def _forget_token() -> None:
+    """Ray would keep the first token that it reads for the life of the process."""
+    import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager
@@ -62,6 +82,7 @@ def connected(address: str | None) -> Iterator[bool]:
             stack.enter_context(loopback_only())
         else:
             _require_listener(address)
+            _forget_token()
         import ray
 
         stack.callback(ray.shutdown)

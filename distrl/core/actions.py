@@ -97,6 +97,13 @@ class ActionSet:
         columns = [c.features(actions[:, i]) for i, c in enumerate(self.controls)]
         return columns[0] if len(columns) == 1 else np.hstack(columns)
 
+    def gaps(self, first: Array, second: Array) -> Array:
+        """From 0 to 1: each difference as a share of its control's range. Two values of a discrete
+        control are a whole range apart."""
+        low, high = self.bounds
+        shares = np.abs(first - second) / np.where(high > low, high - low, 1)
+        return np.where([control.discrete for control in self.controls], shares > 0, shares)
+
     def nearest(self, actions: Array) -> Array:
         """The menu row closest to each action."""
         menu = self.menu_features

@@ -1,8 +1,12 @@
 """The errors that distrl raises on purpose."""
 
 import difflib
+from asyncio import CancelledError
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+# Whatever a user's code may raise, short of Ctrl-C. The last four are not subclasses of Exception.
+USER_FAULTS = (Exception, SystemExit, CancelledError, GeneratorExit, BaseExceptionGroup)
 
 
 class DistrlError(Exception):

@@ -20,6 +20,7 @@ class Experience:
             put it back.
         table: the target's own, for a measure that says `reads_table`.
         simulator: the target's own, for a learner that says `needs_simulator`.
+        rewarded: false for a log without rewards, which can only be ranked.
     """
 
     steps: Transitions
@@ -29,6 +30,7 @@ class Experience:
     sensor_noise: Array | None = None
     table: FiniteModel | None = None
     simulator: Simulator | None = None
+    rewarded: bool = True
 
 
 @dataclass(frozen=True)

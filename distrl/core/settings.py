@@ -43,6 +43,7 @@ class Settings:
     fqi_regressor: Literal["linear", "trees"] = "linear"
     shared_variables: dict[str, str] = field(default_factory=dict)
     step_timeout: float = 60.0
+    parallel_episodes: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.discount, float) and 0 < self.discount < 1):

@@ -16,6 +16,9 @@ def silent(label: str, done: int, total: int) -> None:
 
 
 class Workers(Protocol):
+    # The names of the devices that `trainer` jobs have run on.
+    devices: set[str]
+
     @property
     def capacity(self) -> int:
         """How many tasks or runs it pays to drive at once."""

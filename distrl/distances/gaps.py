@@ -7,7 +7,12 @@ from distrl.core.regression import correlation
 
 
 def goal_gap(pair: Pair) -> float:
-    """0 when rewards agree through φ and ending is equally good or bad; 1 when they are opposed."""
+    """0 when rewards agree through φ and ending is equally good or bad; 1 when they are opposed.
+
+    It is NaN for a log without rewards.
+    """
+    if not pair.probe.rewarded:
+        return np.nan
     source, target = pair.source.model.goal, pair.probe.goal
     if source.reward_varies and target.reward_varies:
         ends_only_here = target.ends and not source.ends

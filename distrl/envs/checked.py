@@ -2,24 +2,25 @@
 
 import inspect
 import logging
-import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 
-from distrl.core.arrays import Array
-from distrl.core.errors import InputError
+from distrl.core.arrays import LARGEST_VALUE, Array
+from distrl.core.errors import USER_FAULTS, InputError
 from distrl.envs.spaces import Spaces
 from distrl.envs.watchdog import pulse
 
 # Episodes of a task that declares no time limit are cut here.
 DEFAULT_TIME_LIMIT = 1000
+_IN_RANGE = f"finite, and at most {LARGEST_VALUE:g} in size"
 OLD_GYM = (
-    "It follows the old Gym interface. Port it to Gymnasium, or take Gymnasium's compatibility "
-    "route and wrap it in shimmy.GymV21CompatibilityV0"
+    "It follows the old Gym interface. Port it to Gymnasium, or wrap it as examples/old_gym.py "
+    "does (shimmy's GymV21CompatibilityV0 needs NumPy 1, which distrl cannot use)"
 )
 
 
@@ -69,11 +70,16 @@ class CheckedEnv:
         self._owned, self._pulse = owned, pulse()
         self._observed: Any = None
         self._driven = False
+        # Held for each episode. Copies that may drive one simulator are given the same one.
+        self.turns: AbstractContextManager[None] = nullcontext()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         try:
             if self._owned:
                 self.call(self.env.close)
@@ -104,7 +110,7 @@ class CheckedEnv:
             return
         try:
             self.safety.rest()
-        except Exception as error:
+        except USER_FAULTS as error:
             raise InputError(
                 f"rest failed, so '{self.name}' may still hold its last command: "
                 f"{type(error).__name__}: {error}."
@@ -117,8 +123,8 @@ class CheckedEnv:
                 f"step must return (observation, reward, terminated, truncated, info). {OLD_GYM}"
             )
         reward, terminated, truncated = self.call(_scalars, *result[1:4])
-        if not math.isfinite(reward):
-            raise self.refusal(f"the reward is {reward}; rewards must be finite")
+        if not abs(reward) <= LARGEST_VALUE:
+            raise self.refusal(f"the reward is {reward}; rewards must be {_IN_RANGE}")
         truncated = not terminated and (truncated or self.age >= self.time_limit)
         return self._observation(result[0]), reward, terminated, truncated
 
@@ -139,7 +145,7 @@ class CheckedEnv:
     def _users_action(self, role: str, function: Callable[..., Any], *arguments: Any) -> Array:
         try:
             return self.spaces.action_vector(function(*arguments))
-        except Exception as error:
+        except USER_FAULTS as error:
             raise InputError(
                 f"{role} failed before step {self.age + 1} of an episode of '{self.name}', so no "
                 f"action was sent: {type(error).__name__}: {error}."
@@ -152,9 +158,9 @@ class CheckedEnv:
             raise self.refusal(
                 f"the observation does not have the shape of observation_space: {error}"
             ) from error
-        if not np.isfinite(vector).all():
-            sensor = np.flatnonzero(~np.isfinite(vector))[0]
-            raise self.refusal(f"sensor {sensor} is {vector[sensor]}; sensors must be finite")
+        if not (valid := np.abs(vector) <= LARGEST_VALUE).all():
+            sensor = np.flatnonzero(~valid)[0]
+            raise self.refusal(f"sensor {sensor} is {vector[sensor]}; sensors must be {_IN_RANGE}")
         self._observed = observation
         return vector
 
@@ -164,7 +170,7 @@ class CheckedEnv:
         self._pulse.task = self.name
         try:
             return function(*args, **kwargs)
-        except (Exception, SystemExit) as error:
+        except USER_FAULTS as error:
             raise self.failure(error) from error
         finally:
             self._pulse.task = None

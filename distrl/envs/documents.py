@@ -15,11 +15,21 @@ Model = TypeVar("Model")
 MAX_YAML_BYTES = 1_000_000
 MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 100_000
+_TAG, _DIGITS = "tag:yaml.org,2002:", r"[-+]?\d+"
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads 1e-3 as a number, as YAML 1.2 does and PyYAML's YAML 1.1 does not, and refuses a key
-    that is given twice."""
+    """Reads numbers as YAML 1.2 does and PyYAML's YAML 1.1 does not: 1e-3 is a number, 010 is ten
+    and 1:30 is text. It refuses a key that is given twice."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        return f"{_TAG}str" if tag in (f"{_TAG}int", f"{_TAG}float") and ":" in value else tag
+
+    def construct_whole(self, node: yaml.ScalarNode) -> int:
+        return (
+            int(node.value) if re.fullmatch(_DIGITS, node.value) else self.construct_yaml_int(node)
+        )
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
@@ -28,8 +38,10 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+_Loader.add_constructor(f"{_TAG}int", _Loader.construct_whole)
+_Loader.add_implicit_resolver(f"{_TAG}int", re.compile(f"^{_DIGITS}$"), "-+0")
 _Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
+    f"{_TAG}float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
 )
 
 

@@ -1,6 +1,5 @@
 """Copies of a task to sample side by side."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from operator import attrgetter
@@ -9,8 +8,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from distrl.core.arrays import Array
-from distrl.core.errors import InputError
+from distrl.core.arrays import LARGEST_VALUE, Array
+from distrl.core.clocks import Clocks
+from distrl.core.errors import USER_FAULTS, InputError
 from distrl.core.lanes import Lanes
 from distrl.core.seeds import draw_seed
 from distrl.envs.checked import CheckedEnv
@@ -48,7 +48,7 @@ class EnvLanes:
             for env, action in zip(envs, members, strict=True):
                 env.age += 1
                 results.append(env.env.step(action))
-        except (Exception, SystemExit) as error:
+        except USER_FAULTS as error:
             raise env.failure(error) from error
         finally:
             self._pulse.task = None
@@ -71,11 +71,11 @@ class EnvLanes:
             if any(cut) or max(map(_AGE, envs)) >= limit:
                 late = [c or env.age >= limit for env, c in zip(envs, cut, strict=True)]
                 truncated = np.array(late, bool) & ~terminated
-            total = np.vdot(observations, observations) + sum(paid)
+            size = np.vdot(observations, observations) + np.vdot(rewards, rewards)
         except (ValueError, TypeError):
             return None
         flat = rewards.ndim == terminated.ndim == 1
-        if not (flat and math.isfinite(total)):
+        if not (flat and size <= LARGEST_VALUE**2):
             return None
         return observations, rewards, terminated, truncated
 
@@ -106,6 +106,21 @@ class FamilyLanes:
         return self._family.observe(states), rewards, terminated, truncated
 
 
+class _Without:
+    """Lanes whose clocks read zero."""
+
+    def __init__(self, inner: Lanes, clocks: Clocks) -> None:
+        self._inner, self._clocks = inner, clocks
+        self.count, self.action_set = inner.count, inner.action_set
+
+    def reset(self, lanes: Array) -> Array:
+        return self._clocks.zeroed(self._inner.reset(lanes))
+
+    def step(self, lanes: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+        observations, rewards, terminated, truncated = self._inner.step(lanes, actions)
+        return self._clocks.zeroed(observations), rewards, terminated, truncated
+
+
 def _steps_in_batches(env: gym.Env[Any, Any]) -> bool:
     """Whether no wrapper or override stands between the family's equations and its steps."""
     env = bare(env)
@@ -113,16 +128,21 @@ def _steps_in_batches(env: gym.Env[Any, Any]) -> bool:
 
 
 class Copies(ExitStack):
-    """Environments of one task, built as they are needed and then used again."""
+    """Environments of one task, built as they are needed and then used again.
+
+    Their lanes read zero for any `clocks`.
+    """
 
     def __init__(self, make: Callable[[], CheckedEnv]) -> None:
         super().__init__()
         self._make, self.first = make, self.enter_context(make())
         self._envs = [self.first]
+        self.in_batches = _steps_in_batches(self.first.env)
+        self.clocks = Clocks()
 
     def lanes(self, count: int, rng: np.random.Generator) -> Lanes:
         """Newly seeded lanes. They replace any that were handed out before."""
-        if _steps_in_batches(self.first.env):
+        if self.in_batches:
             return FamilyLanes(self.first, count, rng)
         self._envs += [self.enter_context(self._make()) for _ in range(count - len(self._envs))]
         if len({id(env.env.unwrapped) for env in self._envs}) < count:
@@ -130,7 +150,8 @@ class Copies(ExitStack):
                 f"The factory of '{self.first.name}' returns the same environment each time. Make "
                 "it build a new one, or pass the environment itself if it exists only once."
             )
-        return EnvLanes(self._envs[:count], rng)
+        lanes = EnvLanes(self._envs[:count], rng)
+        return _Without(lanes, self.clocks) if self.clocks else lanes
 
 
 @contextmanager

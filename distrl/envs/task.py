@@ -10,7 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 import distrl.envs.families  # noqa: F401  (registers the shipped ids)
-from distrl.core.errors import InputError
+from distrl.core.errors import USER_FAULTS, InputError
 from distrl.core.settings import require_whole
 from distrl.envs.checked import OLD_GYM, CheckedEnv, Safety
 from distrl.envs.user_code import Code
@@ -62,7 +62,7 @@ class Recipe:
             env = self._construct()
         except InputError:
             raise
-        except (Exception, SystemExit) as error:
+        except USER_FAULTS as error:
             given = f" with {self.kwargs}" if self.kwargs else ""
             cause = str(error).split(" was raised from the environment creator")[0]
             raise InputError(

@@ -4,6 +4,7 @@ import ast
 import builtins
 import hashlib
 import importlib
+import re
 import sys
 import tokenize
 from collections.abc import Iterator, Sequence
@@ -54,6 +55,14 @@ class Code:
         if attribute not in defined:
             raise InputError(f"{main} defines no '{attribute}'.{did_you_mean(attribute, defined)}")
         return defined[attribute]
+
+
+def split_attribute(text: str) -> tuple[str, str] | None:
+    """The two halves of `file.py:Name`."""
+    if text.endswith(".py"):
+        raise InputError(f"Name the class or function in the file too, as in {text}:Name.")
+    match = re.fullmatch(r"(.+\.py):(\w+)", text)
+    return (match[1], match[2]) if match else None
 
 
 def _neighbours(tree: ast.AST, folder: Path) -> Iterator[Path]:

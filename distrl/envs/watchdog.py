@@ -6,7 +6,10 @@ import time
 from collections.abc import Callable
 from concurrent import futures
 from concurrent.futures import Future
-from typing import Generic, TypeVar
+from contextlib import suppress
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
 
 from distrl.core.errors import InputError
 
@@ -17,12 +20,15 @@ _GRACE_SECONDS = 5.0
 
 
 class Pulse:
-    """What a thread is waiting for: `task` is set during each call into a user's code."""
+    """What a thread is waiting for: `task` is set during each call into a user's code.
 
-    __slots__ = ("beats", "task")
+    A thread that has been `abandoned` must write nothing more, since its work may be resumed.
+    """
+
+    __slots__ = ("abandoned", "beats", "task")
 
     def __init__(self) -> None:
-        self.beats = 0
+        self.beats, self.abandoned = 0, False
         self.task: str | None = None
 
 
@@ -31,40 +37,30 @@ def pulse() -> Pulse:
     return getattr(threading.current_thread(), "pulse", None) or Pulse()
 
 
-class Watched(threading.Thread, Generic[Result]):
-    """Runs `work` in a thread that can be left behind."""
+class Host(threading.Thread):
+    """A thread that can be left behind. It takes works in turn, until one is its last."""
 
-    def __init__(self, work: Callable[[], Result], patience: float) -> None:
+    def __init__(self) -> None:
         super().__init__(daemon=True)
-        self.pulse, self.outcome = Pulse(), Future[Result]()
-        self._work, self._patience = work, patience
-        self._seen, self._since = -1, time.monotonic()
+        self.pulse = Pulse()
+        self._works = SimpleQueue[tuple[Callable[[], Any], Future[Any], bool]]()
         self.start()
 
-    def run(self) -> None:
-        outcome = self.outcome
-        try:
-            outcome.set_result(self._work())
-        except BaseException as error:
-            outcome.set_exception(error)
+    def submit(self, work: Callable[[], Result], last: bool) -> Future[Result]:
+        self._works.put((work, outcome := Future[Result](), last))
+        return outcome
 
-    def finished(self, wait: float = _POLL_SECONDS) -> bool:
-        """Whether `outcome` is known. For work that hangs it becomes an error."""
-        # Not `join`: interrupted, it marks a thread that still runs as ended.
-        futures.wait([self.outcome], wait)
-        task, now = self.pulse.task, time.monotonic()
-        if task is None or self.pulse.beats != self._seen:
-            self._seen, self._since = self.pulse.beats, now
-        elif now - self._since > self._patience and not self.outcome.done():
-            self.outcome = Future()
-            self.outcome.set_exception(
-                InputError(
-                    f"The environment of '{task}' hung: one call took over {self._patience:g} "
-                    "seconds. If it is only slow, raise step_timeout in --settings."
-                )
-            )
-            self.interrupt()
-        return self.outcome.done()
+    def run(self) -> None:
+        last = False
+        # An interrupt may arrive just after the work that it was meant for.
+        with suppress(KeyboardInterrupt):
+            while not last:
+                work, outcome, last = self._works.get()
+                try:
+                    outcome.set_result(work())
+                except BaseException as error:
+                    outcome.set_exception(error)
+                    return
 
     def interrupt(self) -> None:
         """Raise KeyboardInterrupt in the thread, as soon as it next runs Python."""
@@ -74,25 +70,91 @@ class Watched(threading.Thread, Generic[Result]):
             )
 
 
+@dataclass(frozen=True)
+class Hosted(Generic[Result]):
+    """Work for a certain thread, such as the one that opened an environment's connection."""
+
+    host: Host
+    work: Callable[[], Result]
+    patience: float
+    last: bool = True
+
+    def __call__(self) -> Result:
+        return watched(self, self.patience)
+
+
+class _Watched(Generic[Result]):
+    def __init__(self, work: Callable[[], Result], patience: float) -> None:
+        hosted = work if isinstance(work, Hosted) else Hosted(Host(), work, patience)
+        self.host, self._patience = hosted.host, patience
+        self.outcome: Future[Result] = self.host.submit(hosted.work, hosted.last)
+        self._seen, self._since = -1, time.monotonic()
+
+    def finished(self, wait: float) -> bool:
+        """Whether `outcome` is known. For work that hangs it becomes an error."""
+        futures.wait([self.outcome], wait)
+        task, beats, now = self.host.pulse.task, self.host.pulse.beats, time.monotonic()
+        if task is None or beats != self._seen:
+            self._seen, self._since = beats, now
+        elif now - self._since > self._patience and not self.outcome.done():
+            _stop([self])
+            self.outcome = Future()
+            self.outcome.set_exception(
+                InputError(
+                    f"The environment of '{task}' hung: one call took over {self._patience:g} "
+                    "seconds. If it is only slow, raise step_timeout in --settings."
+                )
+            )
+        return self.outcome.done()
+
+
+def _stop(running: list[_Watched[Result]]) -> None:
+    """Each gets a moment to put its plant at rest and store what it has."""
+    for each in running:
+        each.host.interrupt()
+    futures.wait([each.outcome for each in running], _GRACE_SECONDS)
+    for each in running:
+        each.host.pulse.abandoned = True
+
+
 def side_by_side(
     works: list[Callable[[], Result]], at_once: int, patience: float
 ) -> list[Future[Result]]:
     """Each work's outcome. One that fails or hangs does not stop the others."""
-    started: list[Watched[Result]] = []
-    running: list[Watched[Result]] = []
+    started: list[_Watched[Result]] = []
+    running: list[_Watched[Result]] = []
     try:
         while running or len(started) < len(works):
             while len(running) < at_once and len(started) < len(works):
-                started.append(Watched(works[len(started)], patience))
+                started.append(_Watched(works[len(started)], patience))
                 running.append(started[-1])
             wait = _POLL_SECONDS / len(running)
-            running = [thread for thread in running if not thread.finished(wait)]
+            running = [each for each in running if not each.finished(wait)]
     finally:
-        for thread in running:
-            thread.interrupt()
-        futures.wait([thread.outcome for thread in running], _GRACE_SECONDS)
-    return [thread.outcome for thread in started]
+        _stop(running)
+    return [each.outcome for each in started]
 
 
 def watched(work: Callable[[], Result], patience: float) -> Result:
     return side_by_side([work], 1, patience)[0].result()
+
+
+class Turns:
+    """A lock that a thread gives up by being abandoned."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._holder: Pulse | None = None
+        self._local = threading.local()
+
+    def __enter__(self) -> None:
+        with self._changed:
+            while self._holder and not self._holder.abandoned:
+                self._changed.wait(_POLL_SECONDS)
+            self._holder = self._local.mine = pulse()
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            if self._holder is self._local.mine:
+                self._holder = None
+                self._changed.notify()

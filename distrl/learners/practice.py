@@ -49,9 +49,13 @@ class PractisingAgent:
         real_rows = round(BATCH * (_OFFLINE_REAL_SHARE if self.offline else _REAL_SHARE))
         rollouts, snapshots = max(1, round(self.updates / _UPDATES_PER_ROLLOUT)), []
         lookahead = lookahead_for(experience.steps)
+        # A learner with nothing to lose must be free to leave the little that the model knows,
+        # unless what lies beyond may be an ending.
+        cautious = self.warm or self.offline or experience.steps.terminated.any()
+        steps_charged = round(1 / (1 - settings.discount)) if cautious else 0
         critic_rate, actor_rate = _WARM_RATES if self.warm else _FRESH_RATES
         for _ in range(rollouts):
-            steps = imagine(model, trainer.learned, round(1 / (1 - settings.discount)), rng)
+            steps = imagine(model, trainer.learned, steps_charged, rng)
             recent.append(trainer.rows(steps, lookahead))
             imagined = np.concatenate(recent)
             for _ in range(self.updates // rollouts):
@@ -71,21 +75,22 @@ class PractisingAgent:
 
 
 def imagine(
-    model: Dynamics, learned: ActorCritic, steps_weighed: int, rng: np.random.Generator
+    model: Dynamics, learned: ActorCritic, steps_charged: int, rng: np.random.Generator
 ) -> Transitions:
     """Rollouts of the actor from visited states, lane by lane.
 
-    One that the model loses ends with a charge for the `steps_weighed` by the critics.
+    One that the model loses ends with a charge for so many steps. With none it is only cut short.
     """
     states = model.visited[rng.integers(len(model.visited), size=_ROLLOUT_LANES)]
     lanes, parts, owners = np.arange(len(states)), [], []
     for _ in range(_ROLLOUT_STEPS):
         observations = model.frame.inverse(states)
         actions = learned.explore(observations, model.action_set, rng)
-        states, rewards, ended, _ = model.step(states, actions, steps_weighed, rng)
+        states, rewards, ended, lost = model.step(states, actions, steps_charged, rng)
         reached = model.frame.inverse(states)
-        parts.append(Transitions(observations, actions, rewards, reached, ended, ended))
-        owners.append(lanes)
+        kept = ~lost | bool(steps_charged)
+        parts.append(Transitions(observations, actions, rewards, reached, ended, ended)[kept])
+        owners.append(lanes[kept])
         lanes, states = lanes[~ended], states[~ended]
         if not lanes.size:
             break

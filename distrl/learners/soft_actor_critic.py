@@ -21,7 +21,7 @@ class SoftActorCritic:
 
     def __init__(self, start: ActorCritic, discount: float) -> None:
         self.learned, self._targets = deepcopy(start), deepcopy(start.critics)
-        self._discount, self.updates = discount, 0
+        self.discount, self.updates = discount, 0
         self._critic_adam = Adam(start.critics.layers)
         self._actor_adam = Adam(start.actor.layers)
         self._temperature_adam = Adam([start.log_temperature])
@@ -30,12 +30,12 @@ class SoftActorCritic:
         """One row a step: its state and action, a state up to `lookahead` steps later in its
         episode, the discounted rewards between them, and the discount that is left."""
         last, ends = np.arange(len(steps)), steps.terminated | steps.truncated
-        rewards, discounts = steps.rewards.astype(float), np.full(len(steps), self._discount)
+        rewards, discounts = steps.rewards.astype(float), np.full(len(steps), self.discount)
         for _ in range(lookahead - 1):
             going = ~ends[last]
             last = last + going
             rewards = rewards + going * discounts * steps.rewards[last]
-            discounts = np.where(going, discounts * self._discount, discounts)
+            discounts = np.where(going, discounts * self.discount, discounts)
         frame = self.learned.frame
         columns = [
             frame(steps.observations),

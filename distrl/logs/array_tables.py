@@ -1,8 +1,10 @@
-"""Parquet and NPZ files as tables, with an array a row spread over numbered columns."""
+"""Parquet, NPZ and HDF5 files as tables, with an array a row spread over numbered columns."""
 
 import math
 import zipfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,53 +12,136 @@ import pyarrow.parquet as pq
 
 from distrl.core.arrays import Array
 from distrl.core.errors import InputError
+from distrl.core.extras import import_extra
 from distrl.envs.spaces import MAX_SENSORS
-from distrl.logs.columns import find_columns
+from distrl.logs.columns import Table, find_columns, used_columns
 from distrl.logs.log import MAX_BYTES, MAX_ROWS, LogSpec
 
-
-def read_parquet(path: Path, spec: LogSpec) -> pd.DataFrame:
-    if pq.read_metadata(path).num_rows > MAX_ROWS:
-        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
-    # A stored index becomes columns, since it may be what numbers the episodes.
-    table = pq.read_table(path).to_pandas(ignore_metadata=True)
-    arrays = {}
-    for name in _used(list(map(str, table.columns)), spec, path):
-        values = table[name].to_numpy()
-        if len(values) and isinstance(values[0], np.ndarray):
-            if len({np.shape(row) for row in values}) > 1:
-                raise InputError(f"{path} is ragged: the rows of '{name}' differ in length.")
-            values = np.stack(list(values))
-        arrays[name] = values
-    return _table(arrays, path)
+# For each of a file's arrays: the number of values a row, and a function that reads it.
+_Arrays = Mapping[str, tuple[int, Callable[[], Array]]]
 
 
-def read_npz(path: Path, spec: LogSpec) -> pd.DataFrame:
+def read_parquet(path: Path, spec: LogSpec) -> Table:
+    file = pq.ParquetFile(path)
+    _check_rows(file.metadata.num_rows, path)
+
+    def column(name: str) -> tuple[int, Callable[[], Array]]:
+        def read() -> Array:
+            values = file.read([name]).column(0).to_pandas().to_numpy()
+            if len(values) and isinstance(values[0], np.ndarray):
+                if len({np.shape(row) for row in values}) > 1:
+                    raise InputError(f"{path} is ragged: the rows of '{name}' differ in length.")
+                return np.stack(list(values))
+            return values
+
+        if not hasattr(file.schema_arrow.field(name).type, "value_type"):
+            return 1, read
+        first = next(file.iter_batches(1, columns=[name]), None)
+        return np.size(first.column(0)[0].as_py()) if first else 1, read
+
+    # A stored index is among these, and may be what numbers the episodes.
+    return _table({name: column(name) for name in file.schema_arrow.names}, spec, path)
+
+
+def read_npz(path: Path, spec: LogSpec) -> Table:
     with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-            raise InputError(f"{path} unpacks to more than the limit of {MAX_BYTES:,} bytes.")
+        _check_bytes(sum(member.file_size for member in archive.infolist()), path)
     with np.load(path, allow_pickle=False) as file:
-        return _table({name: file[name] for name in _used(file.files, spec, path)}, path)
+
+        def array(name: str) -> tuple[int, Callable[[], Array]]:
+            try:
+                values = file[name]
+            except ValueError:
+                # It holds Python objects, which matters only if it plays a part.
+                return 1, lambda: file[name]
+            return math.prod(values.shape[1:]), lambda: values
+
+        return _table({name: array(name) for name in file.files}, spec, path)
 
 
-def _used(names: list[str], spec: LogSpec, path: Path) -> list[str]:
-    parts = find_columns(names, spec, str(path))
-    return list(dict.fromkeys(name for columns in parts.values() for name in columns))
+def read_hdf5(path: Path, spec: LogSpec) -> Table:
+    """One dataset for each part, as in D4RL, or one for each part of each episode, as in d3rlpy."""
+    h5py = import_extra("h5py", "hdf5", "An HDF5 log")
+    with h5py.File(path, "r") as file:
+        datasets: dict[str, Any] = {}
+        file.visititems(
+            lambda name, item: datasets.update({name: item} if hasattr(item, "shape") else {})
+        )
+        if {"columns", "num_episodes"} <= datasets.keys():
+            _check_bytes(sum(dataset.nbytes for dataset in datasets.values()), path)
+            datasets = _joined_episodes(datasets)
+
+        def array(dataset: Any) -> tuple[int, Callable[[], Array]]:
+            def read() -> Array:
+                _check_rows(dataset.shape[0], path)
+                _check_bytes(dataset.nbytes, path)
+                return dataset[()]
+
+            return math.prod(dataset.shape[1:]), read
+
+        return _table(
+            {name: array(each) for name, each in datasets.items() if each.shape}, spec, path
+        )
 
 
-def _table(arrays: dict[str, Array], path: Path) -> pd.DataFrame:
-    lengths = {name: len(np.atleast_1d(values)) for name, values in arrays.items()}
-    if len(set(lengths.values())) > 1:
-        counts = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
-        raise InputError(f"{path} is ragged: {counts} rows. Give each one row a step.")
-    columns: dict[str, Array] = {}
-    for name, values in arrays.items():
-        if (width := math.prod(values.shape[1:])) > MAX_SENSORS:
+def _joined_episodes(datasets: dict[str, Any]) -> dict[str, Array]:
+    """d3rlpy writes KEY_N for episode N, or KEY_N_M for each member of a tuple."""
+
+    def rows(key: str) -> Array:
+        members = [datasets[key]] if key in datasets else []
+        while f"{key}_{len(members)}" in datasets:
+            members.append(datasets[f"{key}_{len(members)}"])
+        return np.hstack([np.reshape(member, (len(member), -1)) for member in members])
+
+    numbers = range(int(datasets["num_episodes"][()]))
+    lengths = [len(datasets[f"rewards_{number}"]) for number in numbers]
+    terminated = np.zeros(sum(lengths), bool)
+    terminated[np.cumsum(lengths) - 1] = [datasets[f"terminated_{n}"][()] for n in numbers]
+    return {
+        **{
+            key: np.concatenate([rows(f"{key}_{number}") for number in numbers])
+            for key in ("observations", "actions", "rewards")
+        },
+        "terminated": terminated,
+        "episode": np.repeat(numbers, lengths),
+    }
+
+
+def _check_rows(rows: int, path: Path) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
+
+
+def _check_bytes(size: int, path: Path) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"{path} unpacks to more than the limit of {MAX_BYTES:,} bytes.")
+
+
+def _table(arrays: _Arrays, spec: LogSpec, path: Path) -> Table:
+    """Only the arrays that play a part are read."""
+    spread = {
+        name: [f"{name}_{i}" for i in range(width)] if 1 < width <= MAX_SENSORS else [name]
+        for name, (width, _) in arrays.items()
+    }
+    parts, formula = find_columns([n for names in spread.values() for n in names], spec, str(path))
+    used, columns, lengths = set(used_columns(parts)), dict[str, Array](), dict[str, int]()
+    for name, (width, read) in arrays.items():
+        if used.isdisjoint(spread[name]):
+            continue
+        if width > MAX_SENSORS:
             raise InputError(
                 f"'{name}' in {path} has {width:,} values a step, and the limit is {MAX_SENSORS}. "
                 "Pass images through an encoder first."
             )
-        flat = values.reshape(lengths[name], width).T
-        columns |= {name if width == 1 else f"{name}_{i}": column for i, column in enumerate(flat)}
-    table = pd.DataFrame(columns)
-    return table.set_axis(table.index + 1).rename_axis("row")
+        lengths[name] = len(values := np.atleast_1d(read()))
+        columns |= dict(zip(spread[name], values.reshape(len(values), width).T, strict=True))
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
+        raise InputError(f"{path} is ragged: {counts} rows. Give each one row a step.")
+    rows = pd.DataFrame(columns)
+    unused = [name for name in arrays if name not in lengths] + [
+        n for n in columns if n not in used
+    ]
+    return Table(
+        str(path), rows.set_axis(rows.index + 1).rename_axis("row"), parts, unused, formula
+    )

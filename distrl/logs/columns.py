@@ -2,9 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
 
 from distrl.core.errors import InputError, did_you_mean
-from distrl.logs.log import LogSpec
+from distrl.envs.user_code import split_attribute
+from distrl.logs.formula import Formula
+from distrl.logs.log import Column, LogSpec
 
 FLAG_WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _OBSERVATION = "obs|observations?|states?"
@@ -18,42 +23,87 @@ _USUAL = {
     "truncated": "truncated|truncations?|time_?outs?",
     "done": "dones?",
     "episode": "episodes?|episode_(?:id|index)",
+    "time": "(?!)",
     "transferred": "transferred",
 }
-_REQUIRED = {"observations": "obs_0, obs_1, ...", "actions": "action", "reward": "reward"}
+# LeRobot's and d3rlpy's names, which count where the usual ones are absent.
+_OTHERWISE = {
+    "observations": ["observation_state", "observation_environment_state"],
+    "reward": ["next_reward"],
+    "done": ["next_done"],
+    "truncated": ["episode_terminals"],
+}
+_REQUIRED = {"observations": "obs_0, obs_1, ...", "actions": "action"}
 _SEVERAL = ("observations", "actions", "next_observations")
+_MOST_NAMED = 30
+
+
+@dataclass(frozen=True)
+class Table:
+    """One file's rows.
+
+    Attributes:
+        rows: a DataFrame of the columns that play a part, indexed as the user would count rows.
+        parts: each part's columns, in order; none where the file lacks it.
+        unused: the file's other columns.
+        formula: of the reward, whose part then lists the columns that it uses.
+    """
+
+    file: str
+    rows: pd.DataFrame
+    parts: dict[str, list[str]]
+    unused: list[str]
+    formula: Formula | None
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[\s._\[\]-]+", "_", name.casefold()).strip("_")
 
 
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
 def is_header(cells: Sequence[str], spec: LogSpec) -> bool:
-    """Whether these cells name both the reward and an action or an observation."""
-    found = [part for part in _REQUIRED if _candidates(cells, part, spec)]
-    return "reward" in found and len(found) > 1
+    """Whether these cells name two of the observations, the actions and the reward."""
+    return sum(bool(_candidates(cells, part, spec)) for part in (*_REQUIRED, "reward")) > 1
 
 
-def find_columns(names: Sequence[str], spec: LogSpec, file: str) -> dict[str, list[str]]:
-    """For each part, its columns in order; none where the table lacks it."""
-    found = {part: _columns(names, part, spec, file) for part in _USUAL}
+def find_columns(
+    names: Sequence[str], spec: LogSpec, file: str
+) -> tuple[dict[str, list[str]], Formula | None]:
+    """Each part's columns, and the reward's formula if it has one."""
+    formula, found = None, {part: list[str]() for part in _USUAL}
+    if isinstance(text := spec.reward, str) and not _candidates(names, "reward", spec):
+        formula = None if split_attribute(text) else Formula(text)
+        for name in formula.columns if formula else ():
+            found["reward"] += _named(names, name, "reward", file)
+    else:
+        found["reward"] = _columns(names, "reward", spec, file)
+    found |= {part: _columns(names, part, spec, file) for part in _USUAL if part != "reward"}
     for part, usual in _REQUIRED.items():
         if not found[part]:
             raise InputError(
-                f"{file} has no column for the {part}. Name it {usual}, or name your own under "
-                f"`log:` in a task file. Its columns are: {', '.join(names[:30])}."
+                f"{file} has no column for the {part}. Name it {usual}, or give a task file with "
+                "`log: {path: FILE, observations: [NAME, ...], actions: [NAME, ...]}`, where a "
+                f"number counts columns from 0. Its columns are: {listed(names)}."
             )
     sensors, following = len(found["observations"]), len(found["next_observations"])
     if following not in (0, sensors):
         raise InputError(
             f"{file} has {sensors} observation columns, but {following} for the next observation."
         )
-    return found
+    return found, formula
 
 
-def _wanted(part: str, spec: LogSpec) -> list[str]:
-    given = getattr(spec, part, None) or []
-    return [given] if isinstance(given, str) else given
+def used_columns(parts: dict[str, list[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in parts.values() for name in names))
+
+
+def _wanted(part: str, spec: LogSpec) -> list[Column]:
+    given = getattr(spec, part, None)
+    return [] if given is None else given if isinstance(given, list) else [given]
 
 
 def _numbered(names: Sequence[str], pattern: str, several: bool) -> list[tuple[int, str]]:
@@ -63,22 +113,39 @@ def _numbered(names: Sequence[str], pattern: str, several: bool) -> list[tuple[i
 
 
 def _candidates(names: Sequence[str], part: str, spec: LogSpec) -> list[tuple[int, str]]:
-    pattern = "|".join(re.escape(_plain(name)) for name in _wanted(part, spec)) or _USUAL[part]
+    if not (wanted := [name for name in _wanted(part, spec) if isinstance(name, str)]):
+        return _numbered(
+            names, "|".join([_USUAL[part], *_OTHERWISE.get(part, [])]), part in _SEVERAL
+        )
+    # A minus sign makes "-cost" a formula, though `_plain` would drop it.
+    loose = [name for name in wanted if name in names or part != "reward" or "-" not in name]
+    pattern = "|".join(re.escape(_plain(name)) for name in loose) or "(?!)"
     return _numbered(names, pattern, part in _SEVERAL)
 
 
 def _columns(names: Sequence[str], part: str, spec: LogSpec, file: str) -> list[str]:
-    if not (wanted := _wanted(part, spec)):
-        return _in_order(_candidates(names, part, spec), part, file)
-    columns = []
-    for name in wanted:
-        exact = [(-1, n) for n in names if n == name]
-        same = exact or [(-1, n) for n in names if _plain(n) == _plain(name)]
-        # An array in an NPZ or Parquet file has become several numbered columns.
-        if not (same := same or _numbered(names, re.escape(_plain(name)), part in _SEVERAL)):
-            raise InputError(f"{file} has no column '{name}'.{did_you_mean(name, names)}")
-        columns += _in_order(same, part, file)
-    return columns
+    def matching(pattern: str) -> list[str]:
+        return _in_order(_numbered(names, pattern, part in _SEVERAL), part, file)
+
+    if wanted := _wanted(part, spec):
+        return [column for name in wanted for column in _named(names, name, part, file)]
+    return matching(_USUAL[part]) or [
+        n for other in _OTHERWISE.get(part, []) for n in matching(other)
+    ]
+
+
+def _named(names: Sequence[str], name: Column, part: str, file: str) -> list[str]:
+    if isinstance(name, int):
+        if not 0 <= name < len(names):
+            raise InputError(f"{file} has columns 0 to {len(names) - 1}, and no column {name}.")
+        return [names[name]]
+    exact = [(-1, n) for n in names if n == name]
+    same = exact or [(-1, n) for n in names if _plain(n) == _plain(name)]
+    # An array in an NPZ or Parquet file has become several numbered columns.
+    if not (same := same or _numbered(names, re.escape(_plain(name)), part in _SEVERAL)):
+        hint = did_you_mean(name, names) or f" Its columns are: {listed(names)}."
+        raise InputError(f"{file} has no column '{name}'.{hint}")
+    return _in_order(same, part, file)
 
 
 def _in_order(numbered: list[tuple[int, str]], part: str, file: str) -> list[str]:
@@ -86,6 +153,6 @@ def _in_order(numbered: list[tuple[int, str]], part: str, file: str) -> list[str
     if len(numbers) > 1 and numbers not in (list(range(n, n + len(numbers))) for n in (0, 1)):
         raise InputError(
             f"In {file} the columns for the {part} are repeated or one is missing: "
-            f"{', '.join(names[:30])}. Mend them, or name others under `log:` in a task file."
+            f"{listed(names)}. Mend them, or name others under `log:` in a task file."
         )
     return names

@@ -1,31 +1,38 @@
-"""CSV as spreadsheets and scripts save it."""
+"""Tables of text, as spreadsheets and scripts save them."""
 
 import csv
+import re
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
 from distrl.core.errors import InputError
-from distrl.logs.columns import FLAG_WORDS, find_columns, is_header
+from distrl.logs.columns import FLAG_WORDS, Table, find_columns, is_header, used_columns
 from distrl.logs.log import MAX_ROWS, LogSpec
 
-_LINES_ABOVE_HEADER = 50
+MAX_LINES_ABOVE_HEADER = 1000
 _LONGEST_LINE = 100_000
+# A comma comes last, since it may be a decimal mark. A space stands for any run of blanks.
+_DELIMITERS, _SPACES = ";\t|,", " "
+_COMMENT = "#%"
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
-_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+_THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
 
-def read_csv(path: Path, spec: LogSpec) -> pd.DataFrame:
-    """The columns that play a part, as numbers, indexed by line."""
+def read_csv(path: Path, spec: LogSpec) -> Table:
+    """The rows are indexed by line, and hold numbers except for the episode and the time."""
     try:
-        skipped, delimiter = _find_header(path, spec)
+        names, skipped, delimiter = _find_header(path, spec)
+        parts, formula = find_columns(names, spec, str(path))
+        _check_length(path, skipped)
         cells = pd.read_csv(
             path,
-            sep=delimiter,
+            sep=r"\s+" if delimiter == _SPACES else delimiter,
             header=None,
+            names=range(len(names)),
             skiprows=skipped,
-            nrows=MAX_ROWS + 2,
+            nrows=MAX_ROWS + 1,
             dtype=str,
             na_filter=False,
             skip_blank_lines=False,
@@ -37,60 +44,101 @@ def read_csv(path: Path, spec: LogSpec) -> pd.DataFrame:
     except (pd.errors.ParserError, csv.Error) as error:
         cause = str(error).rpartition("error: ")[2].strip()
         raise InputError(f"{path} is ragged: {cause}. Give every row the same cells.") from error
-    cells = cells.apply(lambda column: column.str.strip())
-    cells = cells.set_axis(_names(list(cells.iloc[0])), axis=1).set_axis(cells.index + skipped + 1)[
-        1:
-    ]
-    parts = find_columns(list(cells.columns), spec, str(path))
-    used = list(dict.fromkeys(name for names in parts.values() for name in names))
-    cells = cells.loc[(cells != "").any(axis=1), used].rename_axis("line")
-    numeric = cells.drop(columns=parts["episode"])
+    if not isinstance(cells.index, pd.RangeIndex):
+        # pandas takes cells beyond the names for an index. Those after a final delimiter are empty.
+        cells = cells.reset_index(names=[f"extra {n}" for n in range(cells.index.nlevels)])
+        if (cells.iloc[:, len(names) :] != "").any(axis=None):
+            raise InputError(f"{path} is ragged: its rows have more cells than its header.")
+    cells = cells.iloc[:, : len(names)].apply(lambda column: column.str.strip())
+    cells = cells.set_axis(names, axis=1).set_axis(cells.index + skipped + 1).rename_axis("line")
+    used, remarks = used_columns(parts), cells.iloc[:, 0].str.startswith(tuple(_COMMENT))
+    # A first column that holds episode ids may begin with anything, but a comment has no numbers.
+    remarks &= ~cells[parts["actions"][0]].str.fullmatch(r"[-+.,\deE]+")
+    cells = cells.loc[(cells != "").any(axis=1) & ~remarks, used]
+    dates = [name for name in parts["time"] if cells[name].str.contains(":").any()]
+    numeric = cells.drop(columns=parts["episode"] + dates)
     commas = _has_decimal_commas(numeric, delimiter, path)
-    return cells.assign(**{name: _numbers(numeric[name], commas, path) for name in numeric.columns})
+    rows = cells.assign(**{name: _numbers(numeric[name], commas, path) for name in numeric.columns})
+    return Table(str(path), rows, parts, [n for n in names if n and n not in used], formula)
 
 
-def _names(cells: list[str]) -> list[str]:
-    """NumPy's `savetxt` writes the header as a comment."""
-    return [cell.lstrip("# ") for cell in cells[:1]] + cells[1:]
+def _check_length(path: Path, skipped: int) -> None:
+    with path.open("rb") as file:
+        lines = sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 22), b""))
+    if lines - skipped > MAX_ROWS:
+        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
 
 
-def _find_header(path: Path, spec: LogSpec) -> tuple[int, str]:
+def _cells(line: str, delimiter: str) -> list[str]:
+    """Without a comment's mark, since NumPy's `savetxt` writes the header as a comment."""
+    line = line.lstrip(_COMMENT + " ")
+    line = " ".join(line.split()) if delimiter == _SPACES else line
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _find_header(path: Path, spec: LogSpec) -> tuple[list[str], int, str]:
+    """The columns' names, the lines above the first row, and the delimiter."""
     with path.open(encoding="utf-8-sig") as file:
-        lines = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _LINES_ABOVE_HEADER))
-    rows = [
-        (
-            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []),
-            number,
-            delimiter,
-        )
-        for number, line in enumerate(lines)
-        for delimiter in ",;\t|"
-    ]
-    if not any(cells for cells, _, _ in rows):
+        read = iter(lambda: file.readline(_LONGEST_LINE), "")
+        lines = list(islice(read, MAX_LINES_ABOVE_HEADER + 2))
+    if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty.")
-    # Where no line names the parts, the widest is taken, and the message lists what it has.
-    headers = [row for row in rows if is_header(_names(row[0]), spec)]
-    return (headers[0] if headers else max(rows, key=lambda row: len(row[0])))[1:]
+    for number, line in enumerate(lines):
+        for delimiter in _DELIMITERS:
+            if is_header(cells := _cells(line, delimiter), spec):
+                return cells, number + 1, delimiter
+    # Otherwise the table begins at its first row of numbers, under a line of as many cells if any.
+    for number, line in enumerate(lines):
+        for delimiter in _DELIMITERS + _SPACES:
+            if _are_numbers(row := _cells(line, delimiter)) and line[0] not in _COMMENT:
+                above = [(_cells(lines[n], delimiter), n + 1) for n in reversed(range(number))]
+                headers = [pair for pair in above if is_header(pair[0], spec)]
+                headers += [pair for pair in above if len(pair[0]) == len(row)]
+                # pandas writes 0, 1, 2, ... above columns that have no names.
+                counting = list(filter(None, row)) == [
+                    str(n) for n in range(len(row) - (not row[0]))
+                ]
+                unnamed = [f"column_{n}" for n in range(len(row))], number + counting
+                return *(headers[0] if headers else unnamed), delimiter
+    raise InputError(
+        f"{path} has neither a header nor a row of numbers in its first "
+        f"{MAX_LINES_ABOVE_HEADER:,} lines. Separate its cells by commas, semicolons, tabs, bars "
+        "or spaces, and remove long text above them."
+    )
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    """Whether most of them are."""
+    numbers = sum(bool(re.fullmatch(_NUMBER, cell.lower().replace(",", "."))) for cell in cells)
+    return numbers > max(1, len(cells) / 2)
 
 
 def _has_decimal_commas(cells: pd.DataFrame, delimiter: str, path: Path) -> bool:
     def holding(mark: str) -> pd.Series:
         return pd.concat([c[c.str.contains(mark, regex=False)] for _, c in cells.items()])
 
-    if (commas := holding(",")).empty:
-        return False
-    if not (points := holding(".")).empty:
+    def unclear(found: pd.Series) -> InputError:
+        return InputError(
+            f"In {path}, line {found.index[0]}, the mark in '{found.iloc[0]}' may separate "
+            "decimals or thousands. Save it with decimal points and no thousands separators."
+        )
+
+    commas = holding(",")
+    if len(commas) and len(points := holding(".")):
         raise InputError(
             f"{path} has both '{commas.iloc[0]}' (line {commas.index[0]}) and '{points.iloc[0]}' "
             f"(line {points.index[0]}), so its decimal mark is unclear. Save it with one decimal "
             "mark and no thousands separators."
         )
-    if delimiter != ";" and commas.str.fullmatch(_THOUSANDS).all():
-        raise InputError(
-            f"In {path}, line {commas.index[0]}, the comma in '{commas.iloc[0]}' may mark decimals "
-            "or thousands. Save it with decimal points and no thousands separators."
-        )
-    return True
+    if len(commas) and delimiter != ";" and commas.str.fullmatch(_THOUSANDS).all():
+        raise unclear(commas)
+    for _, column in cells.items() if len(commas) or delimiter == ";" else ():
+        # Such as 998, 999 and 1,000.
+        marked, hundreds = column[column.str.contains("[.,]")], column.str.fullmatch(r"[-+]?\d{3}")
+        if len(marked) and hundreds.any() and marked.str.fullmatch(_THOUSANDS).all():
+            raise unclear(marked)
+    return bool(len(commas))
 
 
 def _numbers(cells: pd.Series, commas: bool, path: Path) -> pd.Series:

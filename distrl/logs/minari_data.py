@@ -1,14 +1,18 @@
 """Minari datasets, read and written through Minari itself."""
 
+import json
 import os
-from importlib import import_module
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict, Tuple
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
+from distrl.core.arrays import LARGEST_VALUE
 from distrl.core.errors import InputError
+from distrl.core.extras import import_extra
 from distrl.core.transitions import Transitions
 from distrl.envs.spaces import Spaces
 from distrl.logs.log import MAX_ROWS, Log
@@ -19,28 +23,44 @@ def data_folder(path: Path) -> Path | None:
 
 
 def _minari(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"Minari datasets need distrl's `minari` extra ({error}). In distrl's folder, run: "
-            "pip install '.[minari]'"
-        ) from error
+    return import_extra(module, "minari", "A Minari dataset")
+
+
+def _in_saved_order(space: Any, saved: dict[str, Any]) -> Any:
+    """Minari sorts the keys of a Dict as it reads, but its metadata keep the task's order."""
+    if isinstance(space, Dict):
+        return Dict([(k, _in_saved_order(space[k], v)) for k, v in saved["subspaces"].items()])
+    if isinstance(space, Tuple):
+        return Tuple(map(_in_saved_order, space, saved["subspaces"]))
+    return space
 
 
 def read_minari(path: Path, name: str) -> Log:
-    dataset = _minari("minari").MinariDataset(data_folder(path))
+    folder = data_folder(path) or path
+    dataset = _minari("minari").MinariDataset(folder)
     if not 0 < dataset.total_steps <= MAX_ROWS:
         raise InputError(f"{path} must have from 1 to {MAX_ROWS:,} steps.")
-    spaces, parts = Spaces(dataset.observation_space, dataset.action_space), []
+    saved, parts = json.loads((folder / "metadata.json").read_bytes()), []
+    spaces = Spaces(
+        *(
+            _in_saved_order(getattr(dataset, key), json.loads(saved[key]))
+            if key in saved
+            else getattr(dataset, key)
+            for key in ("observation_space", "action_space")
+        )
+    )
     observed, acted = batch_space(spaces.observation_space), batch_space(spaces.action_space)
     for episode in dataset.iterate_episodes():
         if np.any((episode.infos or {}).get("transferred")):
             continue
         seen = np.array([spaces.flatten(row) for row in iterate(observed, episode.observations)])
         actions = np.array([spaces.action_values(row) for row in iterate(acted, episode.actions)])
-        if not all(np.isfinite(values).all() for values in (seen, actions, episode.rewards)):
-            raise InputError(f"Episode {episode.id} of {path} holds NaN or infinity.")
+        if not all(
+            (np.abs(part) <= LARGEST_VALUE).all() for part in (seen, actions, episode.rewards)
+        ):
+            raise InputError(
+                f"Episode {episode.id} of {path} holds NaN, or a value past {LARGEST_VALUE:g}."
+            )
         terminated = np.array(episode.terminations, bool)
         last = np.arange(len(actions)) == len(actions) - 1
         rewards = np.array(episode.rewards, float)
@@ -51,7 +71,9 @@ def read_minari(path: Path, name: str) -> Log:
     return Log(name, str(path), Transitions.concatenate(parts), spaces, names, [])
 
 
-def write_minari(path: Path, spaces: Spaces, steps: Transitions, transferred: int) -> None:
+def write_minari(
+    path: Path, name: str, spaces: Spaces, steps: Transitions, transferred: int
+) -> None:
     """The last `transferred` steps are marked so in their episodes' `infos`."""
     buffer = _minari("minari.data_collector").EpisodeBuffer
     storage = _minari("minari.dataset.minari_storage").MinariStorage.new(
@@ -76,6 +98,8 @@ def write_minari(path: Path, spaces: Spaces, steps: Transitions, transferred: in
             )
         )
     storage.update_episodes(episodes)
+    label = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-") or "samples"
+    versioned = label if re.search(r"-v\d+$", label) else f"{label}-v0"
     storage.update_metadata(
-        {"dataset_id": "distrl/samples-v0", "minari_version": _minari("minari").__version__}
+        {"dataset_id": f"distrl/{versioned}", "minari_version": _minari("minari").__version__}
     )

@@ -1,34 +1,114 @@
-"""Open a log of any supported kind."""
+"""Open a log of any supported kind: one file, or many."""
 
+import glob
+import os
+import re
 import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 from distrl.core.errors import InputError
-from distrl.logs.array_tables import read_npz, read_parquet
+from distrl.core.settings import require_whole
+from distrl.logs.array_tables import read_hdf5, read_npz, read_parquet
+from distrl.logs.columns import Table, listed
 from distrl.logs.csv_table import read_csv
-from distrl.logs.log import MAX_BYTES, Log, LogSpec
+from distrl.logs.log import MAX_BYTES, MAX_FILES, MAX_ROWS, Log, LogSpec
 from distrl.logs.minari_data import data_folder, read_minari
-from distrl.logs.steps import log_from_table
+from distrl.logs.rewards import reward_function
+from distrl.logs.steps import log_from_tables
 
-_READERS = {".csv": read_csv, ".tsv": read_csv, ".parquet": read_parquet, ".npz": read_npz}
+_READERS = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), read_csv),
+    **dict.fromkeys((".h5", ".hdf5"), read_hdf5),
+    ".parquet": read_parquet,
+    ".npz": read_npz,
+}
 
 
 def is_log(path: Path) -> bool:
-    return path.suffix.lower() in _READERS or data_folder(path) is not None
+    """Whether its name or its metadata say so. Any other folder may still hold the files of one."""
+    return path.suffix.lower() in _READERS or _is_pattern(path) or data_folder(path) is not None
 
 
-def read_log(path: Path, spec: LogSpec | None = None) -> Log:
+def read_log(path: Path, spec: LogSpec | None = None, folder: Path = Path()) -> Log:
+    """`path` is a file, a folder or a glob, and so is each of several in `spec`.
+
+    Those and a reward function's file are relative to `folder`.
+    """
     spec = spec or LogSpec()
-    if not is_log(path):
+    require_whole("every", spec.every, 1, MAX_ROWS)
+    paths = [folder / each for each in (spec.path if isinstance(spec.path, list) else [path])]
+    named = paths[0].parent if _is_pattern(paths[0]) else paths[0]
+    name = named.absolute().name if named.suffix.lower() not in _READERS else named.stem
+    with _reading(paths[0]):
+        if len(paths) == 1 and data_folder(paths[0]):
+            if spec != LogSpec(spec.path):
+                raise InputError(f"{paths[0]} is a Minari dataset, so `log:` takes only its path.")
+            return read_minari(paths[0], name)
+        files = list(dict.fromkeys(file for each in paths for file in _files(each)))
+        if len(files) > MAX_FILES or sum(file.stat().st_size for file in files) > MAX_BYTES:
+            raise InputError(
+                f"{paths[0]} is past the limits of a log: {MAX_FILES:,} files, {MAX_BYTES:,} bytes."
+            )
+        tables = list(_tables(files, spec))
+        shown = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
+        return log_from_tables(tables, spec, reward_function(spec, folder, tables[0]), name, shown)
+
+
+def _is_pattern(path: Path) -> bool:
+    return glob.has_magic(str(path)) and not os.access(path, os.F_OK)
+
+
+def _files(path: Path) -> list[Path]:
+    """In the order in which people number them, so run-2 comes before run-10."""
+    if _is_pattern(path):
+        # The folders that exist are taken as they are, even with a bracket in their names.
+        root = next(parent for parent in path.parents if parent.exists())
+        found = root.glob(str(path.relative_to(root)))
+    elif path.is_dir():
+        # LeRobot keeps its steps under data/, beside tables that only describe them.
+        root = path / "data" if (path / "meta").is_dir() and (path / "data").is_dir() else path
+        found = root.rglob("*")
+    elif path.suffix.lower() in _READERS:
+        return [path]
+    else:
         raise InputError(
-            f"{path} is not a Parquet, CSV or NPZ file, nor a Minari dataset's folder."
+            f"{path} is not a log: a folder, or a file ending in {listed([*_READERS])}."
         )
+    visible = (f for f in found if not any(p[0] in "._" for p in f.relative_to(root).parts))
+    files = list(islice((f for f in visible if f.suffix.lower() in _READERS), MAX_FILES + 1))
+    if path.is_dir():
+        # Beside other tables, a .txt file is a remark.
+        files = [file for file in files if file.suffix.lower() != ".txt"] or files
+    if not files:
+        raise InputError(f"{path} has no file that ends in {listed([*_READERS])}.")
+    if len(kinds := sorted({file.suffix.lower() for file in files})) > 1:
+        raise InputError(f"{path} has files of several kinds. Choose one, as in *{kinds[0]}.")
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
+
+
+def _tables(files: Sequence[Path], spec: LogSpec) -> Iterator[Table]:
+    rows, shapes = 0, list[dict[str, int]]()
+    for file in files:
+        with _reading(file):
+            table = _READERS[file.suffix.lower()](file, spec)
+        if (rows := rows + len(table.rows)) > MAX_ROWS:
+            raise InputError(f"The log has more than the limit of {MAX_ROWS:,} rows by {file}.")
+        shapes.append({part: len(names) for part, names in table.parts.items()})
+        for part in (part for part, count in shapes[0].items() if count != shapes[-1][part]):
+            raise InputError(
+                f"{file} has {shapes[-1][part]} columns for the {part}, but {files[0]} has "
+                f"{shapes[0][part]}. The files of one log need the same columns."
+            )
+        yield table
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        if path.is_dir():
-            return read_minari(path, path.absolute().name)
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
-        return log_from_table(_READERS[path.suffix.lower()](path, spec), spec, path.stem, str(path))
+        yield
     except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read: {cause}.") from error

@@ -1,110 +1,111 @@
-"""From a table of numbers to steps and their spaces."""
+"""From tables of numbers to steps and their spaces."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from gymnasium import spaces
 
 from distrl.core.arrays import Array
 from distrl.core.errors import InputError
 from distrl.core.transitions import Transitions
 from distrl.envs.spaces import Spaces
-from distrl.logs.columns import FLAG_WORDS, find_columns
-from distrl.logs.log import MAX_ROWS, Log, LogSpec
+from distrl.logs import values
+from distrl.logs.columns import Table, listed
+from distrl.logs.endings import terminations, time_gaps
+from distrl.logs.log import Log, LogSpec
+from distrl.logs.rewards import RewardFunction, formula_rewards
 
 _MOST_GUESSED_VALUES = 32
 
 
-def log_from_table(table: pd.DataFrame, spec: LogSpec, name: str, file: str) -> Log:
-    if not 0 < len(table) <= MAX_ROWS:
-        raise InputError(f"{file} must have from 1 to {MAX_ROWS:,} rows of steps.")
-    parts = find_columns(list(table.columns), spec, file)
-    if parts["transferred"]:
-        # distrl's own export holds samples that the task never produced.
-        real = table[~_flags(table, parts["transferred"], file)]
-        return log_from_table(real.drop(columns=parts["transferred"]), spec, name, file)
-    observations, actions, rewards, following = (
-        _numbers(table, parts[part], file)
-        for part in ("observations", "actions", "reward", "next_observations")
+def log_from_tables(
+    tables: Sequence[Table], spec: LogSpec, reward: RewardFunction | None, name: str, file: str
+) -> Log:
+    """The tables have the same parts, and each ends an episode."""
+    tables, first = [_real_rows(table) for table in tables], tables[0]
+    parts, notes = first.parts, [_statement(first, spec)]
+    if not (tables := [table for table in tables if len(table.rows)]):
+        raise InputError(f"{file} has no rows of steps.")
+
+    def numbers(part: str) -> Array:
+        return np.concatenate([values.numbers(table, table.parts[part]) for table in tables])
+
+    observations, actions, following = map(
+        numbers, ("observations", "actions", "next_observations")
     )
+    rewards = np.concatenate([_rewards(table) for table in tables])
     flags = {
-        part: _flags(table, parts[part], file)
+        part: np.concatenate([values.flags(table, table.parts[part][0]) for table in tables])
         for part in ("terminated", "truncated", "done")
         if parts[part]
     }
-    breaks = np.arange(len(table)) == len(table) - 1
-    if parts["episode"]:
-        episodes = table[parts["episode"][0]].to_numpy()
-        breaks[:-1] |= episodes[1:] != episodes[:-1]
+    ended = np.any(
+        [np.concatenate([_last_rows(table) for table in tables]), *flags.values()], axis=0
+    )
     if following.size:
-        joined = np.isclose(following[:-1], observations[1:], rtol=1e-5, atol=0)
-        breaks[:-1] |= ~joined.all(1)
-    terminated, ended, notes = _endings(flags, breaks, spec)
-    steps = Transitions(
-        observations, actions, rewards[:, 0], following, terminated, ended & ~terminated
-    )
-    if not following.size:
-        steps = _with_following_rows(steps)
-    return Log(name, file, steps, _spaces(steps, spec), parts["observations"], notes)
-
-
-def _numbers(table: pd.DataFrame, names: list[str], file: str) -> Array:
-    values = table[names].apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
-    _require(np.isfinite(values), table, names, file, "a finite number")
-    return np.ascontiguousarray(values)
-
-
-def _flags(table: pd.DataFrame, names: list[str], file: str) -> Array:
-    if pd.api.types.is_string_dtype(table[names[0]]):
-        table = table.assign(
-            **{names[0]: table[names[0]].str.strip().str.lower().replace(FLAG_WORDS)}
+        ended[:-1] |= ~np.isclose(following[:-1], observations[1:], rtol=1e-5, atol=0).all(1)
+    step_length = None
+    if parts["time"]:
+        times = np.concatenate([values.times(table, table.parts["time"][0]) for table in tables])
+        gaps, pause = time_gaps(times, ended, parts["time"][0])
+        ended, step_length = ended | gaps, pause * spec.every
+        notes.append(
+            f"By the time column a step lasts {step_length:.4g}, and {gaps.sum():,} gaps each "
+            "started a new episode."
         )
-    values = _numbers(table, names, file)
-    _require(np.isin(values, (0, 1)), table, names, file, "true or false")
-    return values[:, 0] == 1
-
-
-def _require(valid: Array, table: pd.DataFrame, names: list[str], file: str, what: str) -> None:
-    if not valid.all():
-        row, column = np.argwhere(~valid)[0]
+    terminated, reading = terminations(flags, ended, spec.done_means)
+    steps = Transitions(observations, actions, rewards, following, terminated, ended & ~terminated)
+    discrete = _are_discrete(actions) if spec.discrete_actions is None else spec.discrete_actions
+    if discrete and spec.discrete_actions is None:
+        notes.append(
+            "The actions are all whole numbers, so they were read as discrete choices. If the "
+            "controls are continuous, add `discrete_actions: false` under `log:` in a task file."
+        )
+    steps = steps if following.size else _with_following_rows(steps)
+    steps = _thinned(steps, spec.every, discrete, first.formula is None)
+    if not len(steps):
         raise InputError(
-            f"{file}, {table.index.name} {table.index[row]}: '{names[column]}' is "
-            f"{table[names[column]].iloc[row]}, and must be {what}. Mend or drop the row."
+            f"No step of {file} has a next observation: no episode has over {spec.every} rows."
         )
+    steps = replace(steps, rewards=reward(steps)) if reward else steps
+    rewarded = bool(reward or first.formula or parts["reward"])
+    found = _spaces(steps, discrete)
+    sensors = parts["observations"]
+    return Log(name, file, steps, found, sensors, notes + reading, rewarded, step_length)
 
 
-def _endings(
-    flags: dict[str, Array], breaks: Array, spec: LogSpec
-) -> tuple[Array, Array, list[str]]:
-    """Which rows terminate, which end an episode in any way, and how that was decided."""
-    ended = np.any([breaks, *flags.values()], axis=0)
-    if "terminated" in flags:
-        return flags["terminated"], ended, []
-    if "done" not in flags:
-        note = "The log has no `terminated` column, so no step was read as ending the task."
-        return np.zeros_like(ended), ended, [note]
-    done = flags["done"]
-    if "truncated" in flags:
-        return done & ~flags["truncated"], ended, []
-    if spec.done_means:
-        return done & (spec.done_means == "terminated"), ended, []
-    ages = np.zeros(len(ended), int)
-    ages[ended] = np.diff(np.flatnonzero(ended), prepend=-1)
-    timed_out = done & (ages == ages.max())
-    # One longest episode says nothing of a time limit, nor do rows in no order.
-    timed_out &= timed_out.sum() > 1 and ages.max() > 1
-    reading = "terminated every time"
-    if timed_out.any():
-        reading = (
-            f"truncated in the {timed_out.sum()} episodes of the greatest length, {ages.max()} "
-            f"steps, and as terminated in the other {(done & ~timed_out).sum()}"
-        )
-    note = (
-        f"The log's lone `done` column was read as {reading}. To say otherwise, add `terminated` "
-        "and `truncated` columns, or `done_means` under `log:` in a task file."
-    )
-    return done & ~timed_out, ended, [note]
+def _statement(table: Table, spec: LogSpec) -> str:
+    read = {part.replace("_", " "): listed(names) for part, names in table.parts.items() if names}
+    if table.formula or not table.parts["reward"]:
+        read["reward"] = str(spec.reward or "no column")
+    used = "; ".join(f"{part} from {names}" for part, names in read.items())
+    left = f"It left out {listed(table.unused)}." if table.unused else "It left out no column."
+    thinned = f" One row in {spec.every} was kept." * (spec.every > 1)
+    return f"distrl read the {used}. {left}{thinned}"
+
+
+def _real_rows(table: Table) -> Table:
+    """distrl's own export also holds samples that the task never produced."""
+    if not table.parts["transferred"]:
+        return table
+    return replace(table, rows=table.rows[~values.flags(table, table.parts["transferred"][0])])
+
+
+def _rewards(table: Table) -> Array:
+    if table.formula:
+        return formula_rewards(table)
+    return values.numbers(table, table.parts["reward"]).sum(1)
+
+
+def _last_rows(table: Table) -> Array:
+    """An episode's id may stand on its first row alone."""
+    last = np.arange(len(table.rows)) == len(table.rows) - 1
+    for name in table.parts["episode"]:
+        column = table.rows[name]
+        ids = column.mask(column == "").ffill().factorize()[0]
+        last[:-1] |= ids[1:] != ids[:-1]
+    return last
 
 
 def _with_following_rows(steps: Transitions) -> Transitions:
@@ -119,23 +120,42 @@ def _with_following_rows(steps: Transitions) -> Transitions:
     return replace(steps, next_observations=following, truncated=now_last)[~steps.truncated]
 
 
-def _spaces(steps: Transitions, spec: LogSpec) -> Spaces:
-    if not len(steps):
-        raise InputError("No row of the log has a next observation: each is an episode of its own.")
+def _thinned(steps: Transitions, every: int, discrete: bool, sum_rewards: bool) -> Transitions:
+    """Each run of `every` steps as one. All of its actions drove the change, so continuous ones
+    are averaged. A shorter run at an episode's end is dropped, unless the task ended there."""
+    if every == 1 or not len(steps):
+        return steps
+    rows = np.arange(len(steps))
+    ages = rows - np.maximum.accumulate(rows * steps.first_rows)
+    firsts = np.flatnonzero(ages % every == 0)
+    sizes = np.diff(firsts, append=len(steps))
+    start, end = steps[firsts], steps[firsts + sizes - 1]
+    kept = (sizes == every) | end.terminated
+    return Transitions(
+        start.observations,
+        start.actions if discrete else np.add.reduceat(steps.actions, firsts) / sizes[:, None],
+        np.add.reduceat(steps.rewards, firsts) if sum_rewards else start.rewards,
+        end.next_observations,
+        end.terminated,
+        (end.truncated | np.append(~kept[1:], False)) & ~end.terminated,
+    )[kept]
+
+
+def _are_discrete(actions: Array) -> bool:
+    whole = bool((actions == actions.round()).all())
+    return whole and max(len(np.unique(column)) for column in actions.T) <= _MOST_GUESSED_VALUES
+
+
+def _spaces(steps: Transitions, discrete: bool) -> Spaces:
     observation_space = spaces.Box(-np.inf, np.inf, steps.observations.shape[1:], np.float64)
-    values = [np.unique(column) for column in steps.actions.T]
     low, high = steps.actions.min(0), steps.actions.max(0)
-    whole = bool((steps.actions == steps.actions.round()).all())
-    discrete = spec.discrete_actions
-    if discrete is None:
-        discrete = whole and max(map(len, values)) <= _MOST_GUESSED_VALUES
     action_space: spaces.Space[Array] = spaces.Box(low, high, dtype=np.float64)
     if not discrete:
         return Spaces(observation_space, action_space)
-    logged = tuple(tuple(column.tolist()) for column in values)
-    if not whole:
+    logged = tuple(tuple(np.unique(column).tolist()) for column in steps.actions.T)
+    if not (steps.actions == steps.actions.round()).all():
         return Spaces(observation_space, action_space, logged)
     counts, starts = (high - low + 1).astype(int), low.astype(int)
-    if len(values) == 1:
+    if len(logged) == 1:
         return Spaces(observation_space, spaces.Discrete(counts[0], start=starts[0]), logged)
     return Spaces(observation_space, spaces.MultiDiscrete(counts, start=starts), logged)

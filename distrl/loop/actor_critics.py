@@ -30,12 +30,15 @@ _TRAILING_EFFORT = 0.25
 class Assignment:
     """One actor-critic's part in a round. `effort` is 1 for a usual practice.
 
-    Without a source and its map it is the plain learner.
+    Without a source and its map it is the plain learner. That one starts `afresh`, keeping only its
+    model, if it has stopped improving: networks that were fitted to few steps can stay stuck on
+    what those showed (Nikishin et al., 2022).
     """
 
     effort: float
     tried: TriedSource | None = None
     phi: Phi | None = None
+    afresh: bool = False
 
     @property
     def name(self) -> str | None:
@@ -43,7 +46,7 @@ class Assignment:
 
 
 def assignments(
-    sources: dict[str, TriedSource], race: Race | None, effort: float
+    sources: dict[str, TriedSource], race: Race | None, effort: float, opens_round: bool
 ) -> list[Assignment]:
     """The plain actor-critic, and one for each leading source that can start one, through the map
     that has done best. Before there is a `race`, an unchanged map comes first.
@@ -67,7 +70,9 @@ def assignments(
         if name == first or (race and race.rivals(name, first))
     ]
     trailing = race and race.plain_is_beaten()
-    return [*chosen[:SURVIVORS], Assignment(effort * (_TRAILING_EFFORT if trailing else 1))]
+    stuck = bool(opens_round and race and race.plain_is_stuck())
+    plain = Assignment(effort * (_TRAILING_EFFORT if trailing else 1), afresh=stuck)
+    return [*chosen[:SURVIVORS], plain]
 
 
 @dataclass(frozen=True)
@@ -153,6 +158,7 @@ class ActorCritics:
             track,
             assignment.tried.shared if assignment.tried and not track else None,
             assignment.phi,
+            assignment.afresh,
             this_round.experience,
             seen,
             round(updates),
@@ -166,6 +172,7 @@ def _corrected(
     track: Track | None,
     source: Source | None,
     phi: Phi | None,
+    afresh: bool,
     experience: Experience,
     seen: int,
     updates: int,
@@ -174,7 +181,9 @@ def _corrected(
 ) -> Corrected:
     if source and phi:
         track = Track.seeded(source, phi, experience, settings.discount, rng)
-    track = track or Track.plain(experience, settings.discount, rng)
+    if afresh or not track:
+        plain = Track.plain(experience, settings.discount, rng)
+        track = replace(track, trainer=plain.trainer) if track else plain
     new = experience.steps[seen:].sample(2000, rng)
     model = EnsembleModel.fit(track.ensemble, track.source_steps, experience, updates, rng)
     predicted = track.ensemble.expected(new)[0]

@@ -9,10 +9,10 @@ import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.seeds import generator
-from distrl.envs.checked import CheckedEnv
 from distrl.loop.ledger import Ledger
 from distrl.policies.actors import Actor
 from distrl.policies.exploration import uniform
+from distrl.store.shelf import digest
 from distrl.store.tensors import encode_actor
 
 FINAL_EPISODES = 20
@@ -21,18 +21,20 @@ CURVE_EPISODES = 5
 _THRESHOLD_SHARE = 0.9
 
 
-def play_fresh(
-    env: CheckedEnv, policy: Actor | None, episodes: int, seed: int
-) -> tuple[Array, int]:
-    """Returns of fresh episodes, and their steps. One seed gives every policy the same starts.
+def play_fresh(ledger: Ledger, policy: Actor | None, episodes: int) -> Array:
+    """Returns of fresh episodes. Every policy gets the same starts, and any that the ledger already
+    holds for this one are not played again.
 
     Without a policy the actions are random, or those of the user's `explore`.
     """
-    ledger = Ledger(env, episodes * env.time_limit, seed)
-    random, _ = ledger.explorer(uniform(ledger.action_set, generator(seed, "random")))
-    controller = policy.act if policy else random
-    returns = ledger.measure(controller, (f"measure {n}" for n in range(episodes)))
-    return np.array(returns), ledger.spent
+    name = digest(encode_actor(policy)) if policy else "random"
+    held = [
+        e.episode_return for e in ledger.history.episodes if e.contestant == name and e.complete
+    ]
+    rng = generator(ledger.seed, "random", len(held))
+    controller = policy.act if policy else ledger.explorer(uniform(ledger.action_set, rng))[0]
+    starts = (f"measure {n}" for n in range(len(held), episodes))
+    return np.array(held + ledger.measure(controller, starts, name))[:episodes]
 
 
 @dataclass(frozen=True)
@@ -42,23 +44,17 @@ class Curve:
     steps: Array
     returns: Array
     final_returns: Array
-    measuring_steps: int
 
     @classmethod
-    def of(cls, checkpoints: dict[int, Actor], env: CheckedEnv, seed: int) -> "Curve":
-        keys = [encode_actor(policy) for policy in checkpoints.values()]
-        measured = {
-            key: play_fresh(
-                env, policy, FINAL_EPISODES if key == keys[-1] else CURVE_EPISODES, seed
-            )
-            for key, policy in dict(zip(keys, checkpoints.values(), strict=True)).items()
-        }
-        return cls(
-            np.array(list(checkpoints)),
-            np.array([measured[key][0].mean() for key in keys]),
-            measured[keys[-1]][0],
-            sum(steps for _, steps in measured.values()),
-        )
+    def of(cls, checkpoints: dict[int, Actor], ledger: Ledger) -> "Curve":
+        final = play_fresh(ledger, last := checkpoints[max(checkpoints)], FINAL_EPISODES)
+        returns = [
+            final
+            if encode_actor(p) == encode_actor(last)
+            else play_fresh(ledger, p, CURVE_EPISODES)
+            for p in checkpoints.values()
+        ]
+        return cls(np.array(list(checkpoints)), np.array([each.mean() for each in returns]), final)
 
     def area(self, random_return: float, budget: int) -> float:
         """The mean height above random over the budget, each policy holding until the next."""

@@ -30,7 +30,9 @@ def distil(ledger: Ledger, teacher: Controller, workers: Workers) -> Episodes[So
         observations = history.steps.observations
         labels.extend(map(teacher, observations[len(labels) :]))
         rng = generator(ledger.seed, len(labels))
-        return workers.submit(clone, observations, np.array(labels), action_set, rng).result()
+        seen = ledger.steps.observations
+        copy = workers.submit(clone, seen, np.array(labels), action_set, rng).result()
+        return copy.ignoring(ledger.clocks)
 
     def returns(controller: Controller, name: str, episodes: int) -> Episodes[list[float]]:
         until, played = ledger.spent + int(_MEASURING * ledger.budget), list[float]()

@@ -26,6 +26,7 @@ from distrl.models.simulation import most_promising
 from distrl.models.smooth import SmoothModel
 from distrl.models.tuning import tune
 from distrl.policies.actors import Actor
+from distrl.policies.imitation import clone
 
 _TUNING_SPREAD = 0.4
 # A pool in which the leading source has this share would only repeat that source's learner.
@@ -85,7 +86,7 @@ class Round:
     def tuned(
         self, sources: Sequence[TriedSource], model: Dynamics
     ) -> tuple[list[TriedSource], list[Contestant]]:
-        """The sources with their policies tuned in `model`, and those policies."""
+        """The sources with their policies tuned in `model`, and the policies that are new."""
         refit, shared = not self.methods.same_sensors, self.workers.share(model)
         jobs = [
             self.workers.submit(
@@ -103,14 +104,22 @@ class Round:
         ]
         pairs = [(tried, job.result()) for tried, job in zip(sources, jobs, strict=True)]
         return (
-            [replace(tried, tuned=tuned) for tried, tuned in pairs],
-            [self._mapped(tried, "tuned", *tuned) for tried, tuned in pairs],
+            [replace(tried, tuned=(policy, phi)) for tried, (policy, phi, _) in pairs],
+            [self._mapped(tried, way, policy, phi) for tried, (policy, phi, way) in pairs if way],
         )
 
     def _mapped(self, tried: TriedSource, way: str, policy: Actor, phi: Phi | None) -> Contestant:
         name = f"mapped policy from {tried.name} ({way}, {self.steps:,} steps)"
         return Contestant(
             name, "mapped", policy, {tried.name: 1.0}, phi, unchanged=way == "unchanged"
+        )
+
+    def logged_controller(self) -> Contestant:
+        policy = self.workers.submit(
+            _copy_of_controller, self.experience, self.rng("copy")
+        ).result()
+        return Contestant(
+            f"copy of the logged controller ({self.steps:,} steps)", "plain", policy, {}
         )
 
     def translations(self, sources: Sequence[TriedSource]) -> dict[str, Translation]:
@@ -152,6 +161,12 @@ class Round:
         return Learning(job, sources, f"{self.steps:,} steps")
 
 
+def _copy_of_controller(experience: Experience, rng: np.random.Generator) -> Actor:
+    return clone(
+        experience.steps.observations, experience.steps.actions, experience.action_set, rng
+    )
+
+
 def _adapt(
     source: Source,
     maps: list[Phi],
@@ -161,14 +176,21 @@ def _adapt(
     coordinates: Coordinates,
     settings: Settings,
     rng: np.random.Generator,
-) -> tuple[Actor, Phi]:
-    """Tune the most promising policy in the model. Maps refitted to the later steps only join the
-    others, since far from the probe the source's model is poor and a refit is often worse."""
+) -> tuple[Actor, Phi, str | None]:
+    """Tune the most promising policy in the model. Returns it, its map, and a word for what is new
+    about it, if anything.
+
+    Maps refitted to the later steps only join the others, since far from the probe the source's
+    model is poor and a refit is often worse.
+    """
+    given = len(maps) + bool(tuned)
     if later_steps:
         probe = Probe.of_target(later_steps, coordinates, rng)
         maps = maps + [realign(source, probe, phi, rng) for phi in maps]
     options = ([tuned] if tuned else []) + [(phi.carry(source.policy), phi) for phi in maps]
     best = most_promising(model, [policy for policy, _ in options], rng)
-    basis = next(phi for policy, phi in options if policy is best)
+    place = next(place for place, (policy, _) in enumerate(options) if policy is best)
     spread = _TUNING_SPREAD / 2 if tuned and best is tuned[0] else _TUNING_SPREAD
-    return tune(model, best, settings.tuning_generations, spread, rng), basis
+    result = tune(model, best, settings.tuning_generations, spread, rng)
+    way = "tuned" if result is not best else "refitted map" if place >= given else None
+    return result, options[place][1], way

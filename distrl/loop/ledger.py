@@ -5,12 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from distrl.core.arrays import Array
+from distrl.core.clocks import Clocks
 from distrl.core.episodes import Episode, History, episode_steps
 from distrl.core.errors import InputError
 from distrl.core.goals import Goal
 from distrl.core.lanes import Behaviour
 from distrl.core.samples import Experience
 from distrl.core.seeds import draw_seed, generator
+from distrl.core.transitions import Transitions
 from distrl.core.workers import Progress, silent
 from distrl.envs.checked import DEFAULT_TIME_LIMIT, CheckedEnv
 from distrl.logs.log import Log
@@ -44,6 +46,8 @@ class Ledger:
         self.action_set, self.seed = target.spaces.action_set, seed
         self._journal, self._progress, self._label = journal, progress, label
         self._goal: tuple[int, Goal] | None = None
+        self._clocks: tuple[int, Clocks] | None = None
+        self._rewarded = not isinstance(target, Log) or target.rewarded
         if self.budget:
             progress(label, self.spent, self.budget)
 
@@ -72,7 +76,20 @@ class Ledger:
 
     @property
     def experience(self) -> Experience:
-        return Experience(self.history.steps, self.action_set, self.horizon)
+        return Experience(self.steps, self.action_set, self.horizon, rewarded=self._rewarded)
+
+    @property
+    def clocks(self) -> Clocks:
+        """Judged on the probe, and so settled once that is over."""
+        probed = sum(episode.steps for episode in self.history.probes)
+        if self._clocks is None or self._clocks[0] != probed:
+            self._clocks = probed, Clocks.of(self.history.probe_steps)
+        return self._clocks[1]
+
+    @property
+    def steps(self) -> Transitions:
+        """What there is to learn from: every step, with zero for any clocks."""
+        return self.clocks.without(self.history.steps)
 
     @property
     def goal(self) -> Goal:
@@ -107,21 +124,29 @@ class Ledger:
     def rest(self) -> None:
         """Call this before anything slow, or the target would go on under its last action."""
         if self.env:
-            self.env.rest()
+            with self.env.turns:
+                self.env.rest()
 
-    def measure(self, controller: Controller | None, starts: Iterable[str | None]) -> list[float]:
+    def measure(
+        self, controller: Controller | None, starts: Iterable[str | None], name: str = ""
+    ) -> list[float]:
         """The return of one episode from each start."""
 
         def episodes() -> Episodes[list[float]]:
             returns = []
             for start in starts:
-                played = yield EpisodeRequest(controller, "measure", "", start=start)
+                played = yield EpisodeRequest(controller, "measure", name, start=start)
                 returns.append(played.episode_return)
             return returns
 
         return self.follow(episodes())
 
     def play(self, request: EpisodeRequest) -> Episode:
+        assert self.env
+        with self.env.turns:
+            return self._play(request)
+
+    def _play(self, request: EpisodeRequest) -> Episode:
         controller, purpose, contestant = request.controller, request.purpose, request.contestant
         floors = [] if request.floors is None else request.floors.tolist()
         env, journal, history = self.env, self._journal, self.history
@@ -138,7 +163,7 @@ class Ledger:
                     controller(observations[-1]) if controller else env.explored()
                 )
                 if journal:
-                    journal.action(action)
+                    journal.action(action, history.spent + 1)
                 history.spent += 1
                 observation, reward, terminated, truncated = env.step(action)
                 total += reward
@@ -170,6 +195,9 @@ class Ledger:
         controller, name = self.explorer(Explorer(self.action_set, rng))
         while self.spent < until:
             yield EpisodeRequest(controller, "probe", name, until - self.spent)
+        # Only a reset tells a clock from a sensor that has happened to move one way.
+        while self.remaining and Clocks.in_doubt(self.history.probe_steps):
+            yield EpisodeRequest(controller, "probe", name, 1)
 
     def close(self) -> None:
         """Show the work as done, even if some of the budget was not needed."""

@@ -71,12 +71,16 @@ class Race:
             kept = [self.leader(), *(c for c in ordered if c.episodes or c.kind == "mapped")]
         veterans = list({veteran.name: veteran for veteran in kept}.values())[:_VETERANS_KEPT]
         self._model = model
+        for newcomer in newcomers:
+            newcomer.policy = newcomer.policy.ignoring(self._ledger.clocks)
         self._forecast(veterans + newcomers)
         self.everyone += newcomers
 
     def _forecast(self, contestants: list[Contestant]) -> None:
         ledger, policies = self._ledger, [contestant.policy for contestant in contestants]
-        starts = ledger.history.steps.observations[ledger.history.steps.first_rows]
+        starts = ledger.clocks.zeroed(
+            ledger.history.steps.observations[ledger.history.steps.first_rows]
+        )
         first, rng = max(0, len(starts) - _STARTS), generator(ledger.seed, "predict", ledger.spent)
         job = self._workers.submit(_forecasts, self._model, policies, starts[first:], rng)
         for contestant, rewards, lost in zip(contestants, *job.result(), strict=True):
@@ -199,6 +203,13 @@ class Race:
             np.array([name in c.sources for c in self.contestants]) for name in (source, other)
         )
         return self.standings.chance_to_beat(ours, theirs, self.random_return) >= _PROMISING
+
+    def plain_is_stuck(self) -> bool:
+        """Whether the plain learners' two latest policies have not clearly beaten the rest."""
+        latest = [c.name for c in self.everyone if c.kind == "plain"][-2:]
+        new = np.array([c.name in latest for c in self.contestants])
+        old = np.array([c.kind == "plain" for c in self.contestants]) & ~new
+        return bool(old.any()) and self.standings.chance_to_beat(new, old, -np.inf) < 1 - _PROMISING
 
     def plain_is_beaten(self) -> bool:
         return max(self.chances().values(), default=0) > _CREDITED

@@ -42,6 +42,15 @@ def require_enough(log: Log) -> None:
         )
 
 
+def require_rewards(log: Log) -> None:
+    if not log.rewarded:
+        raise InputError(
+            f"{log.file} has no column for the reward, so it can be ranked but not learned from. "
+            "Under `log:` in a task file, give `reward:` as a column, a formula of columns such as "
+            "-abs(level - 50), or file.py:function."
+        )
+
+
 def joined(logs: Sequence[History], folders: Sequence[History]) -> History:
     """All their episodes as brought ones.
 

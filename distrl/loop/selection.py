@@ -79,4 +79,5 @@ class Selection:
         if len(steps := ledger.history.probe_steps) == ledger.history.rows:
             return None
         rng = generator(ledger.seed, "coordinates")
+        steps = ledger.clocks.without(steps)
         return self._workers.submit(Coordinates.of, steps, ledger.action_set, rng).result()

@@ -23,6 +23,7 @@ from distrl.loop.tried_sources import SURVIVORS, TriedSource
 from distrl.mappings.translation import Translation
 from distrl.models.denoising import denoised
 from distrl.models.dynamics import Dynamics, relative_miss
+from distrl.models.support import Supported
 from distrl.policies.actors import Actor
 from distrl.ranking.ranker import Shortlist
 
@@ -147,6 +148,7 @@ class Loop:
         self.ledger.rest()
         mapped = self._rank(self._experience()) if self.selection.has_twin() else []
         if guide := next((contestant for contestant in mapped if contestant.unchanged), None):
+            guide.policy = guide.policy.ignoring(self.ledger.clocks)
             self.waiting += mapped
         else:
             self.selection.forget()
@@ -191,7 +193,7 @@ class Loop:
         fitting = this_round.smooth_model() if menu_learner else None
         if menu_learner:
             learnings.append(this_round.learning(menu_learner, None, {}))
-        practices = self._practise(this_round, effort)
+        practices = self._practise(this_round, effort, opens_round)
         self._smooth_model = fitting.result() if fitting else self._smooth_model
 
         # The model that best predicted the newest steps tunes the mapped policies, and forecasts.
@@ -214,6 +216,9 @@ class Loop:
         self.simulator_calls += sum(each.job.result().simulator_calls for each in learnings)
         if self._actor_critics:
             self.translations |= self._actor_critics.finish(practices, this_round.steps)
+        if not self.ledger.env:
+            judge = Supported.of(judge, self.ledger.steps, this_round.rng("support"))
+            entrants.append(this_round.logged_controller())
         # A contestant that a resumed run makes again keeps the episodes of the first try.
         joining = {
             c.name: c for c in [*self.waiting, *entrants, *(c for c in self.waiting if c.episodes)]
@@ -225,13 +230,15 @@ class Loop:
         """How far the last smooth model missed the steps taken since; 0 before there was one."""
         if not (self._smooth_model and self._actor_critics):
             return 0.0
-        new = self.ledger.history.steps[self._learned_rows :]
+        new = self.ledger.steps[self._learned_rows :]
         predicted = self.workers.submit(self._smooth_model.predicted_changes, new).result()
         return relative_miss(predicted, new.changes)
 
-    def _practise(self, this_round: Round, effort: float) -> list[Practice]:
+    def _practise(self, this_round: Round, effort: float, opens_round: bool) -> list[Practice]:
         if not self._actor_critics:
             return []
         raced = self.race if self.race.contestants and not self.waiting else None
-        chosen = assignments(self.selection.tried, raced, effort)
+        chosen = assignments(
+            self.selection.tried, raced, effort, opens_round and not self._menu_learner
+        )
         return self._actor_critics.practise(this_round, chosen, self._workload)

@@ -20,9 +20,10 @@ def regress(
     paired: bool,
 ) -> Array:
     """Train on the rows, and return the mean-field target row for each of `queries`."""
+    from distrl.rbm.devices import best_device
     from distrl.rbm.factored import FactoredRBM
     from distrl.rbm.full import FullRBM
-    from distrl.rbm.training import as_tensor, best_device, torch_generator
+    from distrl.rbm.training import as_tensor, torch_generator
 
     centre, spread = source_rows.mean(0), source_rows.std(0) + 1e-9
     middle, size = target_rows.mean(0), target_rows.std(0) + 1e-9

@@ -11,7 +11,8 @@ from torch.nn import functional
 from distrl.core.arrays import Array
 from distrl.core.transitions import Transitions
 from distrl.models.ensemble import MEMBERS, Ensemble
-from distrl.rbm.training import as_tensor, best_device, descend, torch_generator
+from distrl.rbm.devices import best_device
+from distrl.rbm.training import as_tensor, descend, torch_generator
 
 _BATCH = 128
 # Errors past this many deviations count linearly, so that contacts do not swamp the rest.

@@ -23,7 +23,10 @@ _STARTS = 8
 def tune(
     model: Dynamics, policy: Actor, generations: int, spread: float, rng: np.random.Generator
 ) -> Actor:
-    """The cross-entropy method (Rubinstein, 1999), with mirrored draws of size `spread`."""
+    """The cross-entropy method (Rubinstein, 1999), with mirrored draws of size `spread`.
+
+    Where it finds nothing better, it returns the very `policy` that it was given.
+    """
     network, inside = policy.network, policy.network.behind(model.frame.inverse)
     seen = model.visited[rng.integers(len(model.visited), size=500)]
     size, view_size = model.frame.size, inside.frame.size
@@ -60,7 +63,9 @@ def tune(
         deviation = np.sqrt(0.6 * deviation**2 + 0.4 * (elite**2).mean(0)) * 0.93
     # The search can drift, so the policy as it came competes too, and wins a tie.
     finalists = np.array([means[0], *means[:0:-2]])
-    view, bias = unpack(finalists[returns(finalists, practice_starts(model, 48, rng)).argmax()])
+    if not (best := finalists[returns(finalists, practice_starts(model, 48, rng)).argmax()]).any():
+        return policy
+    view, bias = unpack(best)
     nudge = model.frame.then(Frame(view[:-1], view[-1]))
     tuned = replace(
         network,

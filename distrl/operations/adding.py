@@ -1,5 +1,6 @@
 """`distrl add`: solve tasks and store them as sources."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -27,7 +28,8 @@ from distrl.operations.data import brought_history
 from distrl.operations.inspection import Inspected
 from distrl.operations.journalling import journalled_ledger, scratch_folder
 from distrl.operations.resolve import Resolved, TaskLike, guarded, resolve
-from distrl.operations.teachers import Teacher, as_controller
+from distrl.operations.results import departure_note
+from distrl.operations.teachers import Teacher
 from distrl.policies.actors import ContinuousActor
 from distrl.sources.preparing import fit_ensemble, fit_source, solve_copies
 from distrl.sources.solution import Solution
@@ -52,7 +54,10 @@ class Addition:
     def add(
         self, tasks: Sequence[TaskLike], name: str | None, kwargs: dict[str, Any] | None
     ) -> list[dict[str, Any]]:
-        planned, errors = self._plan(tasks, name, kwargs)
+        with ExitStack() as held:
+            return self._add(*self._plan(tasks, name, kwargs, held))
+
+    def _add(self, planned: list[Inspected], errors: list[DistrlError]) -> list[dict[str, Any]]:
         added: list[EntryManifest] = []
         if planned:
             check_writable(self.context.shelf.path)
@@ -67,7 +72,7 @@ class Addition:
                     return entry.summary()
 
                 self.context.progress("Solving sources", 0, len(planned))
-                works = [(task.name, partial(add_one, task)) for task in planned]
+                works = [(task.name, task.hosted(partial(add_one, task))) for task in planned]
                 live, patience = any(task.live for task in planned), self.settings.step_timeout
                 rows, failed = each_apart(works, live, workers.capacity, patience)
         else:
@@ -76,8 +81,13 @@ class Addition:
         return rows
 
     def _plan(
-        self, tasks: Sequence[TaskLike], name: str | None, kwargs: dict[str, Any] | None
+        self,
+        tasks: Sequence[TaskLike],
+        name: str | None,
+        kwargs: dict[str, Any] | None,
+        held: ExitStack,
     ) -> tuple[list[Inspected], list[DistrlError]]:
+        """A lone task that will be stepped here, and not copied, stays open in `held`."""
         if not tasks:
             raise InputError("Name a task to add, or use --standard for the standard library.")
         found, errors = list[Resolved](), list[DistrlError]()
@@ -95,7 +105,12 @@ class Addition:
                 self.context.shelf.check_free(named.name, self.overwrite)
                 if named.name in planned:
                     raise InputError(f"Two tasks are named '{named.name}'. Give one another name.")
-                planned[named.name] = Inspected.of(named, self.settings)
+                stays = len(found) == 1 and bool(self.teacher or self.safety)
+                inspected = Inspected.of(named, self.settings, held if stays else None)
+                inspected.require_rewards()
+                if self.teacher:
+                    self.teacher.check(inspected.spaces, inspected.name)
+                planned[named.name] = inspected
             except InputError as error:
                 errors.append(error)
         return list(planned.values()), errors
@@ -115,7 +130,15 @@ class Addition:
         """A task that can be copied is solved by a worker. The rest go through a ledger here."""
         settings, seed, precious = self.settings, self.seed, task.live or bool(self.safety)
         if isinstance(task.task, Recipe) and not (precious or self.teacher):
-            return workers.submit(solve_copies, task.task, settings, seed).result()
+            solved, table = workers.submit(solve_copies, task.task, settings, seed).result()
+            if solved:
+                return solved, table
+            precious = True
+            logging.getLogger("distrl").warning(
+                "The copies of '%s' all drive one simulator, so it is solved on one copy, within "
+                "live_source_steps. Give each copy its own state to have it solved more fully.",
+                task.name,
+            )
         opened, history = kept.enter_context(task.open()), brought_history(task, ())
         shown = self.context.progress, f"Steps on {task.name}"
         if precious:
@@ -130,12 +153,15 @@ class Addition:
             ledger = Ledger(opened, budget, seed, history, None, *shown)
         table = transition_table(opened) if isinstance(opened, CheckedEnv) else None
         if self.teacher:
-            teacher = as_controller(self.teacher, task.spaces, task.name)
+            teacher = self.teacher.controller(task.spaces, task.name)
             solution = ledger.follow(distil(ledger, teacher, workers))
             ledger.close()
+            self.teacher.compare_with_training(solution.policy_returns, solution.random_returns)
             return solution, table
         methods = Methods(DRBDist(), FTrRBM(), AUTO, settings)
-        leader = Loop(ledger, None, methods, workers).run().race.leader()
+        leader = (loop := Loop(ledger, None, methods, workers).run()).race.leader()
+        if not ledger.env:
+            logging.getLogger("distrl").warning("%s: %s", task.name, departure_note(loop))
         return Solution.from_history(ledger.history, leader.policy, leader.returns), table
 
     def store(
@@ -152,10 +178,13 @@ class Addition:
         source, signature = fitting.result()
         rng = generator(seed, task.name, "prepare")
         network = workers.submit(DRBDist().prepare, source, settings, rng, trainer=True).result()
+        notes = solution.clocks.notes(task.outline.sensor_names)
+        for note in notes:
+            logging.getLogger("distrl").warning("%s: %s", task.name, note)
         manifest, files = encode_entry(
             replace(source, ensemble=ensemble.result() if ensemble else None),
             network,
-            task.stored,
+            task.stored.model_copy(update={"notes": task.stored.notes + notes}),
             settings,
             mean_return=_mean(solution.returns),
             random_return=_mean(solution.random_returns),

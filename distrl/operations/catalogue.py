@@ -3,6 +3,7 @@
 import inspect
 import logging
 import pickle
+import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -10,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 from safetensors import SafetensorError
@@ -131,14 +133,23 @@ class Catalogue:
         return prepared
 
     def _cache_file(self, manifest: EntryManifest) -> Path | None:
-        """Named by the measure's code and constructor arguments; None where those are unknown."""
+        """Named by the measure's modules, their constants and its constructor's arguments; None
+        where those are unknown."""
         kind = type(self._measure)
         try:
             arguments = [
                 getattr(self._measure, name) for name in inspect.signature(kind).parameters
             ]
             settings = replace(self._settings, step_timeout=1.0, shortlist=1)
-            identity = pickle.dumps((inspect.getsource(kind), arguments, repr(settings)))
-        except (AttributeError, OSError, TypeError, pickle.PicklingError):
+            modules = [sys.modules[base.__module__] for base in kind.__mro__[:-1]]
+            code = [(inspect.getsource(module), _constants(module)) for module in modules]
+            identity = pickle.dumps((kind.__qualname__, code, arguments, repr(settings)))
+        except (AttributeError, KeyError, OSError, TypeError, pickle.PicklingError):
             return None
         return self._shelf.cache_file(manifest, digest(identity))
+
+
+def _constants(module: ModuleType) -> dict[str, object]:
+    """They may have been imported, or read from the process's environment."""
+    plain = int, float, str, tuple, np.ndarray
+    return {k: v for k, v in vars(module).items() if isinstance(v, plain) and k[:2] != "__"}

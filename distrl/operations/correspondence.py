@@ -15,7 +15,7 @@ def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
     """For the sources of the result, or else for the one that ranked first."""
     sensors, actions = [], []
     if ranking := loop.selection.ranking:
-        leader, observations = loop.race.leader(), loop.ledger.history.steps.observations
+        leader, observations = loop.race.leader(), loop.ledger.steps.observations
         used = [ranked for ranked in ranking.sources if ranked.source in loop.sources]
         for ranked in used or ranking.sources[:1]:
             source, phi = ranking.shared[ranked.source].source, leader.phi or ranked.maps[0]

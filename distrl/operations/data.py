@@ -13,7 +13,7 @@ from distrl.core.episodes import History
 from distrl.core.errors import InputError
 from distrl.logs.log import Log
 from distrl.logs.reading import is_log
-from distrl.loop.recorded_steps import joined, log_history
+from distrl.loop.recorded_steps import joined, log_history, require_rewards
 from distrl.operations.context import announced
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import resolve
@@ -43,10 +43,18 @@ def _from_folder(path: Path, target: Inspected) -> History:
 
 
 def _from_log(path: Path, target: Inspected) -> History:
-    if not (is_log(path) or path.suffix.lower() in (".yaml", ".yml")):
+    if not (is_log(path) or path.is_dir() or path.suffix.lower() in (".yaml", ".yml")):
         raise InputError(f"--data {path} is not a log, nor the folder of a run or a ranking.")
     if not isinstance(log := announced(resolve(path))[0], Log):
         raise InputError(f"--data {path} describes an environment, and holds no steps.")
+    require_rewards(log)
+    logged, own = log.step_length, target.step_seconds
+    if logged and own and not 0.8 < logged / own < 1.25:
+        logging.getLogger("distrl").warning(
+            "A step of %s lasts %.4g by its time column, but one of '%s' lasts %.4g seconds. "
+            "Unless that column has other units, thin the log with `every`.",
+            *(path, logged, target.name, own),
+        )
     space, steps = target.spaces.observation_space, log.steps
     if isinstance(space, Discrete) and log.spaces.sensors == 1:
         values = np.arange(space.start, space.start + space.n)

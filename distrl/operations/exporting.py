@@ -67,7 +67,9 @@ def export(folder: Path, file: Path) -> None:
             table = _samples(folder)
             with tempfile.TemporaryDirectory(dir=file.parent, prefix=".export") as scratch:
                 (whole := Path(scratch, "dataset")).mkdir()
-                write_minari(whole, spaces, table_steps(table), int(table["transferred"].sum()))
+                write_minari(
+                    whole, file.stem, spaces, table_steps(table), int(table["transferred"].sum())
+                )
                 whole.replace(file)
 
 

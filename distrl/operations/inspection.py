@@ -1,19 +1,21 @@
 """What can be known of a task, and refused, before its first step."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from typing import Self
 
 from distrl.core.privileges import FiniteModel, Outline
 from distrl.core.settings import Settings
 from distrl.envs.checked import CheckedEnv
+from distrl.envs.kept import Kept
 from distrl.envs.privileged import simulates, transition_table
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
-from distrl.envs.watchdog import watched
+from distrl.envs.watchdog import Result, watched
 from distrl.logs.log import Log
-from distrl.loop.recorded_steps import require_enough
+from distrl.loop.recorded_steps import require_enough, require_rewards
 from distrl.loop.transfer import Privileges
 from distrl.operations.resolve import Resolved
 from distrl.store.manifests import EntryManifest, StoredTask
@@ -22,23 +24,49 @@ from distrl.store.tasks import outline, stored_log, stored_task
 
 @dataclass(frozen=True)
 class Inspected:
+    """A task that has been looked at.
+
+    Attributes:
+        kept: holds the environment that was inspected, for the one work that will use it.
+        step_seconds: how long the environment says that a step lasts.
+    """
+
     task: Resolved
     stored: StoredTask
     outline: Outline
     stored_table: FiniteModel | None = None
+    kept: Kept | None = None
+    step_seconds: float | None = None
 
     @classmethod
-    def of(cls, task: Resolved, settings: Settings) -> "Inspected":
+    def of(cls, task: Resolved, settings: Settings, keep: ExitStack | None = None) -> "Inspected":
+        """With `keep`, the environment stays open until it is used, or that stack is closed."""
         if isinstance(task, Log):
             require_enough(task)
             return cls(task, stored_log(task), outline(task.name, stored_log(task)))
+        kept = (
+            keep.enter_context(Kept(settings.step_timeout)) if keep and task.live is None else None
+        )
 
-        def look() -> "Inspected":
+        def look(env: CheckedEnv) -> "Inspected":
+            stored, copyable = stored_task(task, env), task.live is None and not task.safety
+            for note in stored.notes:
+                logging.getLogger("distrl").warning("%s", note)
+            shape = outline(task.name, stored, copyable and simulates(env))
+            seconds = getattr(env.env.unwrapped, "dt", None)
+            return cls(task, stored, shape, None, kept, seconds if type(seconds) is float else None)
+
+        def look_and_close() -> "Inspected":
             with task.build() as env:
-                stored, copyable = stored_task(task, env), task.live is None and not task.safety
-                return cls(task, stored, outline(task.name, stored, copyable and simulates(env)))
+                return look(env)
 
-        return watched(look, settings.step_timeout) if task.live is None else look()
+        if kept:
+            return kept.hold(task.build, look)
+        return (
+            watched(look_and_close, settings.step_timeout)
+            if task.live is None
+            else look_and_close()
+        )
 
     @property
     def name(self) -> str:
@@ -52,13 +80,23 @@ class Inspected:
     def spaces(self) -> Spaces:
         return Spaces.from_description(self.stored.spaces)
 
+    def require_rewards(self) -> None:
+        if isinstance(self.task, Log):
+            require_rewards(self.task)
+
     def renamed(self, name: str) -> Self:
         return replace(
             self, task=replace(self.task, name=name), outline=replace(self.outline, name=name)
         )
 
     def open(self) -> AbstractContextManager[CheckedEnv | Log]:
-        return nullcontext(self.task) if isinstance(self.task, Log) else self.task.build()
+        if isinstance(self.task, Log):
+            return nullcontext(self.task)
+        return self.kept.take() if self.kept else self.task.build()
+
+    def hosted(self, work: Callable[[], Result]) -> Callable[[], Result]:
+        """`work`, which calls `open`, in the thread where that may be done."""
+        return self.kept.hosted(work) if self.kept else work
 
     def check(
         self, methods: Sequence[object], sources: Sequence[EntryManifest], settings: Settings

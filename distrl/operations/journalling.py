@@ -10,11 +10,13 @@ from distrl.core.episodes import History
 from distrl.core.errors import InputError
 from distrl.core.workers import Progress
 from distrl.envs.checked import CheckedEnv
+from distrl.envs.watchdog import pulse
 from distrl.logs.log import Log
 from distrl.loop.ledger import Ledger
+from distrl.store.files import write_whole, writing_to
 from distrl.store.histories import read_history, write_history
 from distrl.store.journal import JOURNAL, REQUEST, open_journal
-from distrl.store.manifests import RequestManifest
+from distrl.store.manifests import RequestManifest, encode_manifest
 from distrl.store.runs import RUN
 
 
@@ -29,15 +31,20 @@ def journalled_ledger(
 ) -> Iterator[Ledger]:
     """It goes on from the steps that `folder` holds, and otherwise from those `brought`."""
     action_set, options = target.spaces.action_set, request.options
-    with open_journal(folder, request) as journal:
-        if not (folder / "episodes.parquet").exists():
+    if not (folder / REQUEST).exists():
+        # The request comes last, so a folder that has one has the rest.
+        with open_journal(folder / JOURNAL), writing_to(folder):
             write_history(folder, brought, action_set)
-        history = read_history(folder)
+            write_whole(folder / REQUEST, encode_manifest(request))
+    history = read_history(folder, exact=True)
+    with open_journal(folder / JOURNAL) as journal:
         try:
             yield Ledger(
                 target, options["budget"], options["seed"], history, journal, progress, label
             )
         except BaseException as error:
+            if pulse().abandoned:
+                raise
             with suppress(InputError):
                 write_history(folder, history, action_set)
             if any(not episode.brought for episode in history.episodes):

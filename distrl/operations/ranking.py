@@ -25,7 +25,6 @@ from distrl.operations.journalling import journalled_ledger, scratch_folder
 from distrl.operations.results import ranking_table
 from distrl.ranking.ranker import rank
 from distrl.store.entries import Entry
-from distrl.store.files import check_empty
 from distrl.store.manifests import RequestManifest
 from distrl.store.rankings import write_ranking
 from distrl.store.tasks import outline
@@ -51,10 +50,9 @@ class Query:
     out: Path | None
 
     def rank(self, target: Inspected, probe_steps: int) -> pd.DataFrame:
-        self._check_out()
         target.check([self.measure], self.catalogue.manifests, self.settings)
         with self.context.workers() as workers:
-            work = partial(self._probe_and_rank, target, probe_steps, workers)
+            work = target.hosted(partial(self._probe_and_rank, target, probe_steps, workers))
             tables, errors = each_apart(
                 [(target.name, work)], target.live, 1, self.settings.step_timeout
             )
@@ -63,7 +61,6 @@ class Query:
 
     def rank_all(self) -> pd.DataFrame:
         """Each source as the target in turn, from its stored steps."""
-        self._check_out()
         if len(names := list(self.catalogue.hashes)) > MAX_PAIRWISE:
             raise InputError(
                 f"--all compares at most {MAX_PAIRWISE} sources, and there are {len(names):,}. "
@@ -120,11 +117,9 @@ class Query:
         names = list(self.catalogue.hashes)
         shortlist = partial(self.catalogue.shortlist, workers, names)
         ranking = rank(shortlist, experience, None, self.measure, self.seed, workers, progress)
-        return ranking_table(ranking, len(names)).assign(target_steps=ledger.spent)
-
-    def _check_out(self) -> None:
-        if self.out:
-            check_empty(self.out)
+        table = ranking_table(ranking, len(names)).assign(target_steps=ledger.spent)
+        table.attrs["warnings"] += ledger.clocks.notes(privileges.sensor_names)
+        return table
 
     def _saved(self, target: str | None, table: pd.DataFrame) -> pd.DataFrame:
         if self.out:

@@ -4,7 +4,6 @@ import importlib
 import itertools
 import math
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
@@ -18,7 +17,7 @@ from distrl.core.errors import InputError, did_you_mean
 from distrl.envs.checked import Safety
 from distrl.envs.documents import read_yaml, validated
 from distrl.envs.task import Recipe, Task, require_env
-from distrl.envs.user_code import Code
+from distrl.envs.user_code import Code, split_attribute
 from distrl.logs.log import Log, LogSpec
 from distrl.logs.reading import is_log, read_log
 from distrl.store.manifests import StoredTask
@@ -99,7 +98,10 @@ def _from_yaml(path: Path, overrides: dict[str, Any]) -> list[Resolved]:
     spec = validated(_TaskFile, read_yaml(path), str(path))
     if not (given := (spec.log and spec.log.path) or spec.env):
         raise InputError(f"{path} names no task. Give it `env:`, or `log:` with a `path:`.")
-    base = read_log(path.parent / given, spec.log) if spec.log else _from_text(given, path.parent)
+    first = given if isinstance(given, str) else given[0]
+    base = (
+        read_log(Path(first), spec.log, path.parent) if spec.log else _from_text(first, path.parent)
+    )
     if not 0 < (size := math.prod(map(len, spec.grid.values()))) <= MAX_GRID:
         raise InputError(f"The grid of {path} has {size:,} tasks; the limit is 1 to {MAX_GRID:,}.")
     for axis in spec.grid.keys() & overrides.keys():
@@ -114,20 +116,15 @@ def _from_yaml(path: Path, overrides: dict[str, Any]) -> list[Resolved]:
     return tasks
 
 
-def split_attribute(text: str) -> tuple[str, str] | None:
-    """The two halves of `file.py:Name`."""
-    if text.endswith(".py"):
-        raise InputError(f"Name the class or function in the file too, as in {text}:Name.")
-    match = re.fullmatch(r"(.+\.py):(\w+)", text)
-    return (match[1], match[2]) if match else None
-
-
 def _from_text(text: str, folder: Path) -> Resolved:
     if halves := split_attribute(text):
         path, attribute = folder / halves[0], halves[1]
         return Recipe(attribute, f"{path.name}:{attribute}", {}, code=Code.read(path))
-    if is_log(folder / text):
-        return read_log(folder / text)
+    # A folder named like a Gymnasium id usually holds results on that task.
+    if is_log(folder / text) or (
+        text not in gym.registry and text and os.access(f"{folder / text}/.", os.F_OK)
+    ):
+        return read_log(Path(text), None, folder)
     return Recipe(text.split(":")[-1].replace("/", "-"), text, {}, maker=_registered(text))
 
 

@@ -24,6 +24,7 @@ def summary(loop: Loop) -> dict[str, Any]:
         "target_steps": history.spent,
         "data_steps": sum(episode.steps for episode in history.episodes if episode.brought),
         "measuring_steps": 0,
+        "devices": sorted(loop.workers.devices),
         "simulator_calls": loop.simulator_calls,
         "read_table": loop.privileges.table is not None,
         "loss_bound": _loss_bound(loop.selection.ranking),
@@ -35,10 +36,29 @@ def summary(loop: Loop) -> dict[str, Any]:
         "episodes": len(returns),
         "return_basis": "race episodes" if returns else "untried",
         "random_return": loop.race.random_return if history.probes else None,
+        "departure": _departure(loop),
         "verdict": _verdict(loop),
         "warnings": _warnings(loop),
         "comparison": None,
     }
+
+
+def _departure(loop: Loop) -> float | None:
+    """For a log: how far the policy's actions lie from the logged ones, in the logged states."""
+    if loop.ledger.env:
+        return None
+    steps = loop.ledger.history.steps
+    actions = loop.race.leader().policy.act(steps.observations)
+    return float(loop.ledger.action_set.gaps(actions, steps.actions).mean())
+
+
+def departure_note(loop: Loop) -> str:
+    measure = "of a control's range" if loop.ledger.action_set.continuous else "of the time"
+    return (
+        f"In the logged states, the policy departs from the logged actions by "
+        f"{_departure(loop):.0%} {measure}, on average. The further it departs, the more its "
+        "result rests on the model."
+    )
 
 
 def _loss_bound(ranking: Ranking | None) -> dict[str, Any] | None:
@@ -72,11 +92,12 @@ def _no_better_than_probe(loop: Loop) -> bool:
 
 
 def _warnings(loop: Loop) -> list[str]:
-    warnings = []
+    warnings = loop.ledger.clocks.notes(loop.privileges.sensor_names)
     if loop.selection.ranking and not loop.selection.ranking.anything_close:
         warnings.append(NOTHING_CLOSE)
     if not loop.ledger.env:
         warnings.append("The policy was chosen in a model of the log, and has never been tried.")
+        warnings.append(departure_note(loop))
     elif not loop.race.leader().returns:
         warnings.append(UNTRIED)
     means = [np.mean(contestant.returns) for contestant in loop.race.everyone if contestant.returns]

@@ -8,12 +8,18 @@ from distrl.core.errors import InputError
 from distrl.learners import AUTO
 from distrl.loop.standings import Contestant
 from distrl.loop.transfer import Loop
-from distrl.store.journal import read_request
+from distrl.store.journal import JOURNAL, read_request
 from distrl.store.manifests import RequestManifest
 from distrl.store.runs import RUN, read_checkpoints, read_policy, read_summary
+from distrl.store.tasks import without_addresses
 
 # These do not shape the result, and the mend for a fault may be to change them.
-_FREE = {"step_timeout", "rest"}
+_FREE = {"step_timeout", "rest", "parallel_episodes"}
+
+
+def never_began(folder: Path) -> bool:
+    """Whether an earlier try died while it was setting the folder up."""
+    return (folder / JOURNAL).exists() and not (folder / JOURNAL).stat().st_size
 
 
 def same_request(folder: Path, request: RequestManifest) -> RequestManifest:
@@ -29,8 +35,8 @@ def same_request(folder: Path, request: RequestManifest) -> RequestManifest:
         now.options["learner"] = "nfq"
     changes = [
         *_differences(
-            stored.task.model_dump(exclude={"code", "folder"}),
-            now.task.model_dump(exclude={"code", "folder"}),
+            stored.task.model_dump(exclude={"code", "folder", "notes"}),
+            now.task.model_dump(),
         ),
         *_differences(stored.options, now.options),
     ]
@@ -54,12 +60,17 @@ def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
     for key, old in before.items():
         if key == "settings":
             yield from _differences(old, now[key])
-        elif old != now.get(key) and key not in _FREE:
+        elif key not in _FREE and not _alike(old, now.get(key)):
             yield (
                 "the spaces differ"
                 if key == "spaces"
                 else f"{key} was {old}, and is now {now.get(key)}"
             )
+
+
+def _alike(old: object, new: object) -> bool:
+    """Format 1 recorded the memory address of an argument that JSON cannot hold."""
+    return old == new or without_addresses(repr(old)) == repr(new)
 
 
 def restore(loop: Loop, folder: Path) -> None:

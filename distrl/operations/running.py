@@ -1,5 +1,6 @@
 """One run: the loop, stored as it goes, and its comparison with no transfer."""
 
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,8 +13,10 @@ from distrl.core.episodes import History
 from distrl.core.errors import InputError
 from distrl.core.workers import Progress, Workers
 from distrl.envs.checked import CheckedEnv
+from distrl.envs.watchdog import pulse
 from distrl.logs.log import Log
 from distrl.loop.comparison import CURVE_EPISODES, Curve, effect, five_metrics, play_fresh
+from distrl.loop.ledger import Ledger
 from distrl.loop.methods import Methods
 from distrl.loop.transfer import Loop
 from distrl.operations import results
@@ -24,6 +27,7 @@ from distrl.operations.resuming import restore
 from distrl.sources.solution import Solution
 from distrl.store import runs
 from distrl.store.histories import read_history
+from distrl.store.journal import MEASURING_JOURNAL, REQUEST, open_journal, replay
 from distrl.store.manifests import RequestManifest
 
 _CONTROL = "no-transfer"
@@ -60,7 +64,7 @@ class Plan:
                 loop.run()
             except BaseException:
                 with suppress(InputError):
-                    if loop.race.contestants:
+                    if loop.race.contestants and not pulse().abandoned:
                         store(loop)
                 raise
             self._store(loop, finished=True)
@@ -95,19 +99,29 @@ class Plan:
         }
         request = self.request.model_copy(update=without)
         control = replace(self, request=request, catalogue=None, folder=self.folder / _CONTROL)
-        if not control.finished:
-            control.run(env, workers, progress)
-        seed, spent = options["seed"], runs.read_summary(control.folder)["target_steps"]
-        ours, theirs = (
-            Curve.of(runs.read_checkpoints(p.folder), env, seed) for p in (self, control)
-        )
-        random_returns, random_steps = play_fresh(env, None, CURVE_EPISODES, seed)
+        history = History()
+        if (self.folder / MEASURING_JOURNAL).exists():
+            replay(self.folder / MEASURING_JOURNAL, history)
+        try:
+            if not control.finished:
+                control.run(env, workers, progress)
+            with open_journal(self.folder / MEASURING_JOURNAL) as journal:
+                ledger = Ledger(env, sys.maxsize, options["seed"], history, journal)
+                ours, theirs = (
+                    Curve.of(runs.read_checkpoints(plan.folder), ledger) for plan in (self, control)
+                )
+                random_returns = play_fresh(ledger, None, CURVE_EPISODES)
+        finally:
+            if not pulse().abandoned:
+                began = (control.folder / REQUEST).exists()
+                spent = read_history(control.folder).spent if began else 0
+                summary["measuring_steps"] = spent + history.spent
+                runs.write_summary(self.folder, summary)
         threshold = env.env.spec.reward_threshold if env.env.spec else None
         measured: dict[str, Any] = {
             "mean_return": float(ours.final_returns.mean()),
             "episodes": len(ours.final_returns),
             "return_basis": "fresh episodes",
-            "measuring_steps": spent + ours.measuring_steps + theirs.measuring_steps + random_steps,
             "warnings": [note for note in summary["warnings"] if note != results.UNTRIED],
             "comparison": {
                 "effect": effect(ours, theirs),

@@ -1,114 +1,130 @@
 """A policy that a user brings: a function, or a Stable-Baselines3 model."""
 
+import logging
 import os
-import pickle
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from gymnasium.spaces import Box, flatdim
+
 from distrl.core.arrays import Array
-from distrl.core.errors import InputError
+from distrl.core.errors import USER_FAULTS, InputError
 from distrl.envs.spaces import Spaces
-from distrl.envs.user_code import Code
+from distrl.envs.user_code import Code, split_attribute
 from distrl.loop.episodes import Controller
-from distrl.operations.resolve import split_attribute
-
-Teacher = Callable[[Any], Any]
+from distrl.operations.baselines3 import load_statistics, load_zip, training_return
 
 
-def load_teacher(policy: object, vecnormalize: str | os.PathLike[str] | None) -> Teacher:
-    """A function from an observation to an action. This runs the user's code."""
-    statistics = None
+@dataclass(frozen=True)
+class Teacher:
+    """A function from an observation to an action.
+
+    Attributes:
+        model: a function, or anything that has Stable-Baselines3's `predict`.
+        statistics: the VecNormalize that its observations pass through.
+        trained_return: that of its last episodes of training, where it keeps them.
+    """
+
+    model: Any
+    statistics: Any = None
+    trained_return: float | None = None
+
+    def __call__(self, observation: Any) -> Any:
+        seen = (
+            observation if self.statistics is None else self.statistics.normalize_obs(observation)
+        )
+        if hasattr(self.model, "predict"):
+            return self.model.predict(seen, deterministic=True)[0]
+        return self.model(seen)
+
+    def check(self, spaces: Spaces, name: str) -> None:
+        """Refuse a model that was trained on other spaces than the task's."""
+        for role in ("observation", "action"):
+            own, given = (getattr(each, f"{role}_space", None) for each in (self.model, spaces))
+            if own is not None and (wrapper := _likely_wrapper(own, given, role)):
+                raise InputError(
+                    f"The policy was trained on the {role} space {own}, but '{name}' has {given}. "
+                    f"It was probably trained through {wrapper}. Add the task through a function "
+                    "that wraps it in the same way."
+                )
+
+    def controller(self, spaces: Spaces, name: str) -> Controller:
+        """Continuous actions are clipped to their bounds, as most environments would."""
+        low, high = zip(*spaces.action_bounds, strict=True)
+
+        def control(observation: Array) -> Array:
+            try:
+                values = spaces.action_values(self(spaces.observation(observation)))
+                if len(values) != len(low) or not spaces.action_set.holds(values[None])[0]:
+                    raise ValueError(f"{values} is not in the action space {spaces.action_space}")
+                return spaces.action_vector(spaces.action(values.clip(low, high)))
+            except USER_FAULTS as error:
+                raise InputError(
+                    f"The policy failed on an observation of '{name}': {type(error).__name__}: "
+                    f"{error}."
+                ) from error
+
+        return control
+
+    def compare_with_training(self, returns: Array, random_returns: Array) -> None:
+        """Warn if it has lost over half of its gain: not every wrapper shows in the spaces."""
+        if self.trained_return is None or not (len(returns) and len(random_returns)):
+            return
+        halfway = (self.trained_return + random_returns.mean()) / 2
+        if returns.mean() < halfway - random_returns.std():
+            logging.getLogger("distrl").warning(
+                "The policy returns %.4g here, but returned %.4g at the end of its training. It "
+                "may have been trained through a wrapper, or need its --vecnormalize file.",
+                *(returns.mean(), self.trained_return),
+            )
+
+
+def load_teacher(policy: Any, vecnormalize: str | os.PathLike[str] | None) -> Teacher:
+    """This runs the user's code."""
+    statistics = None if vecnormalize is None else load_statistics(Path(vecnormalize))
+    episodes = getattr(policy, "ep_info_buffer", None)
     if isinstance(policy, str | os.PathLike):
         text = os.fspath(policy)
         try:
             if halves := split_attribute(text):
                 policy = Code.read(Path(halves[0])).load(halves[1])
             else:
-                policy, vecnormalize = _load_zip(Path(text), vecnormalize)
+                policy, statistics, episodes = load_zip(Path(text), statistics)
         except InputError:
             raise
-        except Exception as error:
+        except USER_FAULTS as error:
             raise InputError(
                 f"The policy '{text}' cannot be loaded: {type(error).__name__}: {error}. Give "
                 "file.py:function, or the .zip of a Stable-Baselines3 model."
             ) from error
-    if vecnormalize is not None:
-        statistics = _load_statistics(Path(vecnormalize))
-    elif hasattr(policy, "get_vec_normalize_env"):
+    if statistics is None and hasattr(policy, "get_vec_normalize_env"):
         statistics = policy.get_vec_normalize_env()
     if not (hasattr(policy, "predict") or callable(policy)):
         raise InputError(f"A policy is a function or a Stable-Baselines3 model, not {policy!r}.")
-    model: Any = policy
-
-    def act(observation: Any) -> Any:
-        seen = statistics.normalize_obs(observation) if statistics is not None else observation
-        return (
-            model.predict(seen, deterministic=True)[0] if hasattr(model, "predict") else model(seen)
-        )
-
-    return act
-
-
-def as_controller(teacher: Teacher, spaces: Spaces, name: str) -> Controller:
-    """Continuous actions are clipped to their bounds, as most environments would."""
-    low, high = zip(*spaces.action_bounds, strict=True)
-
-    def control(observation: Array) -> Array:
-        try:
-            values = spaces.action_values(teacher(spaces.observation(observation)))
-            if len(values) != len(low) or not spaces.action_set.holds(values[None])[0]:
-                raise ValueError(f"{values} is not in the action space {spaces.action_space}")
-            return spaces.action_vector(spaces.action(values.clip(low, high)))
-        except Exception as error:
-            raise InputError(
-                f"The policy failed on an observation of '{name}': {type(error).__name__}: {error}."
-            ) from error
-
-    return control
-
-
-def _load_zip(
-    path: Path, vecnormalize: str | os.PathLike[str] | None
-) -> tuple[Any, str | os.PathLike[str] | None]:
-    """The model's policy, whichever algorithm trained it, and where its statistics are."""
-    try:
-        from stable_baselines3.common.save_util import load_from_zip_file
-    except ImportError as error:
+    if hasattr(inner := getattr(policy, "policy", policy), "lstm_actor"):
         raise InputError(
-            "A Stable-Baselines3 model needs distrl's `sb3` extra. In distrl's folder, run: "
-            "pip install '.[sb3]'"
-        ) from error
-    with path.open("rb") as file:
-        data, parameters, _ = load_from_zip_file(file, device="cpu")
-    assert data
-    options = data["policy_kwargs"] | ({"use_sde": True} if data.get("use_sde") else {})
-    spaces = data["observation_space"], data["action_space"]
-    policy = data["policy_class"](*spaces, lambda _: 0.0, **options)
-    policy.load_state_dict(parameters["policy"])
-    normalised, trained = (data.get(key) is not None for key in ("_last_original_obs", "_last_obs"))
-    if vecnormalize is None and (normalised or not trained):
-        found = [
-            file
-            for folder in (path.parent, path.with_suffix(""))
-            for file in folder.glob("*.pkl")
-            if "vecnorm" in file.name.lower().replace("_", "")
-        ]
-        if len(found) == 1:
-            return policy, found[0]
-        if normalised:
-            raise InputError(
-                f"{path} was trained under VecNormalize, and {len(found)} files beside it look "
-                "like its statistics. Name the right one with --vecnormalize."
-            )
-    return policy, vecnormalize
+            f"The policy is RecurrentPPO's {type(inner).__name__}. It acts from a memory, which a "
+            "source's policy cannot copy. Leave out --policy to have distrl solve the task."
+        )
+    return Teacher(policy, statistics, training_return(episodes))
 
 
-def _load_statistics(path: Path) -> Any:
-    try:
-        statistics = pickle.loads(path.read_bytes())
-        if "norm_obs" not in vars(statistics):
-            raise TypeError("it was not written by VecNormalize.save")
-    except Exception as error:
-        raise InputError(f"The statistics in {path} cannot be loaded: {error}.") from error
-    return statistics
+def _likely_wrapper(trained: Any, given: Any, role: str) -> str | None:
+    """None if the spaces agree. Infinite bounds say nothing, and neither do number formats."""
+    if type(trained) is not type(given):
+        return "FlattenObservation or the like" if role == "observation" else "an action wrapper"
+    if not isinstance(trained, Box):
+        same = flatdim(trained) == flatdim(given)
+        return None if same else f"a wrapper that changes its {role}s"
+    if trained.shape != given.shape:
+        stacked = role == "observation" and trained.low.size % given.low.size == 0
+        return "a stack of frames" if stacked else f"a wrapper that adds or drops {role}s"
+    bounds = np.array([[trained.low, trained.high], [given.low, given.high]], float)
+    finite = (np.abs(bounds) < 1e8).all(0)
+    if np.allclose(bounds[0][finite], bounds[1][finite], rtol=1e-4):
+        return None
+    # Versions of one task differ in the bounds of their sensors, but seldom have these.
+    rescaled = (bounds[0, 1] == 1).all() and np.isin(bounds[0, 0], (-1, 0)).all()
+    return f"Rescale{role.title()}" if rescaled or role == "action" else None

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from distrl.core.workers import Workers
 from distrl.distances import MEASURES
 from distrl.envs.checked import CheckedEnv, Safety
 from distrl.envs.privileged import transition_table
+from distrl.envs.watchdog import Turns
 from distrl.learners import LEARNERS
 from distrl.logs.log import Log
 from distrl.loop.methods import Methods
@@ -26,11 +28,12 @@ from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_history
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import Resolved, TaskLike, guarded
-from distrl.operations.resuming import same_request
+from distrl.operations.resuming import never_began, same_request
 from distrl.operations.running import Plan
+from distrl.store.claims import claimed
 from distrl.store.entries import read_entry
 from distrl.store.files import check_empty, check_writable, folder_name, fresh_folder
-from distrl.store.journal import JOURNAL, REQUEST
+from distrl.store.journal import REQUEST
 from distrl.store.manifests import RequestManifest
 from distrl.store.runs import RUN, Run, read_policy
 from distrl.store.shelf import digest
@@ -60,40 +63,52 @@ class Transfer:
     ) -> list[Run]:
         from distrl.report.pages import write_report
 
-        tasks, errors = list[Resolved](), list[DistrlError]()
-        for target in targets:
-            try:
-                tasks += [guarded(task, self.safety) for task in self.context.tasks(target, kwargs)]
-            except InputError as error:
-                errors.append(error)
-        plans = self._plans(tasks, seeds, errors) if tasks else []
-        runs: list[Run] = []
-        if plans:
-            with self.context.workers() as workers:
-                works = [(plan.target.name, partial(self._run, plan, workers)) for plan in plans]
-                live, patience = (
-                    any(p.target.live for p in plans),
-                    self.methods.settings.step_timeout,
-                )
+        with ExitStack() as held:
+            if self.out:
+                held.enter_context(claimed(self.out))
+            tasks, errors = list[Resolved](), list[DistrlError]()
+            for target in targets:
                 try:
-                    runs, failed = each_apart(works, live, workers.capacity, patience)
-                except KeyboardInterrupt as stop:
-                    stop.__notes__ = [
-                        f"{plan.folder} keeps its steps and best policy; --resume goes on."
-                        for plan in plans
-                        if (plan.folder / REQUEST).exists()
-                    ]
-                    raise
-            errors += failed
-        for run in runs:
-            write_report(run.path)
+                    found = self.context.tasks(target, kwargs)
+                    tasks += [guarded(task, self.safety) for task in found]
+                except InputError as error:
+                    errors.append(error)
+            plans = self._plans(tasks, seeds, errors, held) if tasks else []
+            runs = self._run_all(plans, errors) if plans else []
+            for run in runs:
+                write_report(run.path)
         raise_failures(errors, runs, f"Finished: {', '.join(str(run.path) for run in runs)}.")
         return runs
 
-    def _plans(self, tasks: list[Resolved], seeds: range, errors: list[DistrlError]) -> list[Plan]:
-        """Faults of single targets are added to `errors`."""
+    def _run_all(self, plans: list[Plan], errors: list[DistrlError]) -> list[Run]:
+        """Faults of single runs are added to `errors`."""
+        live, patience = any(p.target.live for p in plans), self.methods.settings.step_timeout
+        turns = {plan.request.task.env: Turns() for plan in plans}
+        with self.context.workers() as workers:
+            works = [
+                (p.target.name, p.target.hosted(partial(self._run, p, workers, turns)))
+                for p in plans
+            ]
+            try:
+                runs, failed = each_apart(works, live, workers.capacity, patience)
+            except KeyboardInterrupt as stop:
+                stop.__notes__ = [
+                    f"{plan.folder} keeps its steps and best policy; --resume goes on."
+                    for plan in plans
+                    if (plan.folder / REQUEST).exists()
+                ]
+                raise
+        errors += failed
+        return runs
+
+    def _plans(
+        self, tasks: list[Resolved], seeds: range, errors: list[DistrlError], held: ExitStack
+    ) -> list[Plan]:
+        """Faults of single targets are added to `errors`. A lone target stays open in `held`."""
         labels, targets = [folder_name(task.name) for task in tasks], len(tasks) + len(errors)
         root = self.out or fresh_folder(labels[0])
+        if not self.out:
+            held.enter_context(claimed(root))
         self._check(labels, targets, len(seeds), root)
         catalogue, methods = None, self.methods
         if not self.no_transfer:
@@ -102,7 +117,7 @@ class Transfer:
         plans = []
         for task, label in zip(tasks, labels, strict=True):
             try:
-                target = self._inspect(task, catalogue)
+                target = self._inspect(task, catalogue, held if len(tasks) == 1 else None)
                 brought = brought_history(target, self.data)
             except InputError as error:
                 errors.append(error)
@@ -112,9 +127,10 @@ class Transfer:
                 request = self._request(target, seed, brought, catalogue)
                 if self.resume and (folder / REQUEST).exists():
                     request = same_request(folder, request)
-                elif not (folder / JOURNAL).exists():
+                elif not never_began(folder):
                     check_empty(folder)
                 plans.append(Plan(target, request, brought, catalogue, methods, folder))
+                target = replace(target, kept=None)
         return plans
 
     def _check(self, labels: list[str], targets: int, seeds: int, root: Path) -> None:
@@ -138,11 +154,14 @@ class Transfer:
             self.context.shelf.check_free(self.add_as, replace=True)
             check_writable(self.context.shelf.path)
 
-    def _inspect(self, task: Resolved, catalogue: Catalogue | None) -> Inspected:
+    def _inspect(
+        self, task: Resolved, catalogue: Catalogue | None, keep: ExitStack | None
+    ) -> Inspected:
         methods = self.methods
         if self.compare and isinstance(task, Log):
             raise InputError(f"--compare plays episodes, and '{task.name}' is a log. Drop it.")
-        target = Inspected.of(task, methods.settings)
+        target = Inspected.of(task, methods.settings, keep)
+        target.require_rewards()
         methods.check_learner(target.outline)
         if catalogue and not self._sources(target, catalogue):
             raise InputError(
@@ -185,9 +204,11 @@ class Transfer:
             target=target.name, task=target.stored, options=options, sources=sources
         )
 
-    def _run(self, plan: Plan, workers: Workers) -> Run:
+    def _run(self, plan: Plan, workers: Workers, turns: dict[str, Turns]) -> Run:
         progress, settings = self.context.progress, self.methods.settings
         with plan.target.open() as opened:
+            if isinstance(opened, CheckedEnv) and not settings.parallel_episodes:
+                opened.turns = turns[plan.request.task.env]
             if not plan.finished:
                 plan.run(opened, workers, progress)
             if self.compare and isinstance(opened, CheckedEnv):

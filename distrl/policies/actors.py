@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from distrl.core.arrays import Array
+from distrl.core.clocks import Clocks
 from distrl.core.frames import Frame
 from distrl.policies.network import Network
 
@@ -34,6 +35,9 @@ class Actor(ABC):
     def behind(self, view: Frame) -> Self:
         """The same actor, fed through `view`."""
         return replace(self, network=self.network.behind(view))
+
+    def ignoring(self, clocks: Clocks) -> Self:
+        return self.behind(clocks.view(len(self.network.frame.matrix))) if clocks else self
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,10 @@ from distrl.alignment.unchanged import may_be_the_same, unchanged_map
 from distrl.core.arrays import Array
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
+from distrl.core.transitions import Transitions
 from distrl.core.workers import Progress, Workers
+from distrl.distances.counting import counted_gaps
+from distrl.distances.drbdist import DRBDist
 from distrl.distances.gaps import goal_gap, size_gap
 from distrl.distances.protocol import Carrier, Measure
 from distrl.models.simulation import shortfalls
@@ -58,6 +61,7 @@ class RankedSource:
         rehearsal_gap: in a model of the probe, 0 for the best mapped policy and 1 for a random one.
         chance_first: how often it ranked first on resampled probes.
         carried, figures: the policy and the figures of a measure that is a `Carrier`.
+        counted: whether the figures come from counting discrete steps, and not through φ.
     """
 
     source: str
@@ -71,6 +75,7 @@ class RankedSource:
     chance_first: float = 0.0
     carried: Actor | None = None
     figures: dict[str, float] = field(default_factory=dict)
+    counted: bool = False
 
     @property
     def misfit(self) -> float:
@@ -84,7 +89,8 @@ class RankedSource:
     def score(self) -> float:
         if self.figures:
             return self.distance
-        parts = sum(weight * getattr(self, part) for part, weight in WEIGHTS.items())
+        unknown = ("goal_gap", "rehearsal_gap") if np.isnan(self.goal_gap) else ()
+        parts = sum(w * getattr(self, part) for part, w in WEIGHTS.items() if part not in unknown)
         return parts + UNSOLVED_PENALTY * (self.solved is False)
 
     @property
@@ -106,7 +112,11 @@ class Ranking:
     @property
     def warnings(self) -> list[str]:
         warnings = [] if self.anything_close else [NOTHING_CLOSE]
-        if self.probe.goal.unseen:
+        if not self.probe.rewarded:
+            warnings.append(
+                "The log has no rewards, so goals were not compared: this ranks dynamics alone."
+            )
+        elif self.probe.goal.unseen:
             warnings.append(
                 "The probe saw no ending and no change in reward, too little to judge goals: "
                 "the goal gap rests on the reward's sign alone."
@@ -144,7 +154,8 @@ def rank(
         for ranked in order[:_REHEARSED_SOURCES]
     ]
     for index, gap in enumerate(workers.submit(_rehearse, experience, policies, seed).result()):
-        order[index] = replace(order[index], rehearsal_gap=float(gap))
+        # The rehearsal's model is a smooth one too.
+        order[index] = replace(order[index], rehearsal_gap=float(gap * (not order[index].counted)))
     order.sort(key=_place)
 
     leaders = [(held[m.source], m) for m in order[:_RESAMPLED_SOURCES] if m.comparable]
@@ -172,6 +183,8 @@ def _fitted(
     seed: int,
     same_sensors: bool,
 ) -> RankedSource:
+    if counted := _counted(source, experience.steps, probe, measure, seed):
+        return counted
     unchanged = None
     if same_sensors or may_be_the_same(source, probe):
         rng = generator(seed, "unchanged", source.name)
@@ -179,6 +192,22 @@ def _fitted(
     maps = [unchanged] if unchanged and same_sensors else _distinct_maps(source, probe, seed)
     ranked = _measure(Pair(source, experience, probe, maps[0]), prepared, measure)
     return replace(ranked, maps=maps, unchanged=unchanged)
+
+
+def _counted(
+    source: Source, steps: Transitions, probe: Probe, measure: Measure, seed: int
+) -> RankedSource | None:
+    """For the default measure, a source with the target's own discrete states and actions."""
+    if type(measure) is not DRBDist or probe.action_set != source.action_set:
+        return None
+    if not (gaps := counted_gaps(source.samples, steps)):
+        return None
+    unlike, goals = gaps
+    if goals is None:
+        goals = float(source.model.goal.ending_is_good != probe.goal.ending_is_good)
+    phi = unchanged_map(source, probe, True, generator(seed, "unchanged", source.name))
+    phi, goals = replace(phi, residual=unlike), goals if probe.rewarded else np.nan
+    return RankedSource(source.name, source.solved, unlike, goals, 0.0, [phi], phi, counted=True)
 
 
 def _distinct_maps(source: Source, probe: Probe, seed: int) -> list[Phi]:
@@ -204,12 +233,15 @@ def _measure(pair: Pair, prepared: dict[str, Array], measure: Measure) -> Ranked
         goal_gap=goal_gap(pair),
         size_gap=size_gap(pair),
         maps=[pair.phi],
+        rehearsal_gap=1.0 if pair.probe.rewarded else np.nan,
         carried=carried,
         figures=figures,
     )
 
 
 def _rehearse(experience: Experience, policies: list[Actor], seed: int) -> Array:
+    if not experience.rewarded:
+        return np.full(len(policies), np.nan)
     rng = generator(seed, "rehearse")
     return shortfalls(SmoothModel.fit(experience, None, rng), policies, rng)
 
@@ -224,6 +256,8 @@ def _resampled(
     seed: int,
 ) -> list[float]:
     """Scores on block-bootstrap copies of the probe, the same for every source, with φ refitted."""
+    if ranked.counted:
+        return [ranked.score] * _RESAMPLES
     scores = []
     for copy in range(_RESAMPLES):
         rng = generator(seed, "resample", copy)

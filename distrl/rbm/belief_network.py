@@ -23,8 +23,9 @@ class BeliefNetwork:
     def train(
         cls, data: Array, layers: Sequence[int], updates: int, rng: np.random.Generator
     ) -> "BeliefNetwork":
+        from distrl.rbm.devices import best_device
         from distrl.rbm.restricted import train_rbm
-        from distrl.rbm.training import as_tensor, best_device, torch_generator
+        from distrl.rbm.training import as_tensor, torch_generator
 
         device = best_device()
         generator, activity = torch_generator(rng, device), as_tensor(data, device)[None]

@@ -18,11 +18,6 @@ _ADAM: dict[str, Any] = dict(
 )
 
 
-def best_device() -> torch.device:
-    """Call this inside the process that trains: only there is it known which GPU it was given."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 def torch_generator(rng: np.random.Generator, device: torch.device) -> torch.Generator:
     return torch.Generator(device).manual_seed(draw_seed(rng))
 

@@ -19,6 +19,7 @@ COLOURS = {
     "seeded": "#d55e00",
     "plain": "#009e73",
     "explore": "#cc79a7",
+    "earlier": "#e69f00",
 }
 LABELS = {
     "probe": "probe",
@@ -26,6 +27,7 @@ LABELS = {
     "seeded": "seeded learners",
     "plain": "plain learner",
     "explore": "exploring",
+    "earlier": "rivals before a resume",
 }
 _DOTS = 1500
 _LONGEST_LABEL = 36

@@ -57,14 +57,15 @@ def _run(folder: Path) -> dict[str, Any]:
         read_table(folder, name) for name in names
     )
     episodes = episodes[~episodes["brought"]]
-    # An earlier try's contestants are known only by their names, which begin with their kinds.
-    kinds = episodes["contestant"].str.split().str[0]
+    kind_of = dict(zip(contestants["contestant"], contestants["kind"], strict=True))
+    kinds = episodes["contestant"].map(kind_of).fillna("earlier")
     episodes = episodes.assign(use=kinds.where(episodes["purpose"] == "race", episodes["purpose"]))
     whole = episodes[episodes["ending"].isin(["terminated", "truncated"])]
     raced = contestants[(contestants["steps"] > 0) | contestants["chosen"]]
     values = {
         "run": summary,
         "request": request,
+        "unnamed": all(name == f"obs_{n}" for n, name in enumerate(request.task.sensor_names)),
         "ranking": ranking.to_dict("records"),
         "warnings": ranking.attrs["warnings"],
         "sensors": sensors.to_dict("records"),

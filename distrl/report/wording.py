@@ -81,3 +81,8 @@ def extra_access(summary: dict[str, Any]) -> list[str]:
         "read_table": "Its measure read the target's transition table.",
     }
     return [sentence for key, sentence in sentences.items() if summary[key]]
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a user's text cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

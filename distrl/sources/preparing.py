@@ -17,17 +17,17 @@ from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
 from distrl.finite.tables import estimate_table
 from distrl.learners.fitted_q import reward_scale
-from distrl.learners.soft_actor_critic import BATCH, SoftActorCritic, draw
 from distrl.models.ensemble import Ensemble
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.actors import ContinuousActor
 from distrl.sources.solution import Solution
+from distrl.sources.solvers import with_fitted_critics
 from distrl.sources.solving import solve
 
 # The chance that a policy no better than random passes for solved.
 _FALSE_PASS = 0.002
 _STEPS_PER_UPDATE = 6
-_ENSEMBLE_RATE, _CRITIC_RATE = 2e-3, 1e-3
+_ENSEMBLE_RATE = 2e-3
 
 
 def beats_random(returns: Array, random_returns: Array) -> bool | None:
@@ -43,8 +43,8 @@ def beats_random(returns: Array, random_returns: Array) -> bool | None:
 
 def solve_copies(
     recipe: Recipe, settings: Settings, seed: int
-) -> tuple[Solution, FiniteModel | None]:
-    def work() -> tuple[Solution, FiniteModel | None]:
+) -> tuple[Solution | None, FiniteModel | None]:
+    def work() -> tuple[Solution | None, FiniteModel | None]:
         with recipe.build() as env:
             table = transition_table(env)
         return solve(recipe.build, recipe.name, settings, seed), table
@@ -99,8 +99,4 @@ def _with_critics(
     if not isinstance(solution.policy, ContinuousActor):
         return None
     start = ActorCritic.around(solution.policy, reward_scale(solution.probe.rewards), rng)
-    trainer = SoftActorCritic(start, discount)
-    rows = trainer.rows(solution.steps)
-    for _ in range(len(rows) // _STEPS_PER_UPDATE):
-        trainer.update_critics(draw(rows, BATCH, rng), _CRITIC_RATE, rng)
-    return trainer.learned
+    return with_fitted_critics(start, solution.steps, discount, rng)

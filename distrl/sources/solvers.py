@@ -23,14 +23,27 @@ _REMEMBERED_STEPS = 150_000
 _STEPS_PER_LANE = 32
 _STEPS_PER_UPDATE = 3
 _RATE = 1e-3
+_LONGER_HORIZON = 2.5
+_MOST_CRITIC_UPDATES = 12_000
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A policy, and the actor-critic that it came from, if it did."""
+    """A policy, and the actor-critic that it came from, if it did, with its discount."""
 
     policy: Actor
     actor_critic: ActorCritic | None = None
+    discount: float | None = None
+
+    def valued_at(
+        self, discount: float, steps: Transitions, rng: np.random.Generator
+    ) -> ActorCritic | None:
+        """The actor-critic, with critics for the discount that a transfer will go on with."""
+        if not (self.actor_critic and self.discount) or self.discount == discount:
+            return self.actor_critic
+        start = deepcopy(self.actor_critic)
+        start.critics.layers[-1][...] *= (1 - self.discount) / (1 - discount)
+        return with_fitted_critics(start, steps, discount, rng)
 
 
 class Solver(Protocol):
@@ -40,6 +53,9 @@ class Solver(Protocol):
 
     def round(self, steps: int, beats_random: bool) -> tuple[Transitions, Snapshot]:
         """Take about that many steps, never more, and learn from them."""
+
+    def stalled(self) -> None:
+        """Told when the latest rounds brought no gain."""
 
 
 class MenuSolver:
@@ -66,6 +82,9 @@ class MenuSolver:
             self._steps = Transitions.concatenate([self._steps, taken[-1]])[-_REMEMBERED_STEPS:]
             self._policy = self._fit()
         return Transitions.concatenate(taken), Snapshot(self._policy)
+
+    def stalled(self) -> None:
+        """Its exploration already grows for as long as nothing beats random actions."""
 
     def _fit(self) -> MenuActor:
         action_set = self._world.action_set
@@ -95,6 +114,15 @@ class ActorCriticSolver:
         self._trainer = SoftActorCritic(start, discount)
         self._lookahead = lookahead_for(probe)
         self._rows = self._trainer.rows(probe, self._lookahead)
+        self._history, self._long_discount = [probe], 1 - (1 - discount) / _LONGER_HORIZON
+
+    def stalled(self) -> None:
+        """A short horizon makes an ending cheap, so a learner can settle on a rush that ends the
+        episode. If episodes still end, it looks further ahead from now on."""
+        trainer = self._trainer
+        if self._history[-1].terminated.any() and trainer.discount != self._long_discount:
+            trainer.discount = self._long_discount
+            self._rows = trainer.rows(Transitions.concatenate(self._history), self._lookahead)
 
     def round(self, steps: int, beats_random: bool) -> tuple[Transitions, Snapshot]:
         trainer, action_set, rng = self._trainer, self._world.action_set, self._rng
@@ -110,7 +138,19 @@ class ActorCriticSolver:
                 trainer.update(draw(rows[:held], BATCH, rng), _RATE, _RATE, rng)
         self._rows = rows[:held]
         learned = deepcopy(trainer.learned)
-        return Transitions.concatenate(taken), Snapshot(learned.policy(action_set), learned)
+        self._history.append(Transitions.concatenate(taken))
+        return self._history[-1], Snapshot(learned.policy(action_set), learned, trainer.discount)
+
+
+def with_fitted_critics(
+    start: ActorCritic, steps: Transitions, discount: float, rng: np.random.Generator
+) -> ActorCritic:
+    """The same actor, with critics that have learned its value on those steps."""
+    trainer = SoftActorCritic(start, discount)
+    rows = trainer.rows(steps)
+    for _ in range(min(len(rows) // (2 * _STEPS_PER_UPDATE), _MOST_CRITIC_UPDATES)):
+        trainer.update_critics(draw(rows, BATCH, rng), _RATE, rng)
+    return trainer.learned
 
 
 def _pieces(total: int, longest: int) -> Iterator[int]:

@@ -11,6 +11,7 @@ from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.envs.checked import CheckedEnv
+from distrl.envs.examination import examine
 from distrl.envs.lanes import Copies
 from distrl.policies.actors import Actor
 from distrl.policies.exploration import Explorer, uniform
@@ -33,17 +34,30 @@ _LEVEL = 0.03
 # A large task can stand still for long before it learns to move, or creep up slowly. It takes this
 # many steps before it may count as level, and a small task takes its share of them.
 _PATIENCE = 400_000
+# Learning has stalled when this many rounds have not clearly beaten those before them.
+_STALLED_ROUNDS = 4
 
 
-def solve(make: Callable[[], CheckedEnv], name: str, settings: Settings, seed: int) -> Solution:
-    """Each solver that suits the actions takes its turn, and the best policy of any is kept."""
+def solve(
+    make: Callable[[], CheckedEnv], name: str, settings: Settings, seed: int
+) -> Solution | None:
+    """Each solver that suits the actions takes its turn, and the best policy of any is kept.
+
+    None if the copies that `make` builds turn out to drive one simulator.
+    """
     rng = generator(seed, name, "solve")
     with Copies(make) as sampled, Copies(make) as evaluated:
         world = sampled.lanes(_LANES, rng)
         action_set = world.action_set
         evaluator = Evaluator(evaluated, seed, _EVALUATION_SHARE * settings.source_steps)
         probed = min(PROBE_STEPS, settings.source_steps // 2)
-        history = [probe := collect(world, Explorer(action_set, rng), probed // _LANES)]
+        probe = collect(world, Explorer(action_set, rng), probed // _LANES)
+        if (found := examine(evaluated, generator(seed, name, "examine"))).shared:
+            return None
+        if found.clocks:
+            sampled.clocks = evaluated.clocks = found.clocks
+            world, probe = sampled.lanes(_LANES, rng), found.clocks.without(probe)
+        history = [probe]
         random_returns = evaluator.returns(uniform(action_set, rng), _CONFIRMING_EPISODES, "report")
         patience = round(_PATIENCE * action_set.workload(probe.observations.shape[1]))
         kinds = [MenuSolver] * action_set.suits_menu + [ActorCriticSolver] * action_set.continuous
@@ -59,15 +73,17 @@ def solve(make: Callable[[], CheckedEnv], name: str, settings: Settings, seed: i
         best = _best(finalists, evaluator, random_returns.mean(), seed)
         returns = evaluator.returns(best.policy.act, _CONFIRMING_EPISODES, "report")
     everything = Transitions.concatenate(history)
+    modelled = everything.sample(MODELLED_STEPS, rng)
     return Solution(
-        policy=best.policy,
+        policy=best.policy.ignoring(found.clocks),
         probe=probe,
-        steps=everything.sample(MODELLED_STEPS, rng),
+        steps=modelled,
         returns=returns,
         random_returns=random_returns,
         spent=len(everything),
-        evaluation_steps=evaluator.steps,
-        actor_critic=best.actor_critic,
+        evaluation_steps=evaluator.steps + found.steps,
+        actor_critic=best.valued_at(settings.discount, modelled, rng),
+        clocks=found.clocks,
     )
 
 
@@ -81,6 +97,9 @@ def _rounds(
         level = best > 0 and sum(gain >= (1 - _LEVEL) * best for gain in gains) >= _LEVEL_CHECKS
         if level and spent >= patience:
             return
+        earlier, recent = gains[:-_STALLED_ROUNDS], gains[-_STALLED_ROUNDS:]
+        if earlier and max(recent) < (1 + 3 * _LEVEL) * max(earlier):
+            solver.stalled()
         steps, snapshot = solver.round(min(solver.round_steps, allowed - spent), best > 0)
         spent += len(steps)
         returns = evaluator.returns(snapshot.policy.act, _CHECK_EPISODES, "check", _CHECK_STEPS)

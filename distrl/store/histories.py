@@ -1,14 +1,19 @@
 """The steps of a run or a ranking: those brought to it, and those in its journal."""
 
+import logging
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from distrl.core.actions import ActionSet
 from distrl.core.episodes import History
-from distrl.store.journal import replay
+from distrl.core.errors import InputError
+from distrl.core.transitions import Transitions
+from distrl.store.journal import JOURNAL, replay
 from distrl.store.runs import read_table, write_tables
 from distrl.store.steps import steps_table, table_steps
 
@@ -28,13 +33,38 @@ def write_history(folder: Path, history: History, action_set: ActionSet) -> None
     write_tables(folder, history_tables(history, action_set))
 
 
-def read_history(folder: Path) -> History:
-    """The tables may lag behind the journal, so only brought steps are taken from them."""
-    history = History()
+def read_history(folder: Path, exact: bool = False) -> History:
+    """The tables may lag behind the journal, so only brought steps are taken from them.
+
+    Where the journal has gone, they give what they hold, unless an `exact` count is needed.
+    """
+    history, own = History(), list[tuple[dict[Any, Any], Transitions]]()
     if (folder / "episodes.parquet").exists():
-        brought = read_table(folder, "episodes").query("brought").to_dict("records")
+        episodes = read_table(folder, "episodes").to_dict("records")
         steps = table_steps(read_table(folder, "steps"))
-        for row, (_, rows) in zip(brought, steps.episodes(), strict=False):
-            history.add(rows, row["purpose"], row["contestant"], row["ending"], brought=True)
-    replay(folder, history)
+        for row, (_, rows) in zip(episodes, steps.episodes(), strict=False):
+            if row["brought"]:
+                history.add(rows, row["purpose"], row["contestant"], row["ending"], brought=True)
+            else:
+                own.append((row, rows))
+    stored, found = own[-1][0]["target_steps"] if own else 0, deepcopy(history)
+    lost = replay(folder / JOURNAL, found) if (folder / JOURNAL).exists() else None
+    if lost is not None and (found.spent >= stored or lost):
+        found.spent = max(found.spent, stored)
+        if lost:
+            logging.getLogger("distrl").warning(
+                "%s is damaged. The episodes outside the damage were recovered. About %s steps "
+                "were lost, and still count as spent.",
+                *(folder / JOURNAL, f"{lost:,}"),
+            )
+        return found
+    if exact:
+        mend = f"Start a new run, with --data {folder} to use the {stored:,} steps in its tables."
+        raise InputError(
+            f"{folder} cannot be resumed: its {JOURNAL} is missing or cut short, so the steps that "
+            f"it spent cannot be counted. {mend if own else 'Start a new run in another folder.'}"
+        )
+    for row, rows in own:
+        history.spent = row["target_steps"]
+        history.add(rows, row["purpose"], row["contestant"], row["ending"])
     return history

@@ -4,22 +4,27 @@ An action is written before it is sent, and its result after. So whenever the pr
 journal counts every step that the environment may have taken.
 """
 
-import fcntl
 import json
+import math
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from distrl.core.arrays import Array
 from distrl.core.episodes import History, episode_steps
 from distrl.core.errors import InputError
-from distrl.store.files import write_whole, writing_to
-from distrl.store.manifests import RequestManifest, encode_manifest, read_manifest
+from distrl.store.files import writing_to
+from distrl.store.manifests import RequestManifest, read_manifest
 
-JOURNAL, REQUEST = "journal.jsonl", "request.json"
+JOURNAL, MEASURING_JOURNAL, REQUEST = "journal.jsonl", "measuring.jsonl", "request.json"
+_KEYS = {
+    "reset": {"reset", "purpose", "contestant"},
+    "action": {"action"},
+    "observation": {"observation", "reward", "ending"},
+}
 
 
 class Journal:
@@ -29,8 +34,9 @@ class Journal:
     def reset(self, observation: Array, purpose: str, contestant: str) -> None:
         self._write(reset=observation.tolist(), purpose=purpose, contestant=contestant)
 
-    def action(self, action: Array) -> None:
-        self._write(action=action.tolist())
+    def action(self, action: Array, step: int) -> None:
+        """`step` counts from 1, so that the count outlives damage to earlier lines."""
+        self._write(action=action.tolist(), step=step)
 
     def result(self, observation: Array, reward: float, ending: str) -> None:
         self._write(observation=observation.tolist(), reward=reward, ending=ending)
@@ -45,20 +51,16 @@ class Journal:
 
 
 @contextmanager
-def open_journal(folder: Path, request: RequestManifest) -> Iterator[Journal]:
-    """Begin a journal, or go on with the folder's own. Only one process at a time may."""
-    with writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        file = (folder / JOURNAL).open("ab", buffering=0)
+def open_journal(path: Path) -> Iterator[Journal]:
+    """Begin a journal, or go on with one. The caller must have claimed its folder."""
+    with writing_to(path.parent):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("ab", buffering=0)
     with file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise InputError(f"Another process is still working in {folder}.") from error
-        with writing_to(folder):
-            file.truncate((folder / JOURNAL).read_bytes().rfind(b"\n") + 1)
-            if not (folder / REQUEST).exists():
-                write_whole(folder / REQUEST, encode_manifest(request))
+        with writing_to(path.parent):
+            kept = _without_torn_line(path.read_bytes())
+            file.truncate(len(kept))
+            file.write(b"\n" * (kept[-1:] not in b"\n"))
         yield Journal(file)
 
 
@@ -66,24 +68,62 @@ def read_request(folder: Path) -> RequestManifest:
     return read_manifest(RequestManifest, folder / REQUEST)
 
 
-def replay(folder: Path, history: History) -> None:
-    """Add the journal's episodes to `history`. A last line that was cut short is passed over."""
+def replay(path: Path, history: History) -> int:
+    """Add the journal's episodes to `history`, and return the number of steps lost to damage.
+
+    An episode is kept up to its first damaged line. The steps that are lost still count as spent.
+    """
     try:
-        lines = (folder / JOURNAL).read_bytes().split(b"\n")[:-1]
-        records = [json.loads(line) for line in lines]
-        resets = [index for index, record in enumerate(records) if "reset" in record]
-        for first, end in pairwise([*resets, len(records)]):
-            _replay_episode(records[first], records[first + 1 : end], history)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder / JOURNAL} is missing or damaged: {error}") from error
+        content = _without_torn_line(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    # After a power cut, a disk may hold zeros where the last writes should be.
+    pieces = [(piece, _record(piece)) for piece in re.findall(rb"\0+|[^\0\n]+", content)]
+    whole = [(piece, record) for piece, record in pieces if record]
+    actions = sum("action" in record for _, record in whole)
+    step_bytes = sum(len(p) + 1 for p, record in whole if "reset" not in record) / max(actions, 1)
+    episode, rows, damaged = list[dict[str, Any]](), history.rows, 0
+    for piece, record in [*pieces, (b"", {"reset": None})]:
+        if not record or "reset" in record:
+            _add_episode(episode, history)
+            episode = [record] if record else []
+        elif episode:
+            episode.append(record)
+        if not record:
+            damaged += len(piece)
+            continue
+        # This guess stands only if no later action says which step it is.
+        history.spent += math.ceil(damaged / (step_bytes or damaged or 1))
+        damaged = 0
+        if "action" in record:
+            history.spent = record.get("step") or history.spent + 1
+    return history.spent - (history.rows - rows) if len(whole) < len(pieces) else 0
 
 
-def _replay_episode(reset: dict[str, Any], records: list[dict[str, Any]], history: History) -> None:
-    actions, results = [record["action"] for record in records[::2]], records[1::2]
-    history.spent += len(actions)
+def _without_torn_line(content: bytes) -> bytes:
+    """A line that was cut short was never acted on."""
+    return content[: max(content.rfind(b"\n"), content.rfind(b"\0")) + 1]
+
+
+def _record(line: bytes) -> dict[str, Any] | None:
+    try:
+        record = json.loads(line.decode())
+    except ValueError:
+        return None
+    known = isinstance(record, dict) and any(keys <= record.keys() for keys in _KEYS.values())
+    return record if known else None
+
+
+def _add_episode(records: list[dict[str, Any]], history: History) -> None:
+    """`records` are a reset, and then actions and results in turn."""
+    actions, results = list[Any](), list[dict[str, Any]]()
+    for action, result in zip(records[1::2], records[2::2], strict=False):
+        if not ("action" in action and "observation" in result):
+            break
+        actions.append(action["action"])
+        results.append(result)
     if results:
-        ending = results[-1]["ending"] or "cut"
+        reset, ending = records[0], results[-1]["ending"] or "cut"
         observations = [reset["reset"], *(result["observation"] for result in results)]
-        rewards = [result["reward"] for result in results]
-        steps = episode_steps(observations, actions[: len(results)], rewards, ending)
+        steps = episode_steps(observations, actions, [r["reward"] for r in results], ending)
         history.add(steps, reset["purpose"], reset["contestant"], ending)

@@ -25,7 +25,7 @@ class StoredTask(pydantic.BaseModel, frozen=True):
     Attributes:
         code: the text of a user's files.
         folder: where those were, for code that opens a file beside itself.
-        notes: how a log was read.
+        notes: how a log was read, or what was noticed about an environment.
     """
 
     env: str

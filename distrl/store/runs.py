@@ -111,9 +111,12 @@ class Run:
 
     @cached_property
     def episodes(self) -> "pd.DataFrame":
-        """Every episode that this run played on the target, the probe's included."""
+        """Every episode that this run played on the target, the probe's included.
+
+        Those that were `brought` to it cost it nothing, and are only in `episodes.parquet`.
+        """
         table = read_table(self.path, "episodes")
-        return table[~table.pop("brought")].reset_index(drop=True)
+        return table[~table["brought"]].reset_index(drop=True)
 
     @cached_property
     def ranking(self) -> "pd.DataFrame":

@@ -1,12 +1,14 @@
 """What is stored of a task, so that a moved library or run can still rebuild it."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 
 from distrl.core.privileges import Outline
 from distrl.envs.checked import CheckedEnv
+from distrl.envs.examination import moving_statistics
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
 from distrl.logs.log import Log
@@ -17,7 +19,7 @@ def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
     try:
         kwargs = json.loads(json.dumps(recipe.kwargs, allow_nan=False))
     except (TypeError, ValueError):
-        kwargs = {key: repr(value) for key, value in recipe.kwargs.items()}
+        kwargs = {key: without_addresses(repr(value)) for key, value in recipe.kwargs.items()}
         storable = False
     else:
         storable = kwargs == recipe.kwargs
@@ -34,7 +36,13 @@ def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
         rebuildable=storable and recipe.live is None and not callable(recipe.maker),
         spaces=env.spaces.description,
         sensor_names=names,
+        notes=moving_statistics(env.env, recipe.name, rebuilt=recipe.live is None),
     )
+
+
+def without_addresses(text: str) -> str:
+    """An object's place in memory differs from process to process."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
 
 
 def stored_log(log: Log) -> StoredTask:

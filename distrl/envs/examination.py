@@ -1,0 +1,87 @@
+"""Faults of an environment that would spoil what is learned on it, without any error."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from scipy.stats import mannwhitneyu
+
+from distrl.core.clocks import Clocks
+from distrl.core.errors import InputError
+from distrl.core.frames import standardising
+from distrl.core.transitions import Transitions
+from distrl.envs.lanes import Copies
+
+_STEPS, _EPISODE_STEPS, _MEDDLING_STEPS = 160, 10, 4
+# The chance that independent copies are taken for one.
+_FALSE_ALARM = 1e-5
+
+
+@dataclass(frozen=True)
+class Examination:
+    """`shared` says that the copies drive one simulator. It took so many `steps`."""
+
+    shared: bool = False
+    clocks: Clocks = field(default_factory=Clocks)
+    steps: int = 0
+
+
+def examine(copies: Copies, rng: np.random.Generator) -> Examination:
+    """Play one copy at random, and meddle with another before a random half of its steps.
+
+    If the two are independent, the steps after meddling are no larger than the others.
+    """
+    if copies.in_batches:
+        return Examination()
+    world, (ours, other) = copies.lanes(2, rng), np.arange(2)[:, None]
+    meddled, rows, spent = rng.random(_STEPS) < 0.5, [], _STEPS
+    observations, age = world.reset(ours), 0
+    for meddle in meddled:
+        if meddle:
+            world.reset(other)
+            push, ended = world.action_set.random(1, rng), False
+            for _ in range(_MEDDLING_STEPS):
+                if not ended:
+                    ended, spent = bool(np.any(world.step(other, push)[2:])), spent + 1
+        actions, age = world.action_set.random(1, rng), age + 1
+        following, rewards, terminated, truncated = world.step(ours, actions)
+        truncated = (truncated | (age == _EPISODE_STEPS)) & ~terminated
+        rows.append(Transitions(observations, actions, rewards, following, terminated, truncated))
+        observations, age = (world.reset(ours), 0) if terminated | truncated else (following, age)
+    steps = Transitions.concatenate(rows)
+    clocks = Clocks.of(steps)
+    steps = clocks.without(steps)
+    sizes = np.linalg.norm(steps.changes @ standardising(steps.observations).matrix, axis=1)
+    chance = mannwhitneyu(sizes[meddled], sizes[~meddled], alternative="greater").pvalue
+    return Examination(bool(chance < _FALSE_ALARM), clocks, spent)
+
+
+def moving_statistics(env: gym.Env[Any, Any], name: str, rebuilt: bool) -> list[str]:
+    """A warning for each wrapper that seems to scale by statistics that still change.
+
+    Where that is certain and the environment is `rebuilt` without them, it is refused.
+    """
+    warnings = []
+    while isinstance(env, gym.Wrapper):
+        declared = getattr(env, "update_running_mean", None)
+        holders = [env, *(value for value in vars(env).values() if value is not env.env)]
+        if declared or (declared is None and any(map(_counts_a_mean, holders))):
+            message = (
+                f"The wrapper {type(env).__name__} of '{name}' keeps running statistics. While "
+                "they change, the same state reads differently from step to step, and a stored "
+                "policy's inputs lose their meaning. Remove the wrapper, since distrl scales "
+                "sensors and rewards itself, or freeze it with fixed statistics."
+            )
+            if rebuilt and isinstance(env, gym.wrappers.NormalizeObservation):
+                raise InputError(message)
+            warnings.append(message)
+        env = env.env
+    return list(dict.fromkeys(warnings))
+
+
+def _counts_a_mean(holder: object) -> bool:
+    words = re.findall("[a-z]+", " ".join(getattr(holder, "__dict__", ())).lower())
+    counts = not {"count", "n", "running", "seen"}.isdisjoint(words)
+    return counts and not {"mean", "mu"}.isdisjoint(words)
