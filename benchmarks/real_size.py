@@ -31,6 +31,7 @@ TARGETS = {
 }
 SEEDS, CONTROL_SEEDS = range(111, 116), range(102, 104)
 ARMS = {"transfer": [], "no transfer": ["--no-transfer"]}
+_ANT_STEPS = 200_000
 _STEP_LADDER = (40_000, 60_000, 90_000, 135_000, 200_000)
 
 
@@ -80,10 +81,13 @@ def brought_job():
 
 
 def add(env_id):
-    """Ant has a library of its own, since it only shows that its size runs."""
+    """Ant has a library of its own and fewer steps, since it only shows that its size runs."""
     FOLDER.mkdir(parents=True, exist_ok=True)
     library = LIBRARY if SOURCES[env_id] else FOLDER / "unranked"
     options = ["--library", library, "--replace", "--json", *["--inline"] * (env_id != "Hopper-v5")]
+    if not SOURCES[env_id]:
+        (FOLDER / "short.yaml").write_text(f"source_steps: {_ANT_STEPS}")
+        options += ["--settings", "short.yaml"]
     seconds, gigabytes, output = timed(FOLDER, "add", env_id, *options)
     (entry,) = json.loads(output)
     row = {"table": "sources", "task": env_id, "return": entry["mean_return"], "seconds": seconds}

@@ -9,7 +9,7 @@ from benchmarks.bodies import changed
 
 THRESHOLD = 4000
 _CHECK_EVERY = 2500
-_MOST_SECONDS = 1200
+_MOST_SECONDS = 720
 
 
 def _mean_return(model, env, episodes):
