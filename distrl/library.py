@@ -29,6 +29,7 @@ from distrl.mappings import MAPPINGS
 from distrl.mappings.protocol import Mapping
 from distrl.operations import evaluating, exporting
 from distrl.operations.adding import Addition
+from distrl.operations.calibrating import Calibrating, simulator_for
 from distrl.operations.catalogue import Catalogue, chosen_names
 from distrl.operations.context import Context
 from distrl.operations.inspection import Inspected
@@ -107,6 +108,8 @@ class Library:
         standard: bool = False,
         name: str | None = None,
         set: dict[str, Any] | None = None,
+        vary: Table[str, Any] | None = None,
+        family: str | None = None,
         policy: object = None,
         vecnormalize: PathLike | None = None,
         explore: Callable[[Any], Any] | None = None,
@@ -120,13 +123,29 @@ class Library:
 
         `policy` is a function, a Stable-Baselines3 model, or the file of either. If some tasks
         fail, the others are stored before the error is raised.
+
+        `vary={"mass": (0.5, 2.0)}` makes each task a family, and `vary={"actuators": True}` varies
+        its actuators' gains and lag. `family` makes one family of all the tasks, under that name.
         """
         require_whole("seed", seed, 0, _MAX_SEED)
         if policy is None and vecnormalize is not None:
             raise InputError("--vecnormalize goes with --policy.")
+        if not isinstance(vary or {}, Table):
+            raise InputError(f"vary takes a dict of names and (low, high), not {vary!r}.")
+        if family is not None and (vary or name is not None):
+            raise InputError("--family names a family of the given tasks. Drop --vary and --name.")
         teacher = None if policy is None else load_teacher(policy, vecnormalize)
         safety = Safety(explore, action_filter, rest)
-        addition = Addition(self._context, _settings(settings), int(seed), replace, teacher, safety)
+        addition = Addition(
+            self._context,
+            _settings(settings),
+            int(seed),
+            replace,
+            teacher,
+            safety,
+            dict(vary or {}),
+            family,
+        )
         return pd.DataFrame(
             addition.add([*tasks, *(standard_tasks() if standard else [])], name, set)
         )
@@ -188,6 +207,49 @@ class Library:
                 return query.rank(target, int(probe))[:top]
             return query.rank_all().groupby("target").head(top or len(names))
 
+    def calibrate(
+        self,
+        family: str,
+        target: TaskLike,
+        *,
+        probe: int = 500,
+        data: PathLike | Sequence[PathLike] | None = None,
+        same_sensors: bool = False,
+        simulate: bool = False,
+        set: dict[str, Any] | None = None,
+        explore: Callable[[Any], Any] | None = None,
+        action_filter: Callable[..., Any] | None = None,
+        rest: Callable[[], Any] | None = None,
+        settings: SettingsLike = None,
+        out: PathLike | None = None,
+        seed: int = 0,
+    ) -> dict[str, Any]:
+        """Find the parameters of the family's member that behaves as the target does.
+
+        The steps in `data` count towards the `probe`. With `simulate`, the family's own simulator
+        is run near the first answer, to sharpen it.
+        """
+        require_whole("seed", seed, 0, _MAX_SEED)
+        require_whole("probe", probe, MIN_BUDGET // 2, MAX_BUDGET // 10)
+        entry, tuning = read_entry(self._context.shelf, family), _settings(settings)
+        simulator = simulator_for(entry, simulate)
+        with ExitStack() as held:
+            if out is not None:
+                held.enter_context(claimed(Path(out)))
+                check_empty(Path(out))
+            task = guarded(self._context.task(target, set), Safety(explore, action_filter, rest))
+            return Calibrating(
+                context=self._context,
+                entry=entry,
+                target=Inspected.of(task, tuning, held),
+                simulator=simulator,
+                probe=int(probe),
+                same_sensors=bool(same_sensors),
+                settings=tuning,
+                seed=int(seed),
+                out=_path(out),
+            ).run(_listed(data))
+
     def transfer(self, task: TaskLike, **options: Any) -> Run:
         """Learn a policy for one target, with the options of `transfer_many`."""
         if options.get("seeds", 1) != 1:
@@ -207,6 +269,7 @@ class Library:
         mapping: str | Mapping = "ftrrbm",
         learner: str | Learner = AUTO,
         same_sensors: bool = False,
+        simulate: bool = False,
         no_transfer: bool = False,
         compare: bool = False,
         source: Patterns = (),
@@ -229,15 +292,16 @@ class Library:
         others finish before the error is raised.
 
         `same_sensors` says that the target has its source's sensors and actions, in the same order
-        and units, so that no map is searched for.
+        and units, so that no map is searched for. `simulate` lets the run build a source's own
+        simulator, fit it to the target and practise in it.
         """
         require_whole("budget", budget, MIN_BUDGET, MAX_BUDGET)
         require_whole("seeds", seeds, 1, _MAX_SEEDS)
         require_whole("seed", seed, 0, _MAX_SEED - _MAX_SEEDS)
-        if no_transfer and (compare or source or exclude or same_sensors):
+        if no_transfer and (compare or source or exclude or same_sensors or simulate):
             raise InputError(
-                "--no-transfer uses no source, so drop --compare, --source, --exclude and "
-                "--same-sensors."
+                "--no-transfer uses no source, so drop --compare, --source, --exclude, "
+                "--same-sensors and --simulate."
             )
         if not (listed := _listed(targets)):
             raise InputError("Name at least one target.")
@@ -252,6 +316,7 @@ class Library:
                 bool(same_sensors),
             ),
             no_transfer=no_transfer,
+            simulate=bool(simulate),
             source=_listed(source),
             exclude=_listed(exclude),
             data=_listed(data),
@@ -287,7 +352,7 @@ class Library:
         exporting.export(Path(run), Path(file))
 
     def report(self, run: PathLike) -> Path:
-        """Rebuild the page of a run or a saved ranking, and return its path."""
+        """Rebuild the page of a run, or of a saved ranking or calibration, and return its path."""
         from distrl.report.pages import write_report
 
         return write_report(Path(run))

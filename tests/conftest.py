@@ -35,6 +35,8 @@ QUICK = {
     "transferred_samples": 300,
     "dbn_updates": 50,
     "rbm_updates": 50,
+    "family_members": 40,
+    "family_updates": 100,
 }
 
 

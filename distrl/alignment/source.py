@@ -1,11 +1,13 @@
 """A solved task, with everything that transfer reads from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from distrl.alignment.source_model import SourceModel
 from distrl.core.actions import ActionSet
 from distrl.core.privileges import FiniteModel
+from distrl.core.ranges import Ranges
 from distrl.core.transitions import Transitions
+from distrl.family.family import Family
 from distrl.models.ensemble import Ensemble
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.actors import Actor
@@ -21,6 +23,8 @@ class Source:
         solved: whether `policy` beat a random one; None if the two were never compared.
         table: its transition table, if its states and actions can be listed.
         actor_critic, ensemble: what a learner can start from, if the policy is continuous.
+        family, ranges: what it knows of its other versions, and the parameters in which they differ
+            if those are known.
     """
 
     name: str
@@ -34,3 +38,5 @@ class Source:
     table: FiniteModel | None
     actor_critic: ActorCritic | None = None
     ensemble: Ensemble | None = None
+    family: Family | None = None
+    ranges: Ranges = field(default_factory=Ranges)

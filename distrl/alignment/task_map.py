@@ -1,6 +1,6 @@
 """How a target's observations and actions stand for a source's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame, Whitening, standardising
+from distrl.core.transitions import Transitions
 from distrl.policies.actors import Actor, ContinuousActor, MenuActor
 
 # Breaks ties between target actions that stand for the same source action.
@@ -105,6 +106,30 @@ class TaskMap:
     def carry(self, actor: Actor) -> Actor:
         """The source's policy, as a policy for the target."""
         return self.actions.carry(actor.behind(self.observations))
+
+    def to_source(self, steps: Transitions) -> Transitions:
+        """The target's steps, as the source would have recorded them."""
+        return replace(
+            steps,
+            observations=self.observations(steps.observations),
+            actions=self.actions.to_source(steps.actions),
+            next_observations=self.observations(steps.next_observations),
+        )
+
+    def to_target(self, steps: Transitions, rng: np.random.Generator) -> Transitions:
+        """Those of the source's steps whose actions the target has. It must be `reversible`."""
+        back = Whitening.of(self.observations).inverse
+        actions, known = self.actions.to_target(steps.actions, rng)
+        return replace(
+            steps,
+            observations=back(steps.observations),
+            actions=actions,
+            next_observations=back(steps.next_observations),
+        )[known]
+
+    @property
+    def reversible(self) -> bool:
+        return self.observations.invertible
 
     def acts_as(self, other: "TaskMap") -> bool:
         """Whether both carry a policy in the very same way."""

@@ -79,6 +79,16 @@ def add(
     standard: Annotated[bool, Option("--standard", help="Add the standard library.")] = False,
     name: Annotated[str | None, Option(help="The name to store it under.")] = None,
     assignments: options.Set = None,
+    vary: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=LOW:HIGH",
+            help="Make a family over this argument, or over `actuators`. Repeatable.",
+        ),
+    ] = None,
+    family: Annotated[
+        str | None, Option(metavar="NAME", help="Make one family of all the tasks or logs.")
+    ] = None,
     policy: Annotated[
         str | None,
         Option(metavar="FILE", help="Distil this policy: file.py:function, or an SB3 model.zip."),
@@ -107,6 +117,8 @@ def add(
             standard=standard,
             name=name,
             set=options.constructor_arguments(assignments),
+            vary=options.ranges(vary),
+            family=family,
             policy=policy,
             vecnormalize=vecnormalize,
             replace=replace,
@@ -217,6 +229,51 @@ def rank(
         views.say(f"Report: {out / 'report.html'}")
 
 
+@command(epilog="Example: distrl calibrate pendulums rig.csv --out fit")
+def calibrate(
+    family: Annotated[str, Argument(help="An entry that was added with --vary.")],
+    target: Annotated[str, Argument(help=_TASK)],
+    probe: Annotated[
+        int, Option(metavar="STEPS", help="Target steps to fit, those of --data included.")
+    ] = 500,
+    data: options.Data = None,
+    same_sensors: options.SameSensors = False,
+    simulate: options.Simulate = False,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Save the result, its probe and a report.")
+    ] = None,
+    assignments: options.Set = None,
+    settings: options.SettingsFile = None,
+    library: options.LibraryDir = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+    debug: options.Debug = False,
+    address: options.Address = None,
+    inline: options.Inline = False,
+    gpus: options.Gpus = None,
+) -> None:
+    """Find the parameters at which a family's simulator behaves as the target does."""
+    with working(debug) as progress:
+        opened = distrl.Library(
+            library, address=address, inline=inline, gpus=gpus, progress=progress
+        )
+        result = opened.calibrate(
+            family,
+            target,
+            probe=probe,
+            data=data,
+            same_sensors=same_sensors,
+            simulate=simulate,
+            set=options.constructor_arguments(assignments),
+            settings=settings,
+            out=out,
+            seed=seed,
+        )
+    (print_json if json else views.calibration)(result)
+    if out and not json:
+        views.say(f"Report: {out / 'report.html'}")
+
+
 @command(epilog="Example: distrl transfer Acrobot-v1 --budget 3000 --compare --out run")
 def transfer(
     tasks: Annotated[list[str], Argument(metavar="TASK", help=_TASK)],
@@ -224,17 +281,9 @@ def transfer(
     measure: options.Measure = "drbdist",
     mapping: options.Mapping = "ftrrbm",
     learner: options.Learner = "auto",
-    same_sensors: Annotated[
-        bool,
-        Option(
-            "--same-sensors",
-            help="The target has its source's sensors and actions, in the same order and units.",
-        ),
-    ] = False,
-    data: Annotated[
-        list[Path] | None,
-        Option(metavar="PATH", help="Reuse the steps of a log, a ranking or a run. Repeatable."),
-    ] = None,
+    same_sensors: options.SameSensors = False,
+    simulate: options.Simulate = False,
+    data: options.Data = None,
     no_transfer: Annotated[bool, Option("--no-transfer", help="Use no source.")] = False,
     compare: Annotated[
         bool, Option("--compare", help="Also run without transfer. Its steps are extra.")
@@ -276,6 +325,7 @@ def transfer(
             mapping=mapping,
             learner=learner,
             same_sensors=same_sensors,
+            simulate=simulate,
             no_transfer=no_transfer,
             compare=compare,
             source=source or (),
@@ -310,7 +360,9 @@ def evaluate(
 
 @command(epilog="Example: distrl report run")
 def report(
-    run: Annotated[Path, Argument(help="The folder of a run, or of a saved ranking.")],
+    run: Annotated[
+        Path, Argument(help="The folder of a run, or of a saved ranking or calibration.")
+    ],
     json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:

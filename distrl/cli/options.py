@@ -42,6 +42,20 @@ Mapping = Annotated[
 Learner = Annotated[
     str, Option(help=f"What learns: {', '.join([AUTO, ACTOR_CRITIC, *LEARNERS])}, or module:Name.")
 ]
+SameSensors = Annotated[
+    bool,
+    Option(
+        "--same-sensors",
+        help="The target has its source's sensors and actions, in the same order and units.",
+    ),
+]
+Simulate = Annotated[
+    bool, Option("--simulate", help="Also run the source's own simulator, and so its stored code.")
+]
+Data = Annotated[
+    list[Path] | None,
+    Option(metavar="PATH", help="Reuse the steps of a log, a ranking or a run. Repeatable."),
+]
 Address = Annotated[
     str | None,
     Option(
@@ -85,3 +99,17 @@ def constructor_arguments(assignments: list[str] | None) -> dict[str, Any]:
             tell(f"Note: --set {key} was given more than once, and the last one counts.")
         arguments[key.strip()] = parse_yaml(value, f"The value of --set {key}")
     return arguments
+
+
+def ranges(given: list[str] | None) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for text in given or []:
+        name, _, ends = (part.strip() for part in text.partition("="))
+        if name in found:
+            raise InputError(f"--vary {name} was given twice.")
+        try:
+            low, high = (0.0, 0.0) if text == "actuators" else map(float, ends.split(":"))
+        except ValueError:
+            raise InputError(f"--vary takes NAME=LOW:HIGH or `actuators`, not '{text}'.") from None
+        found[name] = True if text == "actuators" else (low, high)
+    return found

@@ -52,6 +52,9 @@ def entries(rows: Sequence[Row]) -> None:
     ]
     _table(["source", "sensors", "actions", "return", "random", ""], cells)
     for row in rows:
+        if row["members"]:
+            over = f" that differ in {', '.join(row['vary'])}" if row["vary"] else ""
+            say(f"{row['name']} is a family of {row['members']:,} members{over}.")
         if (lost := number(row["return_lost"])) != "-":
             say(
                 f"{row['name']}: the policy that you brought returns "
@@ -77,6 +80,12 @@ def pairwise(rows: Sequence[Row]) -> None:
     cells = [(target, ", ".join(names[:_NEAREST])) for target, names in nearest.items()]
     _table(["target", "nearest other sources, and their scores"], cells)
     say("Lower is nearer. --json and --out give every pair.")
+
+
+def calibration(result: Row) -> None:
+    say(wording.calibration_verdict(result))
+    _table(*wording.parameter_cells(result["parameters"]))
+    say(f"Misfit: {number(result['misfit'])}", *(f"Note: {note}" for note in result["warnings"]))
 
 
 def runs(summaries: Sequence[Row]) -> None:

@@ -28,6 +28,10 @@ class Frame:
     def size(self) -> int:
         return len(self.offset)
 
+    @property
+    def invertible(self) -> bool:
+        return bool(np.linalg.matrix_rank(self.matrix) == max(self.matrix.shape))
+
     def then(self, other: "Frame") -> "Frame":
         return Frame(self.matrix @ other.matrix, other(self.offset))
 

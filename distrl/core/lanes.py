@@ -32,7 +32,7 @@ class Sampler:
 
     def __init__(self, world: Lanes) -> None:
         self._world, self._lanes = world, np.arange(world.count)
-        self._observations = world.reset(self._lanes)
+        self.count, self._observations = world.count, world.reset(self._lanes)
 
     def take(self, behaviour: Behaviour, steps_per_lane: int) -> Transitions:
         """The steps lane by lane. Each lane's last is marked as truncated."""

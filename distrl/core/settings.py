@@ -15,6 +15,7 @@ _RANGES = {
     "practices": (1, 100),
     "rbm_hidden": (1, 4096),
     "rbm_factors": (1, 4096),
+    "family_members": (40, 2000),
     "features": (2, 2048),
 }
 _RANGE_OTHERWISE = (1, 10**6)
@@ -39,6 +40,8 @@ class Settings:
     rbm_updates: int = 500
     rbm_hidden: int = 32
     rbm_factors: int = 48
+    family_members: int = 400
+    family_updates: int = 16_000
     features: int = 64
     fqi_regressor: Literal["linear", "trees"] = "linear"
     shared_variables: dict[str, str] = field(default_factory=dict)

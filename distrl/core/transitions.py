@@ -61,6 +61,11 @@ class Transitions:
         for first, end in pairwise([*np.flatnonzero(self.first_rows).tolist(), len(self)]):
             yield first, self[first:end]
 
+    def closed(self) -> Self:
+        """The same steps, with the last one ending its episode."""
+        last = np.arange(len(self)) == len(self) - 1
+        return replace(self, truncated=(self.truncated | last) & ~self.terminated)
+
     def sample(self, count: int, rng: np.random.Generator) -> Self:
         """At most `count` distinct rows. Each is then an episode of its own."""
         rows = self[rng.permutation(len(self))[:count]]

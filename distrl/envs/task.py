@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 import distrl.envs.families  # noqa: F401  (registers the shipped ids)
 from distrl.core.errors import USER_FAULTS, InputError
 from distrl.core.settings import require_whole
+from distrl.envs.actuators import PREFIX, Actuators
 from distrl.envs.checked import OLD_GYM, CheckedEnv, Safety
 from distrl.envs.user_code import Code
 from distrl.envs.watchdog import pulse
@@ -41,6 +42,7 @@ class Recipe:
         code: the user's files, if `env` names one.
         maker: what builds it otherwise. It travels to workers, but is never stored.
         live: the environment itself, if it exists only once. Such a recipe never travels.
+        vary: the ranges that its task file gives, which make it a family when it is added.
     """
 
     name: str
@@ -50,6 +52,12 @@ class Recipe:
     maker: EnvSpec | Callable[..., gym.Env[Any, Any]] | None = None
     live: gym.Env[Any, Any] | None = None
     safety: Safety = field(default_factory=Safety)
+    vary: dict[str, Any] = field(default_factory=dict)
+
+    def member(self, values: dict[str, float]) -> "Recipe":
+        """The task with those arguments, named so that a fault in it says which they were."""
+        shown = ", ".join(f"{name}={value:.4g}" for name, value in values.items())
+        return replace(self, name=f"{self.name} with {shown}", kwargs=self.kwargs | values)
 
     def build(self) -> CheckedEnv:
         if self.live is not None:
@@ -73,9 +81,14 @@ class Recipe:
         return CheckedEnv(env, self.name, True, self.safety)
 
     def _construct(self) -> gym.Env[Any, Any]:
-        if isinstance(self.maker, EnvSpec):
-            return gym.make(self.maker, disable_env_checker=True, **self.kwargs)
         kwargs = dict(self.kwargs)
+        actuators = {key: kwargs.pop(key) for key in self.kwargs if key.startswith(PREFIX)}
+        env = self._with_arguments(kwargs)
+        return Actuators(env, actuators) if actuators else env
+
+    def _with_arguments(self, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+        if isinstance(self.maker, EnvSpec):
+            return gym.make(self.maker, disable_env_checker=True, **kwargs)
         limit = kwargs.pop("max_episode_steps", None)
         maker = self.code.load(self.env.rpartition(":")[2]) if self.code else self.maker
         assert maker

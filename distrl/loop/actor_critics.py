@@ -10,11 +10,11 @@ from distrl.alignment.phi import Phi
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.samples import Experience
-from distrl.core.settings import Settings
+from distrl.core.transitions import Transitions
 from distrl.learners.practice import PractisingAgent
 from distrl.loop.entrants import Learning, Round
 from distrl.loop.race import Race
-from distrl.loop.tracks import Track, can_seed
+from distrl.loop.tracks import FamilyModel, Track, can_seed
 from distrl.loop.tried_sources import SURVIVORS, TriedSource
 from distrl.mappings.translation import Translation
 from distrl.models.dynamics import relative_miss
@@ -162,7 +162,8 @@ class ActorCritics:
             this_round.experience,
             seen,
             round(updates),
-            settings,
+            settings.discount,
+            this_round.methods.uses_machine,
             this_round.rng("correct", assignment.name or ""),
             trainer=True,
         )
@@ -176,15 +177,32 @@ def _corrected(
     experience: Experience,
     seen: int,
     updates: int,
-    settings: Settings,
+    discount: float,
+    with_machine: bool,
     rng: np.random.Generator,
 ) -> Corrected:
     if source and phi:
-        track = Track.seeded(source, phi, experience, settings.discount, rng)
+        track = Track.seeded(source, phi, experience, discount, with_machine, rng)
     if afresh or not track:
-        plain = Track.plain(experience, settings.discount, rng)
+        plain = Track.plain(experience, discount, rng)
         track = replace(track, trainer=plain.trainer) if track else plain
     new = experience.steps[seen:].sample(2000, rng)
     model = EnsembleModel.fit(track.ensemble, track.source_steps, experience, updates, rng)
     predicted = track.ensemble.expected(new)[0]
-    return Corrected(replace(track, ensemble=model.ensemble), model, new.changes, predicted)
+    tuned = Corrected(replace(track, ensemble=model.ensemble), model, new.changes, predicted)
+    return _or_the_machine(tuned, new, experience, rng) if track.machine else tuned
+
+
+def _or_the_machine(
+    tuned: Corrected, new: Transitions, experience: Experience, rng: np.random.Generator
+) -> Corrected:
+    """A family's machine makes the samples, until fine-tuning predicts the `new` steps better."""
+    before = tuned.track.machine
+    assert before
+    machine = FamilyModel.of(before.family, before.passage, experience.steps)
+    track, predicted = replace(tuned.track, machine=machine), before.ensemble.expected(new)[0]
+    if relative_miss(predicted, new.changes) > tuned.miss:
+        return replace(tuned, track=track)
+    ensemble = replace(machine.ensemble, ending_layers=track.ensemble.ending_layers)
+    model = EnsembleModel.fit(ensemble, machine.samples, experience, 0, rng, translated=True)
+    return Corrected(track, model, new.changes, predicted)

@@ -27,11 +27,16 @@ class Methods:
     settings: Settings
     same_sensors: bool = False
 
+    @property
+    def uses_machine(self) -> bool:
+        """Whether a family's machine makes the actor-critics' samples."""
+        return type(self.mapping) is FTrRBM
+
     def menu_learner(self, action_set: ActionSet) -> Learner | None:
         """Only a menu learner takes a mapping's samples, so choosing a mapping calls for one."""
         if not isinstance(self.learner, str):
             return self.learner
-        wanted = action_set.suits_menu or type(self.mapping) is not FTrRBM
+        wanted = action_set.suits_menu or not self.uses_machine
         return DynaNFQ() if self.learner == AUTO and wanted else None
 
     def has_actor_critic(self, action_set: ActionSet) -> bool:

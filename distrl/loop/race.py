@@ -1,5 +1,6 @@
 """Spend real episodes on finding the best contestant. Every choice is read from the standings."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +31,9 @@ _PROMISING, _CREDITED = 0.25, 0.9
 _PERFECT_EPISODES = 10
 _STALE_SHARE = 0.01
 
+# Each contestant's expected reward at each step up to a horizon, from the task's usual starts.
+Forecaster = Callable[[list[Contestant], int], Array]
+
 
 class Race:
     """`credited` holds the share of each source that has clearly led the plain learner."""
@@ -41,6 +45,7 @@ class Race:
         self.everyone: list[Contestant] = []
         self.credited: dict[str, float] = {}
         self._model: Dynamics | None = None
+        self._forecaster: Forecaster | None = None
         self._pace, self._unweighed = Pace(ledger.history), 0
 
     @cached_property
@@ -59,8 +64,11 @@ class Race:
             contestant.estimate = float(mean)
         return standings
 
-    def admit(self, newcomers: list[Contestant], model: Dynamics) -> None:
-        """Keep the veterans that could still be best, and let `model` forecast for everyone.
+    def admit(
+        self, newcomers: list[Contestant], model: Dynamics, forecaster: Forecaster | None = None
+    ) -> None:
+        """Keep the veterans that could still be best, and forecast for everyone: by `forecaster`
+        if there is one, and otherwise in `model`.
 
         A learner's policy that was never tried gives way to its newer ones.
         """
@@ -70,7 +78,7 @@ class Race:
             ordered = [self.contestants[i] for i in np.argsort(-hopes, kind="stable")]
             kept = [self.leader(), *(c for c in ordered if c.episodes or c.kind == "mapped")]
         veterans = list({veteran.name: veteran for veteran in kept}.values())[:_VETERANS_KEPT]
-        self._model = model
+        self._model, self._forecaster = model, forecaster
         for newcomer in newcomers:
             newcomer.policy = newcomer.policy.ignoring(self._ledger.clocks)
         self._forecast(veterans + newcomers)
@@ -82,8 +90,14 @@ class Race:
             ledger.history.steps.observations[ledger.history.steps.first_rows]
         )
         first, rng = max(0, len(starts) - _STARTS), generator(ledger.seed, "predict", ledger.spent)
-        job = self._workers.submit(_forecasts, self._model, policies, starts[first:], rng)
-        for contestant, rewards, lost in zip(contestants, *job.result(), strict=True):
+        if self._forecaster:
+            usual = self._forecaster(contestants, ledger.horizon)[:, None]
+            usual = usual.repeat(len(starts) - first, axis=1)
+            forecasts = usual, np.zeros(usual.shape[:2])
+        else:
+            job = self._workers.submit(_forecasts, self._model, policies, starts[first:], rng)
+            forecasts = job.result()
+        for contestant, rewards, lost in zip(contestants, *forecasts, strict=True):
             contestant.forecast, contestant.first_forecast, contestant.lost = rewards, first, lost
         self.contestants = contestants
         self._reweigh()

@@ -52,6 +52,7 @@ class Contestant:
         lost: (starts,); the share of each start's rollouts that left the model's reach.
         estimate: its expected return when the race last weighed it.
         unchanged: whether it is a source's own policy, with nothing mapped or tuned.
+        simulated: whether it was learned in a source's own simulator.
     """
 
     name: str
@@ -65,6 +66,7 @@ class Contestant:
     lost: Array = field(default_factory=lambda: np.zeros(1))
     estimate: float = np.nan
     unchanged: bool = False
+    simulated: bool = False
 
     @property
     def returns(self) -> list[float]:

@@ -10,10 +10,47 @@ from distrl.core.arrays import Array
 from distrl.core.frames import Frame, Whitening
 from distrl.core.samples import Experience
 from distrl.core.transitions import Transitions
+from distrl.family.family import Family
 from distrl.learners.fitted_q import reward_scale
 from distrl.learners.soft_actor_critic import SoftActorCritic
 from distrl.models.ensemble import Ensemble
 from distrl.policies.actor_critic import ActorCritic
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Takes a source's models and samples to the target, which pays `gain` times as much."""
+
+    view: Frame
+    actions: Whitening
+    gain: float
+
+    def to_source(self, steps: Transitions) -> Transitions:
+        return _through(steps, self.view, self.actions.inverse, 1 / self.gain)
+
+    def samples(self, steps: Transitions) -> Transitions:
+        return _through(steps, Whitening.of(self.view).inverse, self.actions, self.gain)
+
+    def ensemble(self, ensemble: Ensemble) -> Ensemble:
+        rewards = Frame.linear(np.array([[1 / self.gain]]))
+        return ensemble.carried(self.view, self.actions.inverse, rewards)
+
+
+@dataclass(frozen=True)
+class FamilyModel:
+    """A family's machine, and its latest `ensemble` and `samples` in the target's terms."""
+
+    family: Family
+    passage: Passage
+    ensemble: Ensemble
+    samples: Transitions
+
+    @classmethod
+    def of(cls, family: Family, passage: Passage, steps: Transitions) -> "FamilyModel":
+        model = family.model(passage.to_source(steps))
+        return cls(
+            family, passage, passage.ensemble(model), passage.samples(family.translated(model))
+        )
 
 
 @dataclass(frozen=True)
@@ -22,11 +59,13 @@ class Track:
 
     Attributes:
         source_steps: the source's samples in the target's terms, if `ensemble` came from it.
+        machine: the rival of `ensemble`, if the source is a family.
     """
 
     trainer: SoftActorCritic
     ensemble: Ensemble
     source_steps: Transitions | None = None
+    machine: FamilyModel | None = None
 
     @classmethod
     def plain(cls, experience: Experience, discount: float, rng: np.random.Generator) -> "Track":
@@ -43,21 +82,24 @@ class Track:
         phi: Phi,
         experience: Experience,
         discount: float,
+        with_machine: bool,
         rng: np.random.Generator,
     ) -> "Track":
-        """From the source's actor and critics, and from its ensemble if φ can be undone."""
+        """From the source's actor and critics, and from its dynamics if φ can be undone."""
         steps, actions, view = experience.steps, phi.actions.frame, phi.observations
         assert source.actor_critic and source.ensemble and actions
         seen = _through(steps, view, actions.inverse, 1.0)
-        gain = _size(steps.rewards[~steps.terminated]) / _size(source.ensemble.expected(seen)[1])
+        family = source.family if with_machine else None
+        known = family.model(seen, corrected=False) if family else source.ensemble
+        gain = _size(steps.rewards[~steps.terminated]) / _size(known.expected(seen)[1])
         trainer = SoftActorCritic(source.actor_critic.carried(view, actions, gain), discount)
-        if not (_invertible(view) and _invertible(actions)):
+        if not (view.invertible and actions.invertible):
             return cls(trainer, Ensemble.untrained(steps, experience.action_set, rng))
-        ensemble = source.ensemble.carried(
-            view, actions.inverse, Frame.linear(np.array([[1 / gain]]))
-        )
-        samples = _through(source.samples, Whitening.of(view).inverse, actions, gain)
-        return cls(trainer, ensemble, samples)
+        passage = Passage(view, actions, gain)
+        if family:
+            machine = FamilyModel.of(family, passage, steps)
+            return cls(trainer, machine.ensemble, machine.samples, machine)
+        return cls(trainer, passage.ensemble(source.ensemble), passage.samples(source.samples))
 
 
 def can_seed(source: Source, phi: Phi) -> bool:
@@ -78,7 +120,3 @@ def _through(steps: Transitions, observations: Frame, actions: Frame, gain: floa
 def _size(rewards: Array) -> float:
     """Their root mean square, or 1 where there is nothing to go by."""
     return float(np.sqrt(np.mean(rewards**2))) if rewards.any() else 1.0
-
-
-def _invertible(frame: Frame) -> bool:
-    return bool(np.linalg.matrix_rank(frame.matrix) == max(frame.matrix.shape))

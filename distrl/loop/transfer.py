@@ -17,6 +17,7 @@ from distrl.loop.methods import Methods
 from distrl.loop.race import Race
 from distrl.loop.schedule import FIRST_LOOK, Stage, probe_steps, stages
 from distrl.loop.selection import Selection
+from distrl.loop.simulators import Simulators
 from distrl.loop.standings import Contestant
 from distrl.loop.tracks import can_seed
 from distrl.loop.tried_sources import SURVIVORS, TriedSource
@@ -64,6 +65,7 @@ class Loop:
     privileges: Privileges = field(default_factory=Privileges)
     progress: Progress = silent
     on_leader: Callable[["Loop"], None] = lambda loop: None
+    simulators: Simulators = field(default_factory=Simulators)
     waiting: list[Contestant] = field(default_factory=list)
     checkpoints: dict[int, Actor] = field(default_factory=dict)
     simulator_calls: int = 0
@@ -181,6 +183,14 @@ class Loop:
             return list(tried.values())
         return [tried[name] for name in self.race.promising_sources() if name in tried][:SURVIVORS]
 
+    def _in_order(self) -> list[TriedSource]:
+        """Every tried source. Until the race has ordered them, one that fits unchanged is first."""
+        tried = self.selection.tried
+        if self.waiting or not self.race.contestants:
+            return sorted(tried.values(), key=lambda each: not each.unchanged)
+        raced = (name for contestant in self.race.in_order() for name in contestant.sources)
+        return [tried[name] for name in dict.fromkeys([*raced, *tried]) if name in tried]
+
     def _learn(self, effort: float, opens_round: bool) -> None:
         """Make one stage's new contestants, and admit them to the race."""
         self.ledger.rest()
@@ -188,6 +198,7 @@ class Loop:
         if self.selection.due:
             self.waiting, opens_round = self.waiting + self._rank(experience), True
         this_round, learnings = self._round(experience), list[Learning]()
+        rehearsal = self.simulators.begin(this_round, self._in_order(), effort)
         menu_learner = self._menu_learner if opens_round else None
         smooth_miss = self._smooth_miss()
         fitting = this_round.smooth_model() if menu_learner else None
@@ -216,6 +227,10 @@ class Loop:
         self.simulator_calls += sum(each.job.result().simulator_calls for each in learnings)
         if self._actor_critics:
             self.translations |= self._actor_critics.finish(practices, this_round.steps)
+        forecaster = None
+        if rehearsal:
+            entrants += self.simulators.finish(rehearsal, this_round.steps)
+            forecaster = self.simulators.forecaster(rehearsal, this_round)
         if not self.ledger.env:
             judge = Supported.of(judge, self.ledger.steps, this_round.rng("support"))
             entrants.append(this_round.logged_controller())
@@ -223,7 +238,7 @@ class Loop:
         joining = {
             c.name: c for c in [*self.waiting, *entrants, *(c for c in self.waiting if c.episodes)]
         }
-        self.race.admit(list(joining.values()), judge)
+        self.race.admit(list(joining.values()), judge, forecaster)
         self.waiting, self._learned_rows = [], self.ledger.history.rows
 
     def _smooth_miss(self) -> float:

@@ -12,10 +12,18 @@ from distrl.mappings.through_phi import through_phi
 
 
 class FTrRBM:
-    """Trains on pairs matched by φ; the thesis's random pairs hold no mapping to learn."""
+    """A family has its machine already, and the target's steps only set its hidden layer.
+
+    For a single source, one is trained on pairs matched by φ; the thesis's random pairs hold no
+    mapping to learn.
+    """
 
     factored = True
 
     def translate(self, pair: Pair, settings: Settings, rng: np.random.Generator) -> Transitions:
+        family, phi = pair.source.family, pair.phi
+        if family and self.factored and phi.reversible:
+            samples = family.translated(family.model(phi.to_source(pair.target_steps)))
+            return phi.to_target(samples.sample(settings.transferred_samples, rng), rng)
         correction = partial(machine_correction, settings=settings, rng=rng, factored=self.factored)
         return through_phi(pair, correction, settings, rng)

@@ -47,8 +47,8 @@ class Ensemble:
             standardising(steps.observations),
             standardising(steps.actions),
             standardising(np.column_stack([running.changes, running.rewards])),
-            _random_layers(MEMBERS, [sensors + controls + 1, *hidden, sensors + 1], rng),
-            _random_layers(1, [sensors + 1, *_ENDING_HIDDEN, 2], rng),
+            random_layers(MEMBERS, [sensors + controls + 1, *hidden, sensors + 1], rng),
+            random_layers(1, [sensors + 1, *_ENDING_HIDDEN, 2], rng),
         )
 
     def members(self, states: Array, actions: Array) -> Array:
@@ -84,7 +84,7 @@ class Ensemble:
         )
 
 
-def _random_layers(members: int, sizes: list[int], rng: np.random.Generator) -> tuple[Array, ...]:
+def random_layers(members: int, sizes: list[int], rng: np.random.Generator) -> tuple[Array, ...]:
     return tuple(
         (rng.uniform(-1, 1, (members, inputs + 1, outputs)) / inputs**0.5).astype(np.float32)
         for inputs, outputs in pairwise(sizes)
@@ -99,12 +99,17 @@ def _without_flag(layers: tuple[Array, ...]) -> tuple[Array, ...]:
     return first, *layers[1:]
 
 
-def _forward(layers: tuple[Array, ...], inputs: Array) -> Array:
+def features(layers: tuple[Array, ...], inputs: Array) -> Array:
+    """The activity after those hidden layers."""
     activity = inputs.astype(np.float32)
-    for layer in layers[:-1]:
+    for layer in layers:
         activity = activity @ layer[:, :-1]
         activity += layer[:, -1:]
         # SiLU, through tanh, which cannot overflow.
         activity *= 0.5
         activity += activity * np.tanh(activity)
-    return activity @ layers[-1][:, :-1] + layers[-1][:, -1:]
+    return activity
+
+
+def _forward(layers: tuple[Array, ...], inputs: Array) -> Array:
+    return features(layers[:-1], inputs) @ layers[-1][:, :-1] + layers[-1][:, -1:]

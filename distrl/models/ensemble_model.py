@@ -18,7 +18,7 @@ _RATE = 2e-3
 # steps that they know.
 _DOUBT_LIMIT = 3.0
 # The source's states that rollouts start from, as a share of the target's.
-_SOURCE_STARTS = 0.3
+_SOURCE_STARTS, _ENOUGH_STARTS = 0.3, 3000
 # Simulation adds this many times the typical error, which is measured on steps that were fitted.
 _NOISE = 1.5
 
@@ -52,14 +52,20 @@ class EnsembleModel:
         experience: Experience,
         updates: int,
         rng: np.random.Generator,
+        translated: bool = False,
     ) -> "EnsembleModel":
+        """Source steps that a family's machine has `translated` are as good as real ones to start
+        a rollout from, so they make up for those that are still missing."""
         from distrl.models.ensemble_training import train
 
         steps = experience.steps
         ensemble = train(start, steps, source_steps, updates, _RATE, rng)
         known = real = steps.sample(_MOST_ROWS, rng)
         if source_steps:
-            borrowed = source_steps.sample(round(_SOURCE_STARTS * len(real)), rng)
+            count = max(
+                round(_SOURCE_STARTS * len(real)), translated * (_ENOUGH_STARTS - len(real))
+            )
+            borrowed = source_steps.sample(count, rng)
             known = Transitions.concatenate([real, borrowed])
         visited = ensemble.states(known.observations)
         outputs = ensemble.members(visited, known.actions)

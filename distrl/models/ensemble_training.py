@@ -16,7 +16,7 @@ from distrl.rbm.training import as_tensor, descend, torch_generator
 
 _BATCH = 128
 # Errors past this many deviations count linearly, so that contacts do not swamp the rest.
-_HUBER = 0.05
+HUBER = 0.05
 _ENDINGS_IN_BATCH = 16
 
 
@@ -27,6 +27,7 @@ def train(
     updates: int,
     rate: float,
     rng: np.random.Generator,
+    endings_only: bool = False,
 ) -> Ensemble:
     """Go on from the ensemble's weights.
 
@@ -50,7 +51,7 @@ def train(
 
     def step_loss(network: Callable[[Tensor], Tensor]) -> Tensor:
         inputs, outputs, *_ = torch.split(draw(tables, MEMBERS, _BATCH), widths, dim=-1)
-        return functional.smooth_l1_loss(network(inputs), outputs, beta=_HUBER)
+        return functional.smooth_l1_loss(network(inputs), outputs, beta=HUBER)
 
     endings = [rows for table in tables if len(rows := table[table[:, -1] > 0])]
 
@@ -61,7 +62,7 @@ def train(
         missed = functional.smooth_l1_loss(expected * ended, prizes)
         return functional.binary_cross_entropy_with_logits(odds, ended) + missed
 
-    layers = _fitted(ensemble.layers, step_loss, updates, rate, device)
+    layers = _fitted(ensemble.layers, step_loss, 0 if endings_only else updates, rate, device)
     if not endings:
         return replace(ensemble, layers=layers, ending_layers=_never(ensemble.ending_layers))
     ending_layers = _fitted(ensemble.ending_layers, ending_loss, updates // 2, 3 * rate, device)
@@ -93,6 +94,15 @@ def _never(layers: tuple[Array, ...]) -> tuple[Array, ...]:
     return *layers[:-1], last
 
 
+def minimise(
+    loss: Callable[[], Tensor], parameters: list[Tensor], updates: int, rate: float
+) -> None:
+    """The rate rises briefly, holds for half of the updates, and then falls to zero."""
+    done = np.arange(updates)
+    rates = rate * np.minimum(np.minimum(1, (done + 1) / 20), 2 * (1 - done / max(1, updates)))
+    descend(parameters, lambda _: torch.autograd.grad(loss(), parameters), rates.tolist())
+
+
 def _fitted(
     layers: tuple[Array, ...],
     loss: Callable[[Callable[[Tensor], Tensor]], Tensor],
@@ -108,9 +118,7 @@ def _fitted(
             activity = functional.silu(torch.baddbmm(bias, activity, weight))
         return torch.baddbmm(biases[-1], activity, weights[-1])
 
-    parameters, done = [*weights, *biases], np.arange(updates)
-    rates = rate * np.minimum(np.minimum(1, (done + 1) / 20), 2 * (1 - done / max(1, updates)))
-    descend(parameters, lambda _: torch.autograd.grad(loss(network), parameters), rates.tolist())
+    minimise(lambda: loss(network), [*weights, *biases], updates, rate)
     return tuple(
         torch.cat(pair, dim=1).detach().cpu().numpy() for pair in zip(weights, biases, strict=True)
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.errors import DistrlError, InputError
 from distrl.core.privileges import FiniteModel
@@ -25,6 +26,7 @@ from distrl.loop.transfer import Loop
 from distrl.mappings.ftrrbm import FTrRBM
 from distrl.operations.context import Context, announced, each_apart, raise_failures
 from distrl.operations.data import brought_history
+from distrl.operations.families import FamilyPlan
 from distrl.operations.inspection import Inspected
 from distrl.operations.journalling import journalled_ledger, scratch_folder
 from distrl.operations.resolve import Resolved, TaskLike, guarded, resolve
@@ -33,16 +35,38 @@ from distrl.operations.teachers import Teacher
 from distrl.policies.actors import ContinuousActor
 from distrl.sources.preparing import fit_ensemble, fit_source, solve_copies
 from distrl.sources.solution import Solution
-from distrl.store.entries import encode_entry
+from distrl.store.entries import encode_entry, read_entry
 from distrl.store.files import check_writable
-from distrl.store.manifests import EntryManifest, RequestManifest
+from distrl.store.manifests import EntryManifest, RequestManifest, StoredTask
 
 _DISTILLING_STEPS = 40_000
 
 
+_FIGURES = {
+    "mean_return", "random_return", "policy_return", "signature", "source_steps", "evaluation_steps"
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Planned:
+    """`solved_as` names the entry whose solution a family starts from."""
+
+    task: Inspected
+    family: FamilyPlan | None = None
+    solved_as: str | None = None
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    source: Source
+    belief_network: dict[str, Array]
+    task: StoredTask
+    figures: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Addition:
-    """What the tasks of one command share."""
+    """What the tasks of one command share. With `family`, all make one entry of that name."""
 
     context: Context
     settings: Settings
@@ -50,6 +74,8 @@ class Addition:
     overwrite: bool = False
     teacher: Teacher | None = None
     safety: Safety = field(default_factory=Safety)
+    vary: dict[str, Any] = field(default_factory=dict)
+    family: str | None = None
 
     def add(
         self, tasks: Sequence[TaskLike], name: str | None, kwargs: dict[str, Any] | None
@@ -57,23 +83,22 @@ class Addition:
         with ExitStack() as held:
             return self._add(*self._plan(tasks, name, kwargs, held))
 
-    def _add(self, planned: list[Inspected], errors: list[DistrlError]) -> list[dict[str, Any]]:
+    def _add(self, planned: list[_Planned], errors: list[DistrlError]) -> list[dict[str, Any]]:
         added: list[EntryManifest] = []
         if planned:
             check_writable(self.context.shelf.path)
             with self.context.workers() as workers:
 
-                def add_one(task: Inspected) -> dict[str, Any]:
+                def add_one(plan: _Planned) -> dict[str, Any]:
                     # A rig's journal must outlast the writing of its entry.
                     with ExitStack() as kept:
-                        solution, table = self._solve(task, workers, kept)
-                        added.append(entry := self.store(task, solution, table, workers))
+                        added.append(entry := self._make(plan, workers, kept))
                     self.context.progress("Solving sources", len(added), len(planned))
                     return entry.summary()
 
                 self.context.progress("Solving sources", 0, len(planned))
-                works = [(task.name, task.hosted(partial(add_one, task))) for task in planned]
-                live, patience = any(task.live for task in planned), self.settings.step_timeout
+                works = [(p.task.name, p.task.hosted(partial(add_one, p))) for p in planned]
+                live, patience = any(p.task.live for p in planned), self.settings.step_timeout
                 rows, failed = each_apart(works, live, workers.capacity, patience)
         else:
             rows, failed = [], []
@@ -86,7 +111,7 @@ class Addition:
         name: str | None,
         kwargs: dict[str, Any] | None,
         held: ExitStack,
-    ) -> tuple[list[Inspected], list[DistrlError]]:
+    ) -> tuple[list[_Planned], list[DistrlError]]:
         """A lone task that will be stepped here, and not copied, stays open in `held`."""
         if not tasks:
             raise InputError("Name a task to add, or use --standard for the standard library.")
@@ -96,9 +121,12 @@ class Addition:
                 found += [guarded(each, self.safety) for each in self._resolve(task, kwargs)]
             except InputError as error:
                 errors.append(error)
+        if self.family is not None:
+            raise_failures(errors, [], "")
+            return [self._plan_family(self.family, found)], []
         if name is not None and len(found) + len(errors) > 1:
             raise InputError("--name names one task, but several were given. Add them one by one.")
-        planned: dict[str, Inspected] = {}
+        planned: dict[str, _Planned] = {}
         for each in found:
             named = replace(each, name=each.name if name is None else name)
             try:
@@ -106,14 +134,46 @@ class Addition:
                 if named.name in planned:
                     raise InputError(f"Two tasks are named '{named.name}'. Give one another name.")
                 stays = len(found) == 1 and bool(self.teacher or self.safety)
-                inspected = Inspected.of(named, self.settings, held if stays else None)
-                inspected.require_rewards()
-                if self.teacher:
-                    self.teacher.check(inspected.spaces, inspected.name)
-                planned[named.name] = inspected
+                inspected = self._inspect(named, held if stays else None)
+                family = FamilyPlan.of_ranges(inspected, self.vary)
+                solved = each.name in tasks and each.name in self.context.shelf
+                reused = family and solved and not (kwargs or self.teacher)
+                planned[named.name] = _Planned(inspected, family, each.name if reused else None)
             except InputError as error:
                 errors.append(error)
         return list(planned.values()), errors
+
+    def _inspect(self, task: Resolved, keep: ExitStack | None) -> Inspected:
+        inspected = Inspected.of(task, self.settings, keep)
+        inspected.require_rewards()
+        if self.teacher:
+            self.teacher.check(inspected.spaces, inspected.name)
+        return inspected
+
+    def _plan_family(self, name: str, tasks: list[Resolved]) -> _Planned:
+        self.context.shelf.check_free(name, self.overwrite)
+        FamilyPlan.check_count(len(tasks))
+        members = [self._inspect(task, None) for task in tasks]
+        return _Planned(members[0].renamed(name), FamilyPlan.of_tasks(members))
+
+    def _make(self, plan: _Planned, workers: Workers, kept: ExitStack) -> EntryManifest:
+        task, family = plan.task, plan.family
+        if family:
+            family.check(self.settings, workers)
+        if plan.solved_as:
+            entry = read_entry(self.context.shelf, plan.solved_as)
+            source, figures = entry.source, entry.manifest.model_dump(include=_FIGURES)
+            source = replace(source, name=task.name)
+            prepared = _Prepared(source, entry.belief_network, entry.manifest.task, figures)
+        else:
+            prepared = self._prepare(task, *self._solve(task, workers, kept), workers)
+        if family:
+            source, figures, spent = family.apply(
+                prepared.source, self.settings, self.seed, workers, self.context.progress
+            )
+            figures["source_steps"] = prepared.figures["source_steps"] + spent
+            prepared = replace(prepared, source=source, figures=prepared.figures | figures)
+        return self._write(prepared)
 
     def _resolve(self, task: TaskLike, kwargs: dict[str, Any] | None) -> list[Resolved]:
         try:
@@ -168,6 +228,11 @@ class Addition:
         self, task: Inspected, solution: Solution, table: FiniteModel | None, workers: Workers
     ) -> EntryManifest:
         """Fit a solved task's models, and write its entry."""
+        return self._write(self._prepare(task, solution, table, workers))
+
+    def _prepare(
+        self, task: Inspected, solution: Solution, table: FiniteModel | None, workers: Workers
+    ) -> _Prepared:
         settings, seed = self.settings, self.seed
         fitting = workers.submit(fit_source, task.outline, solution, table, settings, seed)
         ensemble = None
@@ -181,18 +246,29 @@ class Addition:
         notes = solution.clocks.notes(task.outline.sensor_names)
         for note in notes:
             logging.getLogger("distrl").warning("%s: %s", task.name, note)
-        manifest, files = encode_entry(
+        figures = {
+            "mean_return": _mean(solution.returns),
+            "random_return": _mean(solution.random_returns),
+            "policy_return": _mean(solution.policy_returns),
+            "signature": signature,
+            "source_steps": solution.spent,
+            "evaluation_steps": solution.evaluation_steps,
+        }
+        return _Prepared(
             replace(source, ensemble=ensemble.result() if ensemble else None),
             network,
             task.stored.model_copy(update={"notes": task.stored.notes + notes}),
-            settings,
-            mean_return=_mean(solution.returns),
-            random_return=_mean(solution.random_returns),
-            policy_return=_mean(solution.policy_returns),
-            signature=signature,
-            source_steps=solution.spent,
-            evaluation_steps=solution.evaluation_steps,
-            seed=seed,
+            figures,
+        )
+
+    def _write(self, prepared: _Prepared) -> EntryManifest:
+        manifest, files = encode_entry(
+            prepared.source,
+            prepared.belief_network,
+            prepared.task,
+            self.settings,
+            seed=self.seed,
+            **prepared.figures,
         )
         self.context.shelf.write(manifest, files, self.overwrite)
         return manifest

@@ -21,12 +21,15 @@ from distrl.store.histories import read_history
 from distrl.store.journal import REQUEST, read_request
 
 
-def brought_history(target: Inspected, data: Sequence[str | os.PathLike[str]]) -> History:
+def brought_history(
+    target: Inspected, data: Sequence[str | os.PathLike[str]], rewarded: bool = True
+) -> History:
+    """Logs without rewards are refused if the steps have to be `rewarded`."""
     logs = [log_history(target.task)] if isinstance(target.task, Log) else []
     folders: list[History] = []
     for path in {Path(path).resolve(): Path(path) for path in data}.values():
         is_folder = (path / REQUEST).exists()
-        history = _from_folder(path, target) if is_folder else _from_log(path, target)
+        history = _from_folder(path, target) if is_folder else _from_log(path, target, rewarded)
         _check(history, path, target)
         (folders if is_folder else logs).append(history)
     return joined(logs, folders)
@@ -42,12 +45,13 @@ def _from_folder(path: Path, target: Inspected) -> History:
     return read_history(path)
 
 
-def _from_log(path: Path, target: Inspected) -> History:
+def _from_log(path: Path, target: Inspected, rewarded: bool) -> History:
     if not (is_log(path) or path.is_dir() or path.suffix.lower() in (".yaml", ".yml")):
         raise InputError(f"--data {path} is not a log, nor the folder of a run or a ranking.")
     if not isinstance(log := announced(resolve(path))[0], Log):
         raise InputError(f"--data {path} describes an environment, and holds no steps.")
-    require_rewards(log)
+    if rewarded:
+        require_rewards(log)
     logged, own = log.step_length, target.step_seconds
     if logged and own and not 0.8 < logged / own < 1.25:
         logging.getLogger("distrl").warning(

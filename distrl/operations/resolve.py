@@ -38,6 +38,7 @@ class _TaskFile:
     name: str | None = None
     kwargs: dict[str, Any] | None = None
     grid: dict[str, list[Any]] = field(default_factory=dict)
+    vary: dict[str, Any] = field(default_factory=dict)
     log: LogSpec | None = None
 
 
@@ -108,6 +109,10 @@ def _from_yaml(path: Path, overrides: dict[str, Any]) -> list[Resolved]:
         raise InputError(
             f"'{axis}' is an axis of the grid in {path}. Change it there, not by --set."
         )
+    if spec.vary:
+        if not isinstance(base, Recipe):
+            raise InputError(f"{path} describes a log, which has no arguments to `vary`.")
+        base = replace(base, vary=spec.vary)
     tasks = []
     for values in itertools.product(*spec.grid.values()):
         point = dict(zip(spec.grid, values, strict=True))

@@ -12,7 +12,9 @@ from distrl.store.histories import history_tables
 from distrl.store.steps import steps_table
 
 UNTRIED = "The chosen policy played no whole episode; `distrl evaluate` measures it."
-_RANKING_COLUMNS = ["source", "score", *WEIGHTS, "chance_first", "close", "comparable", "solved"]
+_RANKING_COLUMNS = [
+    "source", "score", *WEIGHTS, "chance_first", "close", "comparable", "solved", "member"
+]  # fmt: skip
 _HELD_OUT_ROWS = 1000
 
 
@@ -26,6 +28,7 @@ def summary(loop: Loop) -> dict[str, Any]:
         "measuring_steps": 0,
         "devices": sorted(loop.workers.devices),
         "simulator_calls": loop.simulator_calls,
+        "source_steps": loop.simulators.spent,
         "read_table": loop.privileges.table is not None,
         "loss_bound": _loss_bound(loop.selection.ranking),
         "sources": [{"name": name, "weight": weight} for name, weight in loop.sources.items()],
@@ -79,6 +82,8 @@ def _verdict(loop: Loop) -> str:
     winner = loop.race.leader()
     if winner.unchanged:
         return f"The policy of {names} won, unchanged."
+    if winner.simulated:
+        return f"The policy was learned in the simulator of {names}, fitted to the real steps."
     return {
         "mapped": f"The policy is that of {names}, mapped to the target.",
         "seeded": f"The policy was learned from real steps and samples transferred from {names}.",
@@ -93,6 +98,7 @@ def _no_better_than_probe(loop: Loop) -> bool:
 
 def _warnings(loop: Loop) -> list[str]:
     warnings = loop.ledger.clocks.notes(loop.privileges.sensor_names)
+    warnings += loop.simulators.warnings
     if loop.selection.ranking and not loop.selection.ranking.anything_close:
         warnings.append(NOTHING_CLOSE)
     if not loop.ledger.env:

@@ -85,3 +85,4 @@ def restore(loop: Loop, folder: Path) -> None:
     loop.waiting = [Contestant(name, kind, policy, {} if kind == "plain" else shares, None, own)]
     loop.race.credited = shares if kind == "plain" else {}
     loop.checkpoints, loop.simulator_calls = read_checkpoints(folder), summary["simulator_calls"]
+    loop.simulators.spent = summary.get("source_steps", 0)

@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,13 @@ from distrl.core.episodes import History
 from distrl.core.errors import InputError
 from distrl.core.workers import Progress, Workers
 from distrl.envs.checked import CheckedEnv
+from distrl.envs.task import Recipe
 from distrl.envs.watchdog import pulse
 from distrl.logs.log import Log
 from distrl.loop.comparison import CURVE_EPISODES, Curve, effect, five_metrics, play_fresh
 from distrl.loop.ledger import Ledger
 from distrl.loop.methods import Methods
+from distrl.loop.simulators import Simulators
 from distrl.loop.transfer import Loop
 from distrl.operations import results
 from distrl.operations.catalogue import Catalogue
@@ -41,6 +43,7 @@ class Plan:
     catalogue: Catalogue | None
     methods: Methods
     folder: Path
+    simulators: dict[str, Recipe] = field(default_factory=dict)
 
     @property
     def finished(self) -> bool:
@@ -59,6 +62,7 @@ class Plan:
             privileges = self.target.privileges(opened, asking)
             store = partial(self._store, finished=False)
             loop = Loop(ledger, shortlist, self.methods, workers, privileges, progress, store)
+            loop.simulators = Simulators(self.simulators if catalogue else {})
             restore(loop, self.folder)
             try:
                 loop.run()
@@ -95,7 +99,8 @@ class Plan:
             return
         without = {
             "sources": {},
-            "options": options | {"no_transfer": True, "source": [], "exclude": []},
+            "options": options
+            | {"no_transfer": True, "simulate": False, "source": [], "exclude": []},
         }
         request = self.request.model_copy(update=without)
         control = replace(self, request=request, catalogue=None, folder=self.folder / _CONTROL)

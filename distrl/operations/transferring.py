@@ -16,6 +16,7 @@ from distrl.core.workers import Workers
 from distrl.distances import MEASURES
 from distrl.envs.checked import CheckedEnv, Safety
 from distrl.envs.privileged import transition_table
+from distrl.envs.task import Recipe
 from distrl.envs.watchdog import Turns
 from distrl.learners import LEARNERS
 from distrl.logs.log import Log
@@ -26,8 +27,9 @@ from distrl.operations.adding import Addition
 from distrl.operations.catalogue import Catalogue, chosen_names
 from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_history
+from distrl.operations.families import can_simulate
 from distrl.operations.inspection import Inspected
-from distrl.operations.resolve import Resolved, TaskLike, guarded
+from distrl.operations.resolve import Resolved, TaskLike, guarded, stored_recipe
 from distrl.operations.resuming import never_began, same_request
 from distrl.operations.running import Plan
 from distrl.store.claims import claimed
@@ -49,6 +51,7 @@ class Transfer:
     budget: int
     methods: Methods
     no_transfer: bool
+    simulate: bool
     source: list[str]
     exclude: list[str]
     data: Sequence[str | os.PathLike[str]]
@@ -114,7 +117,7 @@ class Transfer:
         if not self.no_transfer:
             names = chosen_names(self.context.shelf, self.source, self.exclude)
             catalogue = Catalogue(self.context.shelf, names, methods.measure, methods.settings)
-        plans = []
+        plans, simulators = [], self._simulators(catalogue) if catalogue and self.simulate else {}
         for task, label in zip(tasks, labels, strict=True):
             try:
                 target = self._inspect(task, catalogue, held if len(tasks) == 1 else None)
@@ -129,9 +132,24 @@ class Transfer:
                     request = same_request(folder, request)
                 elif not never_began(folder):
                     check_empty(folder)
-                plans.append(Plan(target, request, brought, catalogue, methods, folder))
+                plans.append(Plan(target, request, brought, catalogue, methods, folder, simulators))
                 target = replace(target, kept=None)
         return plans
+
+    @staticmethod
+    def _simulators(catalogue: Catalogue) -> dict[str, Recipe]:
+        recipes, reasons = {}, []
+        for manifest in filter(can_simulate, catalogue.manifests):
+            try:
+                recipes[manifest.name] = stored_recipe(manifest.name, manifest.task)
+            except InputError as error:
+                reasons.append(f" {error}")
+        if not recipes:
+            raise InputError(
+                "--simulate needs a source whose simulator distrl can build, and which was added "
+                f"with --vary or has continuous controls. There is none.{''.join(reasons[:1])}"
+            )
+        return recipes
 
     def _check(self, labels: list[str], targets: int, seeds: int, root: Path) -> None:
         if len(set(labels)) < len(labels):
@@ -192,6 +210,7 @@ class Transfer:
             "mapping": method_name(self.methods.mapping, MAPPINGS),
             "learner": method_name(self.methods.learner, LEARNERS),
             "no_transfer": self.no_transfer,
+            "simulate": self.simulate,
             "same_sensors": self.methods.same_sensors,
             "source": self.source,
             "exclude": self.exclude,

@@ -23,6 +23,7 @@ from distrl.distances.protocol import Carrier, Measure
 from distrl.models.simulation import shortfalls
 from distrl.models.smooth import SmoothModel
 from distrl.policies.actors import Actor
+from distrl.ranking.placing import seen_as_nominal
 
 WEIGHTS = {"distance": 1.5, "misfit": 2.0, "goal_gap": 4.0, "size_gap": 0.5, "rehearsal_gap": 2.0}
 # A source that never learned has no policy to give, however alike it is.
@@ -62,6 +63,7 @@ class RankedSource:
         chance_first: how often it ranked first on resampled probes.
         carried, figures: the policy and the figures of a measure that is a `Carrier`.
         counted: whether the figures come from counting discrete steps, and not through φ.
+        member: of the source's family, in words, if the figures rest on that member.
     """
 
     source: str
@@ -76,6 +78,7 @@ class RankedSource:
     carried: Actor | None = None
     figures: dict[str, float] = field(default_factory=dict)
     counted: bool = False
+    member: str = ""
 
     @property
     def misfit(self) -> float:
@@ -191,7 +194,26 @@ def _fitted(
         unchanged = unchanged_map(source, probe, same_sensors, rng)
     maps = [unchanged] if unchanged and same_sensors else _distinct_maps(source, probe, seed)
     ranked = _measure(Pair(source, experience, probe, maps[0]), prepared, measure)
+    if placed := _placed(source, experience, probe, seed):
+        pair, member = placed
+        within = _measure(pair, prepared, measure)
+        # Known parameters have shown that the target is a member. Otherwise the score has to.
+        if source.ranges or within.score < ranked.score:
+            maps = [pair.phi, *(phi for phi in maps if not phi.acts_as(pair.phi))]
+            return replace(within, maps=maps[:_MAPS_KEPT], unchanged=pair.phi, member=member)
     return replace(ranked, maps=maps, unchanged=unchanged)
+
+
+def _placed(
+    source: Source, experience: Experience, probe: Probe, seed: int
+) -> tuple[Pair, str] | None:
+    """The pair in which a family's nearest member stands for it, and that member."""
+    alike = probe.action_set.menu.shape == source.action_set.menu.shape
+    if not (alike and (nominal := seen_as_nominal(source, experience, seed))):
+        return None
+    rng = generator(seed, "placed", source.name)
+    probe = Probe.of_target(nominal[0], probe.coordinates, rng)
+    return Pair(source, nominal[0], probe, unchanged_map(source, probe, True, rng)), nominal[1]
 
 
 def _counted(
@@ -258,6 +280,8 @@ def _resampled(
     """Scores on block-bootstrap copies of the probe, the same for every source, with φ refitted."""
     if ranked.counted:
         return [ranked.score] * _RESAMPLES
+    if ranked.member and (placed := _placed(source, experience, probe, seed)):
+        experience, probe = placed[0].experience, placed[0].probe
     scores = []
     for copy in range(_RESAMPLES):
         rng = generator(seed, "resample", copy)

@@ -30,6 +30,7 @@ LABELS = {
     "earlier": "rivals before a resume",
 }
 _DOTS = 1500
+_MOST_SENSORS = 24
 _LONGEST_LABEL = 36
 
 
@@ -95,6 +96,27 @@ def predictions(held_out: pd.DataFrame) -> list[str]:
             )
             axes.set(title=_short(str(source)), xlabel="real change", ylabel="predicted change")
     return images
+
+
+def trajectories(table: pd.DataFrame) -> list[tuple[str, str]]:
+    """Each sensor's name, and its real values with the predictions before and after calibrating."""
+    images: list[str] = []
+    sensors = [rows for _, rows in table.groupby("sensor")][:_MOST_SENSORS]
+    for rows in sensors:
+        with _chart(images) as axes:
+            breaks = np.flatnonzero(rows["restarts"])
+            lines = {"real": "#222222", "before": COLOURS["probe"], "after": COLOURS["seeded"]}
+            for column, colour in lines.items():
+                x, y = (
+                    np.insert(rows[c].to_numpy(float), breaks, np.nan) for c in ("step", column)
+                )
+                axes.plot(x, y, color=colour, lw=1, label=column)
+            # A prediction that runs away must not flatten the rest.
+            low, high = rows["real"].min(), rows["real"].max()
+            margin = (high - low) / 2 or 1
+            axes.set(xlabel="step", ylabel=_short(rows["name"].iloc[0]))
+            axes.set_ylim(low - margin, high + margin)
+    return list(zip([rows["name"].iloc[0] for rows in sensors], images, strict=True))
 
 
 def race(episodes: pd.DataFrame, chosen: str) -> list[str]:

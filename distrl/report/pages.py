@@ -1,4 +1,4 @@
-"""A run or a ranking as one HTML page that opens offline, from what its folder stores."""
+"""A run, a ranking or a calibration as one HTML page that opens offline, from its folder."""
 
 import re
 from pathlib import Path
@@ -12,6 +12,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 
 from distrl.report import figures, wording
+from distrl.store.calibrations import CALIBRATION, read_calibration
 from distrl.store.files import write_whole, writing_to
 from distrl.store.journal import read_request
 from distrl.store.rankings import RANKING, read_ranking
@@ -42,6 +43,15 @@ def write_report(folder: Path) -> Path:
             template, values = "library.html", values | _heat_map(pd.DataFrame(saved.ranking))
         else:
             values["notes"] = read_request(folder).task.notes
+    elif (folder / CALIBRATION).exists():
+        template, values = (
+            "calibration.html",
+            {
+                "result": read_calibration(folder),
+                "notes": read_request(folder).task.notes,
+                "trajectories": figures.trajectories(read_table(folder, "trajectories")),
+            },
+        )
     else:
         template, values = "run.html", _run(folder)
     page = _TEMPLATES.get_template(template).render(values)

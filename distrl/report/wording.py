@@ -67,20 +67,46 @@ def ranking_cells(rows: list[dict[Any, Any]]) -> tuple[list[str], list[list[str]
 
     def remark(row: dict[Any, Any]) -> str:
         fit = "not comparable" if not row["comparable"] else "close" if row["close"] else ""
-        return ", ".join(filter(None, [fit, standing(row["solved"])]))
+        member = f"as {row['member']}" if row.get("member") else ""
+        return ", ".join(filter(None, [fit, standing(row["solved"]), member]))
 
     cells = [[row["source"], *(cell(row, c) for c in columns), remark(row)] for row in rows]
     return ["source", *columns.values(), ""], cells, _READING_BOUNDS if bounded else _READING_SCORES
 
 
 def extra_access(summary: dict[str, Any]) -> list[str]:
-    """What a run had of the target beyond the steps that it counted."""
+    """What a run had beyond the steps that it counted."""
     sentences = {
         "data_steps": f"It also used {summary['data_steps']:,} steps that were brought to it.",
         "simulator_calls": f"Its learner took {summary['simulator_calls']:,} simulator steps.",
+        "source_steps": f"It took {summary.get('source_steps', 0):,} steps in sources' simulators.",
         "read_table": "Its measure read the target's transition table.",
     }
-    return [sentence for key, sentence in sentences.items() if summary[key]]
+    return [sentence for key, sentence in sentences.items() if summary.get(key)]
+
+
+def calibration_verdict(result: dict[str, Any]) -> str:
+    steps = f"the {result['target_steps'] + result['data_steps']:,} steps of {result['target']}"
+    if not result["explained"]:
+        return f"No member of {result['family']} explains {steps}."
+    known = sum(parameter["identified"] for parameter in result["parameters"])
+    return (
+        f"A member of {result['family']} explains {steps}. They identify {known} of its "
+        f"{len(result['parameters'])} parameters."
+    )
+
+
+def parameter_cells(parameters: list[dict[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    cells = [
+        [
+            row["name"],
+            number(row["value"]),
+            f"{number(row['low'])} to {number(row['high'])}",
+            "" if row["identified"] else "not identified",
+        ]
+        for row in parameters
+    ]
+    return ["parameter", "value", "95% interval", ""], cells
 
 
 def printable(text: str) -> str:

@@ -20,9 +20,9 @@ from distrl.policies.regressor import QRegressor
 _STEPS_PER_ROUND = 11_200
 _STEPS_PER_FIT, _UPDATES_PER_FIT = 5600, 1200
 _REMEMBERED_STEPS = 150_000
-_STEPS_PER_LANE = 32
+_STEPS_AT_ONCE = 256
 _STEPS_PER_UPDATE = 3
-_RATE = 1e-3
+_RATE, _WARM_RATE = 1e-3, 5e-4
 _LONGER_HORIZON = 2.5
 _MOST_CRITIC_UPDATES = 12_000
 
@@ -57,6 +57,9 @@ class Solver(Protocol):
     def stalled(self) -> None:
         """Told when the latest rounds brought no gain."""
 
+    def move_to(self, world: Lanes | None) -> None:
+        """Go on in other lanes. Without any, the solver can travel."""
+
 
 class MenuSolver:
     """Neural fitted Q-iteration on a growing batch."""
@@ -66,7 +69,9 @@ class MenuSolver:
     def __init__(
         self, world: Lanes, probe: Transitions, discount: float, rng: np.random.Generator
     ) -> None:
-        self._world, self._steps, self._discount, self._rng = world, probe, discount, rng
+        self._world: Lanes | None = world
+        self._action_set = world.action_set
+        self._steps, self._discount, self._rng = probe, discount, rng
         frame = whitening(probe.observations, 0.05)
         self._regressor = QRegressor(frame, len(world.action_set), 64, rng)
         self._scale = reward_scale(probe.rewards)
@@ -74,6 +79,7 @@ class MenuSolver:
 
     def round(self, steps: int, beats_random: bool) -> tuple[Transitions, Snapshot]:
         world, rng, taken = self._world, self._rng, []
+        assert world
         # Until something beats random, only long random actions can find the goal.
         rates = np.geomspace(0.003, 0.03 if beats_random else 0.5, world.count)
         for length in _pieces(steps // world.count, _STEPS_PER_FIT // world.count):
@@ -86,8 +92,11 @@ class MenuSolver:
     def stalled(self) -> None:
         """Its exploration already grows for as long as nothing beats random actions."""
 
+    def move_to(self, world: Lanes | None) -> None:
+        self._world = world
+
     def _fit(self) -> MenuActor:
-        action_set = self._world.action_set
+        action_set = self._action_set
         fit_q(
             self._regressor,
             self._steps,
@@ -101,20 +110,33 @@ class MenuSolver:
 
 
 class ActorCriticSolver:
-    """Soft actor-critic, which replays every step that it has taken."""
+    """Soft actor-critic, which replays every step that it has taken. It may have a `start`."""
 
     def __init__(
-        self, world: Lanes, probe: Transitions, discount: float, rng: np.random.Generator
+        self,
+        world: Lanes,
+        probe: Transitions,
+        discount: float,
+        rng: np.random.Generator,
+        start: ActorCritic | None = None,
     ) -> None:
-        self._world, self._sampler, self._rng = world, Sampler(world), rng
+        self.move_to(world)
+        self._action_set, self._rng, self._rate = (
+            world.action_set,
+            rng,
+            _WARM_RATE if start else _RATE,
+        )
         workload = world.action_set.workload(probe.observations.shape[1])
         self.round_steps = round(_STEPS_PER_ROUND * np.sqrt(workload))
         scale = reward_scale(probe.rewards)
-        start = ActorCritic.untrained(probe.observations, world.action_set, scale, rng)
+        start = start or ActorCritic.untrained(probe.observations, world.action_set, scale, rng)
         self._trainer = SoftActorCritic(start, discount)
         self._lookahead = lookahead_for(probe)
         self._rows = self._trainer.rows(probe, self._lookahead)
         self._history, self._long_discount = [probe], 1 - (1 - discount) / _LONGER_HORIZON
+
+    def move_to(self, world: Lanes | None) -> None:
+        self._sampler = Sampler(world) if world else None
 
     def stalled(self) -> None:
         """A short horizon makes an ending cheap, so a learner can settle on a rush that ends the
@@ -125,17 +147,18 @@ class ActorCriticSolver:
             self._rows = trainer.rows(Transitions.concatenate(self._history), self._lookahead)
 
     def round(self, steps: int, beats_random: bool) -> tuple[Transitions, Snapshot]:
-        trainer, action_set, rng = self._trainer, self._world.action_set, self._rng
-        held, taken = len(self._rows), []
+        trainer, action_set, rng = self._trainer, self._action_set, self._rng
+        assert self._sampler
+        held, taken, lanes = len(self._rows), [], self._sampler.count
         rows = np.resize(self._rows, (held + steps, self._rows.shape[1]))
-        for length in _pieces(steps // self._world.count, _STEPS_PER_LANE):
+        for length in _pieces(steps // lanes, max(1, _STEPS_AT_ONCE // lanes)):
             new = self._sampler.take(
                 lambda seen: trainer.learned.explore(seen, action_set, rng), length
             )
             taken.append(new)
             rows[held : (held := held + len(new))] = trainer.rows(new, self._lookahead)
             for _ in range(len(new) // _STEPS_PER_UPDATE):
-                trainer.update(draw(rows[:held], BATCH, rng), _RATE, _RATE, rng)
+                trainer.update(draw(rows[:held], BATCH, rng), self._rate, self._rate, rng)
         self._rows = rows[:held]
         learned = deepcopy(trainer.learned)
         self._history.append(Transitions.concatenate(taken))

@@ -65,7 +65,9 @@ def solve(
         for turn, kind in enumerate(kinds):
             allowed = (settings.source_steps - sum(map(len, history))) // (len(kinds) - turn)
             solver = kind(world, probe, settings.discount, rng)
-            rounds = list(_rounds(solver, allowed, patience, evaluator, random_returns.mean()))
+            rounds = list(
+                checked_rounds(solver, allowed, patience, evaluator, random_returns.mean())
+            )
             history += [steps for steps, _, _ in rounds]
             # The return swings from round to round, so the last policy is seldom the best.
             by_gain = sorted(rounds, key=lambda each: each[2])[::-1]
@@ -87,12 +89,17 @@ def solve(
     )
 
 
-def _rounds(
-    solver: Solver, allowed: int, patience: int, evaluator: Evaluator, random_return: float
+def checked_rounds(
+    solver: Solver,
+    allowed: int,
+    patience: int,
+    evaluator: Evaluator,
+    random_return: float,
+    lanes: int = _LANES,
 ) -> Iterator[tuple[Transitions, Snapshot, float]]:
     """Each round's steps, policy and gain over random, until learning levels off."""
     spent, gains = 0, list[float]()
-    while allowed - spent >= _LANES:
+    while allowed - spent >= lanes:
         best = max(gains, default=0)
         level = best > 0 and sum(gain >= (1 - _LEVEL) * best for gain in gains) >= _LEVEL_CHECKS
         if level and spent >= patience:

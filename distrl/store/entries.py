@@ -7,8 +7,10 @@ from distrl.alignment.source import Source
 from distrl.alignment.source_model import SourceModel
 from distrl.core.arrays import Array
 from distrl.core.privileges import FiniteModel
+from distrl.core.ranges import Ranges
 from distrl.core.settings import Settings
 from distrl.envs.spaces import Spaces
+from distrl.family.family import Family
 from distrl.models.ensemble import Ensemble
 from distrl.policies.actor_critic import ActorCritic
 from distrl.store.manifests import EntryManifest, StoredTask
@@ -23,7 +25,12 @@ from distrl.store.tensors import (
     encode_model,
 )
 
-_OPTIONAL_PARTS = {"table": FiniteModel, "actor_critic": ActorCritic, "ensemble": Ensemble}
+_OPTIONAL_PARTS = {
+    "table": FiniteModel,
+    "actor_critic": ActorCritic,
+    "ensemble": Ensemble,
+    "family": Family,
+}
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,7 @@ def encode_entry(
         "actions": len(source.action_set),
         "policy_kind": source.policy.kind,
         "solved": source.solved,
+        "vary": source.ranges.bounds,
         "settings": asdict(settings),
     }
     return EntryManifest.model_validate(known | figures), files
@@ -81,6 +89,7 @@ def read_entry(shelf: Shelf, name: str) -> Entry:
         policy=decode_actor(files["policy.safetensors"], action_set),
         model=decode_model(SourceModel, files["model.safetensors"]),
         solved=manifest.solved,
+        ranges=Ranges(manifest.vary),
         **optional,
     )
     return Entry(manifest, source, decode_arrays(files["drbdist.safetensors"]))

@@ -11,7 +11,7 @@ from distrl.core.errors import InputError
 FORMAT_VERSION = 2
 SUMMARY_KEYS = [
     "name", "env", "kwargs", "observation_dim", "actions", "mean_return", "random_return", "solved",
-    "evaluated", "policy_return", "return_lost", "content_hash", "policy_kind",
+    "evaluated", "policy_return", "return_lost", "content_hash", "policy_kind", "members", "vary",
 ]  # fmt: skip
 
 
@@ -41,7 +41,8 @@ class StoredTask(pydantic.BaseModel, frozen=True):
 class EntryManifest(Manifest, frozen=True):
     """`content_hash` covers the files in `files`, and names the folder that holds them.
 
-    `policy_return` is that of the policy that the user brought, before it was distilled. The
+    `policy_return` is that of the policy that the user brought, before it was distilled. A
+    family has `members`, and `member_returns` are its policy's on some of them. The
     fields with defaults are absent from format 1.
     """
 
@@ -59,6 +60,9 @@ class EntryManifest(Manifest, frozen=True):
     source_steps: int
     evaluation_steps: int | None = None
     policy_kind: str = "menu"
+    members: int = 0
+    vary: dict[str, tuple[float, float]] = {}
+    member_returns: list[float] = []
     seed: int
     settings: dict[str, Any]
 
@@ -103,6 +107,12 @@ class RankingManifest(Manifest, frozen=True):
     measure: str
     ranking: list[dict[str, Any]]
     warnings: list[str]
+
+
+class CalibrationManifest(Manifest, frozen=True):
+    """`calibration` is what `distrl calibrate --json` printed."""
+
+    calibration: dict[str, Any]
 
 
 Kind = TypeVar("Kind", bound=Manifest)

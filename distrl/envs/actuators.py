@@ -1,0 +1,59 @@
+"""Weaker, stronger or slower actuators, for any task with continuous controls."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from distrl.core.errors import InputError
+
+# The dot keeps these names apart from any constructor's own arguments.
+PREFIX = "actuator."
+_GAINS, _LAGS = (0.5, 2.0), (0.0, 0.8)
+_MOST_SEPARATE_GAINS = 8
+
+
+def usual_ranges(controls: int) -> dict[str, tuple[float, float]]:
+    """What `--vary actuators` stands for."""
+    separate = 1 < controls <= _MOST_SEPARATE_GAINS
+    gains = [f"gain_{index}" for index in range(controls)] if separate else ["gain"]
+    return {PREFIX + gain: _GAINS for gain in gains} | {PREFIX + "lag": _LAGS}
+
+
+def has_actuators(space: gym.Space[Any]) -> bool:
+    return isinstance(space, gym.spaces.Box) and np.issubdtype(space.dtype, np.floating)
+
+
+class Actuators(gym.Wrapper[Any, Any, Any, Any]):
+    """applied = lag * (the last applied) + (1 - lag) * gain * command, within the action's bounds.
+
+    `actuator.gain` multiplies every control, and `actuator.gain_N` the one in place N.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], arguments: dict[str, float]) -> None:
+        super().__init__(env)
+        if not has_actuators(space := env.action_space):
+            raise InputError(f"Actuator gains and lags need a Box of real actions, not {space}.")
+        assert isinstance(space, gym.spaces.Box)
+        names = [f"{PREFIX}gain_{index}" for index in range(space.low.size)]
+        for unknown in arguments.keys() - {*names, f"{PREFIX}gain", f"{PREFIX}lag"}:
+            raise InputError(
+                f"There is no '{unknown}'. The names are {PREFIX}lag, {PREFIX}gain, and "
+                f"{names[0]} to {names[-1]}."
+            )
+        self._lag = float(arguments.get(f"{PREFIX}lag", 0))
+        if not 0 <= self._lag < 1:
+            raise InputError(f"{PREFIX}lag must be at least 0 and under 1, not {self._lag}.")
+        gains = np.reshape([float(arguments.get(name, 1)) for name in names], space.shape)
+        self._gains = gains * float(arguments.get(f"{PREFIX}gain", 1))
+        self._space, self._applied = space, np.zeros(space.shape)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._applied = np.zeros(self._space.shape)
+        return self.env.reset(seed=seed, **({"options": options} if options else {}))
+
+    def step(self, action: Any) -> Any:
+        space = self._space
+        wanted = self._lag * self._applied + (1 - self._lag) * self._gains * action
+        self._applied = wanted.clip(space.low, space.high)
+        return self.env.step(self._applied.astype(space.dtype))

@@ -1,0 +1,88 @@
+"""A target's steps as the machine sees them, and how much each counts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrl.core.arrays import Array
+from distrl.core.transitions import Transitions
+from distrl.family.machine import FamilyMachine, inputs_of, outputs_of
+from distrl.rbm.shared_hidden import hidden_mean
+
+_MOST_ROWS = 4000
+# Errors follow a Student's t with this many degrees of freedom, so contacts count for little.
+_FREEDOM = 3
+REWEIGHTINGS = 4
+_FOLDS = 5
+_NOISE_LEVELS = np.append(0, np.geomspace(1e-3, 10, 25))
+_PENALTIES = np.geomspace(1e-2, 1e5, 8)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Arrays have one row a step, in the steps' order, and standardised outputs.
+
+    Attributes:
+        source_layer: (machines, rows, units).
+        design: times a hidden layer and a 1, it predicts `outputs`.
+        spreads: the machine's usual error for each output.
+    """
+
+    inputs: Array
+    source_layer: Array
+    design: Array
+    outputs: Array
+    spreads: Array
+
+    @classmethod
+    def of(cls, machine: FamilyMachine, steps: Transitions, calibrating: bool) -> "Evidence":
+        """Parameters are read with the past actions, and without the reward, which the user of a
+        plant may have chosen differently. A learner's model has the reward, and no past."""
+        rows = np.flatnonzero(~steps.terminated | steps.terminated.all())
+        rows = rows[:: 1 + len(rows) // _MOST_ROWS]
+        inputs = inputs_of(machine.shell, steps, calibrating)[rows]
+        source, columns = machine.source_layer(inputs), slice(-1 if calibrating else None)
+        spreads = np.exp((source @ machine.spread_layer).mean(0).clip(-8, 2), dtype=float)
+        outputs = outputs_of(machine.shell, steps)[rows]
+        design = machine.rbm.design(source)
+        return cls(inputs, source, design[:, columns], outputs[:, columns], spreads[:, columns])
+
+    def residuals(self, hidden: Array) -> Array:
+        return self.outputs - self.design @ np.append(hidden, 1)
+
+    def scales(self, residuals: Array) -> Array:
+        """The usual errors, with the likeliest further noise for each output."""
+        variances = self.spreads**2 + _NOISE_LEVELS[:, None, None] ** 2
+        surprise = np.log(variances) + (_FREEDOM + 1) * np.log1p(
+            residuals**2 / variances / _FREEDOM
+        )
+        return np.hypot(self.spreads, _NOISE_LEVELS[surprise.sum(1).argmin(0)])
+
+    def weights(self, hidden: Array) -> Array:
+        residuals = self.residuals(hidden)
+        return (_FREEDOM + 1) / (_FREEDOM * self.scales(residuals) ** 2 + residuals**2)
+
+    def hidden(self) -> Array:
+        """The posterior mean of the hidden layer, with outliers weighed down."""
+        hidden = np.zeros(self.design.shape[-1] - 1)
+        for _ in range(REWEIGHTINGS):
+            hidden = hidden_mean(self.design, self.outputs, self.weights(hidden))
+        return hidden
+
+
+def validated_ridge(features: Array, outputs: Array) -> tuple[Array, Array]:
+    """Coefficients, and each row's prediction from the other runs of rows.
+
+    Each output has the penalty that predicts best so, and is left alone if none helps.
+    """
+    folds = np.arange(len(features)) * _FOLDS // len(features)
+
+    def fits(rows: Array) -> Array:
+        variances, axes = np.linalg.eigh(features[rows].T @ features[rows])
+        shrunk = axes / (variances + np.append(_PENALTIES, np.inf)[:, None, None])
+        return shrunk @ (axes.T @ (features[rows].T @ outputs[rows]))
+
+    predicted = np.concatenate([features[folds == n] @ fits(folds != n) for n in range(_FOLDS)], 1)
+    best = np.abs(predicted - outputs).sum(1).argmin(0)[None, None]
+    chosen = (np.take_along_axis(each, best, 0)[0] for each in (fits(folds >= 0), predicted))
+    return next(chosen), next(chosen)

@@ -1,0 +1,61 @@
+"""What an entry holds of a family, and the target's model and samples that come of it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distrl.core.arrays import Array
+from distrl.core.transitions import Transitions
+from distrl.family.evidence import Evidence, validated_ridge
+from distrl.family.fitting import Accuracy
+from distrl.family.machine import FamilyMachine
+from distrl.models.ensemble import Ensemble
+
+# Residuals are clipped at this many of their scales, so that a contact does not bend a correction.
+_LARGEST_RESIDUAL = 3.0
+
+
+@dataclass(frozen=True)
+class Family:
+    """Everything is in the source's own terms.
+
+    Attributes:
+        samples: steps of many members.
+        nominal: the hidden layer of the task with its own arguments.
+        accuracy: of calibration, on members that the machine never saw.
+    """
+
+    machine: FamilyMachine
+    samples: Transitions
+    nominal: Array
+    accuracy: Accuracy
+
+    def model(self, steps: Transitions, corrected: bool = True) -> Ensemble:
+        """The target's dynamics. Its steps set the hidden layer, and a linear correction takes over
+        what that leaves, as far as there are steps to bear it out."""
+        evidence = Evidence.of(self.machine, steps, calibrating=False)
+        hidden = evidence.hidden()
+        translation = self.machine.rbm.translation(hidden)
+        if corrected:
+            residuals = evidence.residuals(hidden)
+            largest = _LARGEST_RESIDUAL * evidence.scales(residuals)
+            left = residuals.clip(-largest, largest)
+            layers = evidence.source_layer.astype(float)
+            translation = translation + [validated_ridge(layer, left)[0] for layer in layers]
+        return self.machine.ensemble(translation)
+
+    def translated(self, model: Ensemble) -> Transitions:
+        """The samples, with what the target would have done in their states."""
+        samples = self.samples
+        changes, rewards = model.expected(samples)
+        reached = samples.observations + changes
+        ended, prizes = model.endings(model.states(reached))
+        rewards = rewards + ended * prizes
+        return Transitions(samples.observations, samples.actions, rewards, reached, ended, ~ended)
+
+    def as_nominal(self, steps: Transitions) -> Transitions:
+        """The target's steps, less what sets its member apart from the nominal one."""
+        machine = self.machine
+        nominal = machine.ensemble(machine.rbm.translation(self.nominal))
+        apart = self.model(steps, corrected=False).expected(steps)[0] - nominal.expected(steps)[0]
+        return replace(steps, next_observations=np.asarray(steps.next_observations - apart))

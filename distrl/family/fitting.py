@@ -1,0 +1,116 @@
+"""Find the member that explains some steps best, and how far that can be trusted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import approx_fprime, minimize
+
+from distrl.core.arrays import Array
+from distrl.core.regression import with_constant
+from distrl.core.transitions import Transitions
+from distrl.family.evidence import REWEIGHTINGS, Evidence, validated_ridge
+from distrl.family.machine import FamilyMachine
+from distrl.rbm.shared_hidden import natural_parameters
+
+# Accuracy is measured at this many steps. More steps do not shrink the machine's own error.
+USUAL_STEPS = 300
+Z_95 = 1.96
+_STARTS = 2000
+# That of a code which is uniform from -1 to 1.
+_PRIOR_PRECISION = 3.0
+_LARGEST_RESIDUAL = 3.0
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The best member's code.
+
+    Attributes:
+        covariance: of the code, from the residuals as they are.
+        machine_covariance: the same if they were only the machine's usual errors.
+        misfit: the part of the residuals that the state and the recent actions predict, as a share
+            of the change, for the sensor where that is largest. Noise adds nothing to it.
+        systematic: the same part, as a sum of squared scales over all steps and sensors.
+        miss: the mean size of the residuals, as a share of the changes' own spread.
+    """
+
+    code: Array
+    covariance: Array
+    machine_covariance: Array
+    misfit: float
+    systematic: float
+    miss: float
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """What fitting gave on members that the machine was not trained on.
+
+    Attributes:
+        widening: for each parameter, the factor by which its intervals must grow to hold the truth.
+        usual_misfit, largest_misfit: the median and the largest.
+    """
+
+    widening: Array
+    usual_misfit: float
+    largest_misfit: float
+
+    @classmethod
+    def of(cls, fits: Sequence[Fit], truths: Array) -> "Accuracy":
+        if not fits:
+            return cls(np.zeros(0), 0.0, 0.0)
+        errors = np.abs([fit.code for fit in fits] - truths)
+        errors /= np.sqrt([np.diag(fit.machine_covariance) for fit in fits])
+        misfits = np.array([fit.misfit for fit in fits])
+        widening = np.quantile(errors, 0.95, axis=0, method="higher") / Z_95
+        return cls(widening.clip(1), float(np.median(misfits)), float(misfits.max()))
+
+
+def best_member(machine: FamilyMachine, steps: Transitions, rng: np.random.Generator) -> Fit:
+    evidence = Evidence.of(machine, steps, calibrating=True)
+    hidden, size = evidence.hidden(), len(machine.code_layers[0]) - 1
+    starts = rng.uniform(-1, 1, (_STARTS, size))
+    for _ in range(REWEIGHTINGS):
+        weights = evidence.weights(hidden)
+        code = _lowest_energy(machine, evidence, weights, starts)
+        hidden, starts[0] = machine.hidden_of(code), code
+
+    slopes = approx_fprime(code, machine.hidden_of).reshape(-1, size)
+    residuals = evidence.residuals(hidden)
+    scales = evidence.scales(residuals)
+
+    def covariance(weights: Array) -> Array:
+        precision = natural_parameters(evidence.design, evidence.outputs, weights)[0]
+        return np.linalg.inv(slopes.T @ precision @ slopes + _PRIOR_PRECISION * np.eye(size))
+
+    counted = min(1, USUAL_STEPS / len(residuals))
+    clipped = residuals.clip(-_LARGEST_RESIDUAL * scales, _LARGEST_RESIDUAL * scales)
+    predicted = validated_ridge(with_constant(evidence.inputs), clipped)[1]
+    gained = (clipped**2 - (clipped - predicted) ** 2).mean(0).clip(0)
+    # A sensor that hardly moved in these steps is judged by how it moves in the family.
+    spreads = evidence.outputs.std(0).clip(0.3)
+    return Fit(
+        code,
+        covariance(weights),
+        covariance(counted / evidence.spreads**2),
+        misfit=float((np.sqrt(gained) / spreads).max()),
+        systematic=float(len(residuals) * (gained / (clipped**2).mean(0).clip(1e-12)).sum()),
+        miss=float((np.abs(residuals).mean(0) / spreads).mean()),
+    )
+
+
+def _lowest_energy(
+    machine: FamilyMachine, evidence: Evidence, weights: Array, starts: Array
+) -> Array:
+    """The code whose hidden layer has it, searched from the best of `starts`."""
+    precision, pull = natural_parameters(evidence.design, evidence.outputs, weights)
+    precision += 1e-6 * np.eye(len(pull))
+    centre = np.linalg.solve(precision, pull)
+
+    def energy(codes: Array) -> Array:
+        apart = machine.hidden_of(codes) - centre
+        return ((apart @ precision) * apart).sum(-1) + _PRIOR_PRECISION * (codes**2).sum(-1)
+
+    start = starts[energy(starts).argmin()]
+    return minimize(energy, start, method="L-BFGS-B", bounds=[(-1, 1)] * len(start)).x

@@ -1,0 +1,118 @@
+"""`--simulate`: practice in a source's own simulator, set to plausible fits of the target."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from distrl.alignment.phi import Phi
+from distrl.alignment.source import Source
+from distrl.core.arrays import Array
+from distrl.core.samples import Experience
+from distrl.envs.task import Recipe
+from distrl.family.calibration import Calibration
+from distrl.loop.entrants import Round
+from distrl.loop.race import Forecaster
+from distrl.loop.standings import Contestant
+from distrl.loop.tried_sources import TriedSource
+from distrl.sources.retraining import Training, step_rewards, train_in
+from distrl.sources.study import Study, members_of
+
+_FITS = 12
+# A usual practice takes this share of `source_steps`, on a large task.
+_PRACTICE_SHARE = 0.025
+# The simulator judges the contestants only if it misses the real rewards by less than this share.
+_REWARD_MISS = 0.25
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """A practice at work. It is `faithful` if its members behave and pay as the target does."""
+
+    name: str
+    phi: Phi
+    members: list[Recipe]
+    faithful: bool
+    job: Future[Training]
+
+
+@dataclass
+class Simulators:
+    """`recipes` holds the sources that the run may build, and `spent` counts their steps."""
+
+    recipes: dict[str, Recipe] = field(default_factory=dict)
+    spent: int = 0
+    warnings: list[str] = field(default_factory=list)
+    _families: dict[str, Source] = field(default_factory=dict)
+    _trainings: dict[str, Training] = field(default_factory=dict)
+    _forecasts: dict[str, Array] = field(default_factory=dict)
+
+    def begin(
+        self, this_round: Round, running: list[TriedSource], effort: float
+    ) -> Rehearsal | None:
+        """Refit the leading source that has a simulator, and start practising in it."""
+        if not (tried := next((each for each in running if each.name in self.recipes), None)):
+            if self.recipes and not self._trainings:
+                self.warnings = ["No source in the race has a simulator, so none was used."]
+            return None
+        name, phi, workers = tried.name, tried.unchanged or tried.phi, this_round.workers
+        settings, rng = this_round.methods.settings, this_round.rng("simulate")
+        if name not in self._families:
+            study = Study(tried.source, settings, this_round.seed, workers)
+            self._families[name] = study.calibratable(self.recipes[name])
+            self.spent += study.spent
+        source = self._families[name]
+        fit, pays_alike = workers.submit(_fitted, source, phi, this_round.experience, rng).result()
+        self.warnings = [
+            f"No setting of the simulator of {name} explains the real steps, so practice in it "
+            "may not carry over."
+        ] * (not fit.explained)
+        members = members_of(self.recipes[name], source.ranges, fit.plausible(_FITS, rng))
+        size = np.sqrt(source.action_set.workload(len(source.sensor_names)))
+        steps = max(_FITS, round(effort * size * _PRACTICE_SHARE * settings.source_steps))
+        earlier = self._trainings.get(name, tried.shared)
+        job = workers.submit(train_in, members, earlier, steps, settings, rng)
+        return Rehearsal(name, phi, members, fit.explained and pays_alike and phi.unchanged, job)
+
+    def finish(self, rehearsal: Rehearsal, steps: int) -> list[Contestant]:
+        """Its best policy, if that is a new one."""
+        name, phi, training = rehearsal.name, rehearsal.phi, rehearsal.job.result()
+        self.spent += training.spent
+        self._trainings[name] = training
+        label = f"seeded learner from {name} (in its simulator, {steps:,} steps)"
+        policy = phi.carry(training.best.policy)
+        contestant = Contestant(label, "seeded", policy, {name: 1.0}, phi, simulated=True)
+        return [contestant] * training.improved
+
+    def forecaster(self, rehearsal: Rehearsal, this_round: Round) -> Forecaster | None:
+        """A learned model flatters the policies that were learned in it, so a faithful simulator
+        forecasts in its place."""
+        return partial(self._forecast, rehearsal, this_round) if rehearsal.faithful else None
+
+    def _forecast(
+        self, rehearsal: Rehearsal, this_round: Round, contestants: list[Contestant], horizon: int
+    ) -> Array:
+        workers = this_round.workers
+        common = rehearsal.members, rehearsal.phi.actions, horizon, this_round.methods.settings
+        jobs = {
+            each.name: workers.submit(step_rewards, each.policy, *common, this_round.seed)
+            for each in contestants
+            if len(self._forecasts.get(each.name, ())) != horizon
+        }
+        for name, job in jobs.items():
+            self._forecasts[name], spent = job.result()
+            self.spent += spent
+        return np.array([self._forecasts[each.name] for each in contestants])
+
+
+def _fitted(
+    source: Source, phi: Phi, experience: Experience, rng: np.random.Generator
+) -> tuple[Calibration, bool]:
+    """The calibration, and whether the family's rewards are the target's."""
+    assert source.family
+    steps = phi.to_source(experience.steps)
+    going = steps[~steps.terminated | steps.terminated.all()]
+    missed = source.family.model(steps, corrected=False).expected(going)[1] - going.rewards
+    alike = np.abs(missed).mean() <= _REWARD_MISS * np.sqrt(np.mean(going.rewards**2))
+    return Calibration.of(source.family, source.ranges, steps, rng), bool(alike)

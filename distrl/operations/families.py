@@ -1,0 +1,109 @@
+"""`add --vary` and `add --family`: which members a family has, and making a source into one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from distrl.alignment.source import Source
+from distrl.alignment.unchanged import same_shape
+from distrl.core.errors import InputError
+from distrl.core.ranges import Ranges
+from distrl.core.seeds import generator
+from distrl.core.settings import Settings
+from distrl.core.workers import Progress, Workers
+from distrl.envs.actuators import has_actuators, usual_ranges
+from distrl.envs.spaces import Spaces
+from distrl.envs.task import Recipe
+from distrl.operations.inspection import Inspected
+from distrl.operations.resolve import Resolved
+from distrl.sources.retraining import train_in
+from distrl.sources.study import Study, check_ends, members_of, spread_codes
+from distrl.store.manifests import EntryManifest
+
+ACTUATORS = "actuators"
+MAX_MEMBERS = 2000
+_LANES = 24
+# The policy goes on learning across the members for this share of `source_steps`, on a large task.
+_STURDINESS_SHARE = 0.3
+
+
+def can_simulate(manifest: EntryManifest) -> bool:
+    """Whether the entry's simulator can be built, and has parameters or actuators to fit."""
+    space = Spaces.from_description(manifest.task.spaces).action_space
+    return manifest.task.rebuildable and bool(manifest.vary or has_actuators(space))
+
+
+@dataclass(frozen=True)
+class FamilyPlan:
+    """Either `ranges` of the `nominal` task's arguments, or a list of `tasks`."""
+
+    nominal: Resolved
+    ranges: Ranges
+    tasks: Sequence[Resolved] = ()
+
+    @classmethod
+    def of_ranges(cls, task: Inspected, vary: Mapping[str, Any]) -> "FamilyPlan | None":
+        """`vary` overrides the task file's own."""
+        recipe = task.task
+        if not (given := dict((recipe.vary if isinstance(recipe, Recipe) else {}), **vary)):
+            return None
+        if not isinstance(recipe, Recipe) or task.live or recipe.safety:
+            raise InputError(
+                f"--vary needs a simulator that distrl can build, and '{task.name}' is a log or a "
+                "rig. Several logs make a family with --family."
+            )
+        if given.get(ACTUATORS) is True:
+            del given[ACTUATORS]
+            given = usual_ranges(len(task.outline.action_set.controls)) | given
+        return cls(recipe, Ranges.checked(given))
+
+    @staticmethod
+    def check_count(tasks: int) -> None:
+        if not 2 <= tasks <= MAX_MEMBERS:
+            raise InputError(f"--family takes 2 to {MAX_MEMBERS:,} tasks, not {tasks:,}.")
+
+    @classmethod
+    def of_tasks(cls, tasks: Sequence[Inspected]) -> "FamilyPlan":
+        for task in tasks:
+            if task.live or (
+                isinstance(task.task, Recipe) and (task.task.safety or task.task.vary)
+            ):
+                raise InputError(
+                    f"--family takes simulators and logs, and '{task.name}' is a rig or has `vary`."
+                )
+            if not same_shape(task.outline, tasks[0].outline):
+                raise InputError(
+                    f"The members of a family need the same sensors and actions, and those of "
+                    f"'{task.name}' differ from those of '{tasks[0].name}'."
+                )
+        return cls(tasks[0].task, Ranges(), [task.task for task in tasks])
+
+    def check(self, settings: Settings, workers: Workers) -> None:
+        if self.ranges:
+            workers.submit(check_ends, self.nominal, self.ranges, settings).result()
+
+    def apply(
+        self, source: Source, settings: Settings, seed: int, workers: Workers, progress: Progress
+    ) -> tuple[Source, dict[str, Any], int]:
+        """The source with a sturdy policy and a machine, its figures, and the steps taken."""
+        rng, nominal = generator(seed, source.name, "sturdy"), self.nominal
+        lanes = [task for task in self.tasks if isinstance(task, Recipe)]
+        lanes = [lanes[index] for index in rng.permutation(len(lanes))[:_LANES]]
+        if isinstance(nominal, Recipe) and self.ranges:
+            lanes = members_of(nominal, self.ranges, spread_codes(_LANES, len(self.ranges), rng))
+        figures: dict[str, Any] = {"members": len(self.tasks) or settings.family_members}
+        spent = 0
+        if lanes:
+            size = source.action_set.workload(len(source.sensor_names)) ** 0.5
+            steps = round(_STURDINESS_SHARE * size * settings.source_steps)
+            trained = workers.submit(train_in, lanes, source, steps, settings, rng).result()
+            critics = trained.best.valued_at(settings.discount, source.samples, rng)
+            source = replace(source, policy=trained.best.policy, actor_critic=critics)
+            figures["member_returns"], spent = trained.returns.tolist(), trained.spent
+            figures["mean_return"] = float(trained.returns.mean())
+        study = Study(source, settings, seed, workers, progress)
+        if isinstance(nominal, Recipe) and self.ranges:
+            family = study.of_ranges(nominal, self.ranges)
+        else:
+            family = study.of_tasks(self.tasks)
+        return replace(source, family=family, ranges=self.ranges), figures, spent + study.spent
