@@ -3,7 +3,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test browser lint benchmark benchmark-quick benchmark-real-size benchmark-speed
+.PHONY: demo test browser lint benchmark benchmark-quick benchmark-real-size benchmark-families benchmark-speed
 
 demo: .venv/installed
 	$(BIN)/distrl demo
@@ -29,6 +29,9 @@ benchmark-quick: .venv/installed-dev
 
 benchmark-real-size: .venv/installed-dev
 	$(BIN)/python -m benchmarks real_size
+
+benchmark-families: .venv/installed-dev
+	$(BIN)/python -m benchmarks families
 
 # MushroomRL pins old versions of everything, but its LSPI runs on the new ones.
 benchmark-speed: .venv/installed-dev

@@ -1,4 +1,4 @@
-"""python -m benchmarks [transfer | real_size | published | screen | speed] [--quick] [--tables]"""
+"""python -m benchmarks [BENCHMARK] [--quick] [--tables]"""
 
 import argparse
 import os
@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 
 def main():
     parser = argparse.ArgumentParser(description="Measure, and write the docs' tables.")
-    names = ["transfer", "real_size", "published", "screen", "speed"]
+    names = ["transfer", "real_size", "families", "published", "screen", "speed"]
     parser.add_argument("benchmark", nargs="?", default="transfer", choices=names)
     parser.add_argument(
         "--quick", action="store_true", help="a small part; the docs stay as they are"

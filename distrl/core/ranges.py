@@ -31,7 +31,7 @@ class Ranges:
             )
         for name, ends in given.items():
             pair = isinstance(ends, list | tuple | np.ndarray) and len(ends) == 2
-            numbers = pair and all(isinstance(e, Real) and type(e) is not bool for e in ends)
+            numbers = pair and all(isinstance(e, Real) and not isinstance(e, bool) for e in ends)
             if not (numbers and -math.inf < ends[0] < ends[1] < math.inf):
                 raise InputError(
                     f"The range of '{name}' must be two finite numbers, the lower first, "

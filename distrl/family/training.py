@@ -81,7 +81,7 @@ def train_machine(
         shell,
         _arrays(layers),
         SharedHiddenRBM(*_arrays([source, hidden, target])),
-        *_arrays([spread]),
+        _arrays([spread])[0],
         _arrays(code_layers),
     )
     return trained if start else _with_standard_prior(trained, codes)
