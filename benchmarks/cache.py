@@ -33,13 +33,17 @@ def cached(folder, key, compute):
 
 
 @cache
-def code_version():
+def _code_version():
     """Names the methods' code, so that results of other code are not taken for its own."""
     root = Path(distrl.__file__).parent
     files = sorted(
         path for name in _METHOD_PACKAGES.split() for path in (root / name).rglob("*.py")
     )
     return digest("".join(ast.dump(ast.parse(path.read_text())) for path in files).encode())
+
+
+def versioned(folder):
+    return CACHE / f"{folder}-{_code_version()}"
 
 
 def _one(job):

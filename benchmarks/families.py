@@ -10,13 +10,13 @@ import pandas as pd
 
 import distrl
 from benchmarks import family_models, real_size
-from benchmarks.cache import CACHE, code_version, run_all
+from benchmarks.cache import CACHE, run_all, versioned
 from benchmarks.commands import timed
 from distrl.core.ranges import Ranges
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
 
-FOLDER = CACHE / "families"
+FOLDER = versioned("families")
 _BODIES = f"{CACHE.parent / 'bodies.py'}:changed"
 _BODY_RANGES = {
     "mass": (0.5, 2.0),
@@ -74,9 +74,7 @@ def measure(quick, processes):
 
 
 def job(work, *arguments):
-    """Training a family is kept from one version of the code to the next."""
-    folder = "families" if work in (add, reference) else f"families-{code_version()}"
-    return folder, "-".join([work.__name__, *map(str, arguments)]), partial(work, *arguments)
+    return FOLDER, "-".join([work.__name__, *map(str, arguments)]), partial(work, *arguments)
 
 
 def later_jobs(names):

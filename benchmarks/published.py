@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import thesis_tasks as thesis
-from benchmarks.cache import code_version, run_all
+from benchmarks.cache import run_all, versioned
 from benchmarks.experiments import METHODS
 from benchmarks.thesis_tasks import WORKERS, checked, mean_return, random_steps
 from benchmarks.worlds import family, make
@@ -232,7 +232,7 @@ def frozen_lake():
 def measure(quick, processes):
     run_all(
         "Sources",
-        [("added-thesis", n, partial(thesis.add_source, n)) for n in thesis.SOURCES],
+        [(versioned("added-thesis"), n, partial(thesis.add_source, n)) for n in thesis.SOURCES],
         processes,
     )
     works = [partial(frozen_lake)]
@@ -243,5 +243,5 @@ def measure(quick, processes):
         works += [
             partial(common_subspace, source, n, seed) for source in SUBSPACES for n in (1000, 5000)
         ]
-    jobs = [(f"published-{code_version()}", f"{w.func.__name__}{w.args}", w) for w in works]
+    jobs = [(versioned("published"), f"{w.func.__name__}{w.args}", w) for w in works]
     return pd.DataFrame(run_all("Experiments", jobs, processes))

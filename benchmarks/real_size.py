@@ -12,10 +12,10 @@ import pandas as pd
 
 import distrl
 from benchmarks import real_size_peers
-from benchmarks.cache import CACHE, code_version, run_all
+from benchmarks.cache import CACHE, run_all, versioned
 from benchmarks.commands import in_scratch, timed
 
-FOLDER = CACHE / "real-size"
+FOLDER, _SAC = versioned("real-size"), CACHE / "sac.zip"
 LIBRARY = FOLDER / "library"
 SOURCES = {
     "Hopper-v5": 2500,
@@ -46,11 +46,11 @@ def measure(quick, processes):
 
 
 def source_job(env_id):
-    return "real-size", f"add-{env_id}", partial(add, env_id)
+    return FOLDER, f"add-{env_id}", partial(add, env_id)
 
 
 def run_job(target, arm, seed):
-    return f"real-size-{code_version()}", f"{target}-{arm}-{seed}", partial(run, target, arm, seed)
+    return FOLDER, f"{target}-{arm}-{seed}", partial(run, target, arm, seed)
 
 
 def run_jobs():
@@ -68,16 +68,16 @@ def peer_jobs():
         for target in TARGETS
         for seed in CONTROL_SEEDS
     ]
-    sac = partial(real_size_peers.sac_to_threshold, FOLDER / "sac.zip")
+    sac = partial(real_size_peers.sac_to_threshold, _SAC)
     return [
         ("real-size", "SAC", sac),
-        ("real-size", "add-to-threshold", partial(in_scratch, add_to_threshold)),
+        (FOLDER, "add-to-threshold", partial(in_scratch, add_to_threshold)),
         *crossq,
     ]
 
 
 def brought_job():
-    return "real-size", "brought", partial(in_scratch, brought)
+    return FOLDER, "brought", partial(in_scratch, brought)
 
 
 def add(env_id):
@@ -115,7 +115,7 @@ def add_to_threshold(folder):
 
 
 def brought(folder):
-    options = ["--policy", FOLDER / "sac.zip", "--inline", "--json"]
+    options = ["--policy", _SAC, "--inline", "--json"]
     (entry,) = json.loads(timed(folder, "add", "HalfCheetah-v5", *options)[2])
     return [{"table": "brought", "return": entry["mean_return"], "before": entry["policy_return"]}]
 

@@ -1,7 +1,7 @@
 """The library, and the returns that normalised returns are measured against."""
 
 import distrl
-from benchmarks.cache import CACHE, cached
+from benchmarks.cache import cached, versioned
 from benchmarks.suite import SOURCES
 from distrl.envs.lanes import Copies
 from distrl.operations.resolve import resolve
@@ -10,7 +10,7 @@ from distrl.sources.solving import solve
 
 
 def library():
-    return distrl.Library(CACHE / "library", inline=True)
+    return distrl.Library(versioned("library"), inline=True)
 
 
 def add_source(name):
@@ -32,7 +32,9 @@ def reference(target):
         return [{"random": solution.random_returns.mean(), "trained": solution.returns.mean()}]
 
     plain = target.plain
-    return cached("references", f"{plain.func.__name__}{plain.args}{plain.keywords}", train)
+    return cached(
+        versioned("references"), f"{plain.func.__name__}{plain.args}{plain.keywords}", train
+    )
 
 
 def normalised(target, mean_return):

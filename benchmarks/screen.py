@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import distrl
-from benchmarks.cache import CACHE, code_version, run_all
+from benchmarks.cache import run_all, versioned
 from benchmarks.references import fresh_mean
 from benchmarks.suite import Target
 from benchmarks.worlds import Linear, family
@@ -67,7 +67,7 @@ SOURCES = (
 
 
 def library():
-    return distrl.Library(CACHE / "large-library", inline=True)
+    return distrl.Library(versioned("large-library"), inline=True)
 
 
 def _add(name):
@@ -77,7 +77,9 @@ def _add(name):
 
 def build_library(processes):
     run_all(
-        "150 sources", [("added-quickly", name, partial(_add, name)) for name in SOURCES], processes
+        "150 sources",
+        [(versioned("added-quickly"), name, partial(_add, name)) for name in SOURCES],
+        processes,
     )
 
 
@@ -118,7 +120,7 @@ def both_picks(number):
 def measure(quick, processes):
     build_library(processes)
     jobs = [
-        (f"screen-{code_version()}", str(n), partial(both_picks, n))
+        (versioned("screen"), str(n), partial(both_picks, n))
         for n in range(2 if quick else TARGETS)
     ]
     return pd.DataFrame(run_all("Targets", jobs, processes))

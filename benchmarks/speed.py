@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 
 from benchmarks import commands, kernels, screen
-from benchmarks.cache import code_version, run_all
+from benchmarks.cache import run_all, versioned
 
 
 def measure(quick, processes):
@@ -28,5 +28,5 @@ def measure(quick, processes):
             commands.first_steps,
         ):
             works[work.__name__] = partial(commands.in_scratch, work)
-    jobs = [(f"speed-{code_version()}", name, work) for name, work in works.items()]
+    jobs = [(versioned("speed"), name, work) for name, work in works.items()]
     return pd.DataFrame({"table": "speed"} | row for row in run_all("Timing", jobs, 1))

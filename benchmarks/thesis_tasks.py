@@ -3,7 +3,7 @@
 from functools import cache, partial
 
 import distrl
-from benchmarks.cache import CACHE
+from benchmarks.cache import versioned
 from benchmarks.references import fresh_mean
 from benchmarks.worlds import family
 from distrl.cluster.inline import InlineWorkers
@@ -48,7 +48,7 @@ def system(kind, phase, rng):
 
 
 def library():
-    return distrl.Library(CACHE / "thesis-library", inline=True)
+    return distrl.Library(versioned("thesis-library"), inline=True)
 
 
 def add_source(name):

@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 
 from benchmarks import experiments, peer, references
-from benchmarks.cache import code_version, run_all
+from benchmarks.cache import run_all, versioned
 from benchmarks.suite import PEER_TARGETS, REPORTING, SOURCES
 
 SEEDS = range(101, 106)
@@ -16,10 +16,12 @@ _QUICK_TARGETS = ("cart-pole", "car", "pendulum", "car to acrobot")
 
 def measure(quick, processes):
     targets = [target for target in REPORTING if not quick or target.name in _QUICK_TARGETS]
-    seeds, folder = SEEDS[:1] if quick else SEEDS, f"transfer-{code_version()}"
+    seeds, folder = SEEDS[:1] if quick else SEEDS, versioned("transfer")
     # The quick form does without the sources that take minutes to solve.
     sources = [name for name in SOURCES if not quick or name not in ("lander", "opposite-acrobot")]
-    preparations = [("added", name, partial(references.add_source, name)) for name in sources]
+    preparations = [
+        (versioned("added"), name, partial(references.add_source, name)) for name in sources
+    ]
     preparations += [("normalised", t.name, partial(references.reference, t)) for t in targets]
     run_all("Library and references", preparations, processes)
 

@@ -184,7 +184,8 @@ BAD_FAMILIES = [
     ("weight=1:2", "weight"),
     ("mass=2:1", "the lower first"),
     ("mass=2", "NAME=LOW:HIGH"),
-    ("drag=1:300", "blew up|not finite|overflow"),
+    ("drag=1:300", "drag=300' failed at step"),
+    ("drag=1:102", "blew up"),
     ("actuator.delay=0:1", "There is no 'actuator.delay'"),
 ]
 
@@ -194,7 +195,7 @@ def test_a_bad_family_is_refused_and_the_library_is_unchanged(cranes, vary, mess
     before = snapshot(cranes.path)
     result = invoke("add", CRANE, "--vary", vary, "--name", "cranes", "--replace", "--inline")
     assert result.exit_code == 2
-    assert any(part in " ".join(result.stderr.split()) for part in message.split("|"))
+    assert message in " ".join(result.stderr.split())
     assert snapshot(cranes.path) == before
 
 

@@ -39,9 +39,7 @@ class Calibration:
     ) -> "Calibration":
         fit, accuracy = best_member(family.machine, steps, rng), family.accuracy
         limit = max(_TOLERATED_MISFIT, _MISFIT_MARGIN * accuracy.largest_misfit)
-        # What the family lacks also moves the code, by about as much as it shows in the residuals.
-        unusual = max(0.0, 1 - (accuracy.usual_misfit / max(fit.misfit, 1e-12)) ** 2)
-        covariance = fit.covariance * (1 + unusual * fit.systematic / Z_95**2)
+        covariance = fit.covariance_beyond(accuracy.usual_misfit)
         covariance += fit.machine_covariance * np.outer(accuracy.widening, accuracy.widening)
         return cls(ranges, fit, covariance, fit.misfit <= limit and fit.miss <= _HOPELESS_MISS)
 

@@ -44,6 +44,11 @@ class Family:
             translation = translation + [validated_ridge(layer, left)[0] for layer in layers]
         return self.machine.ensemble(translation)
 
+    def rewards(self, steps: Transitions) -> tuple[Array, Array]:
+        """Those of the steps that do not end the task: as their member pays, and as they were."""
+        going = steps[~steps.terminated | steps.terminated.all()]
+        return self.model(steps, corrected=False).expected(going)[1], going.rewards
+
     def translated(self, model: Ensemble) -> Transitions:
         """The samples, with what the target would have done in their states."""
         samples = self.samples

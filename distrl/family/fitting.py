@@ -42,13 +42,19 @@ class Fit:
     systematic: float
     miss: float
 
+    def covariance_beyond(self, usual_misfit: float) -> Array:
+        """What the machine lacks also moves the code, by about as much as the residuals show it."""
+        unusual = max(0.0, 1 - (usual_misfit / max(self.misfit, 1e-12)) ** 2)
+        return self.covariance * (1 + unusual * self.systematic / Z_95**2)
+
 
 @dataclass(frozen=True)
 class Accuracy:
     """What fitting gave on members that the machine was not trained on.
 
     Attributes:
-        widening: for each parameter, the factor by which its intervals must grow to hold the truth.
+        widening: for each parameter, the factor on the machine's usual errors with which its
+            intervals hold the truth.
         usual_misfit, largest_misfit: the median and the largest.
     """
 
@@ -60,11 +66,13 @@ class Accuracy:
     def of(cls, fits: Sequence[Fit], truths: Array) -> "Accuracy":
         if not fits:
             return cls(np.zeros(0), 0.0, 0.0)
-        errors = np.abs([fit.code for fit in fits] - truths)
-        errors /= np.sqrt([np.diag(fit.machine_covariance) for fit in fits])
         misfits = np.array([fit.misfit for fit in fits])
-        widening = np.quantile(errors, 0.95, axis=0, method="higher") / Z_95
-        return cls(widening.clip(1), float(np.median(misfits)), float(misfits.max()))
+        usual = float(np.median(misfits))
+        needed = (([fit.code for fit in fits] - truths) / Z_95) ** 2
+        needed -= [np.diag(fit.covariance_beyond(usual)) for fit in fits]
+        needed /= [np.diag(fit.machine_covariance) for fit in fits]
+        widening = np.sqrt(np.quantile(needed, 0.95, axis=0, method="higher").clip(1))
+        return cls(widening, usual, float(misfits.max()))
 
 
 def best_member(machine: FamilyMachine, steps: Transitions, rng: np.random.Generator) -> Fit:

@@ -112,7 +112,6 @@ def _fitted(
     """The calibration, and whether the family's rewards are the target's."""
     assert source.family
     steps = phi.to_source(experience.steps)
-    going = steps[~steps.terminated | steps.terminated.all()]
-    missed = source.family.model(steps, corrected=False).expected(going)[1] - going.rewards
-    alike = np.abs(missed).mean() <= _REWARD_MISS * np.sqrt(np.mean(going.rewards**2))
+    expected, real = source.family.rewards(steps)
+    alike = np.abs(expected - real).mean() <= _REWARD_MISS * np.sqrt(np.mean(real**2))
     return Calibration.of(source.family, source.ranges, steps, rng), bool(alike)

@@ -66,14 +66,23 @@ def place(
     return direct if direct and not mapped.calibration.explained else mapped
 
 
-def seen_as_nominal(
-    source: Source, experience: Experience, seed: int
-) -> tuple[Experience, str] | None:
-    """The target's steps less what sets its member apart, and that member in words.
+@dataclass(frozen=True)
+class Member:
+    """The member of a family that a target may be.
 
-    None unless the source is a family of which the target, as it is, may be a member.
+    Attributes:
+        as_nominal: the target's steps, less what sets the member apart.
+        miss: the share of the target's change that it leaves, if its parameters were calibrated.
     """
-    family, steps, member = source.family, experience.steps, "one of the family"
+
+    words: str
+    as_nominal: Experience
+    miss: float | None
+
+
+def nearest_member(source: Source, experience: Experience, seed: int) -> Member | None:
+    """None unless the source is a family of which the target, as it is, may be a member."""
+    family, steps, words, miss = source.family, experience.steps, "one of the family", None
     shapes = [
         (each.observations.shape[1], each.actions.shape[1]) for each in (steps, source.samples)
     ]
@@ -83,6 +92,6 @@ def seen_as_nominal(
         calibration = Placement.of(source, steps, seed, False).calibration
         if not calibration.explained:
             return None
-        values = source.ranges.values(calibration.fit.code)
-        member = ", ".join(f"{name}={value:.3g}" for name, value in values.items())
-    return replace(experience, steps=family.as_nominal(steps)), member
+        values, miss = source.ranges.values(calibration.fit.code), calibration.fit.miss
+        words = ", ".join(f"{name}={value:.3g}" for name, value in values.items())
+    return Member(words, replace(experience, steps=family.as_nominal(steps)), miss)

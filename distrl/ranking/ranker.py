@@ -12,6 +12,7 @@ from distrl.alignment.search import align, realign
 from distrl.alignment.source import Source
 from distrl.alignment.unchanged import may_be_the_same, unchanged_map
 from distrl.core.arrays import Array
+from distrl.core.regression import correlation
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
 from distrl.core.transitions import Transitions
@@ -23,7 +24,7 @@ from distrl.distances.protocol import Carrier, Measure
 from distrl.models.simulation import shortfalls
 from distrl.models.smooth import SmoothModel
 from distrl.policies.actors import Actor
-from distrl.ranking.placing import seen_as_nominal
+from distrl.ranking.placing import Member, nearest_member
 
 WEIGHTS = {"distance": 1.5, "misfit": 2.0, "goal_gap": 4.0, "size_gap": 0.5, "rehearsal_gap": 2.0}
 # A source that never learned has no policy to give, however alike it is.
@@ -64,6 +65,7 @@ class RankedSource:
         carried, figures: the policy and the figures of a measure that is a `Carrier`.
         counted: whether the figures come from counting discrete steps, and not through φ.
         member: of the source's family, in words, if the figures rest on that member.
+        calibrated: whether the family's machine gave the distance, the misfit and the goal gap.
     """
 
     source: str
@@ -79,6 +81,12 @@ class RankedSource:
     figures: dict[str, float] = field(default_factory=dict)
     counted: bool = False
     member: str = ""
+    calibrated: bool = False
+
+    @property
+    def rehearsed(self) -> Phi:
+        """A family's policy was made for its members as they are."""
+        return self.unchanged if self.member and self.unchanged else self.maps[0]
 
     @property
     def misfit(self) -> float:
@@ -153,12 +161,13 @@ def rank(
     order.sort(key=_place)
 
     policies = [
-        ranked.carried or ranked.maps[0].carry(held[ranked.source].source.policy)
+        ranked.carried or ranked.rehearsed.carry(held[ranked.source].source.policy)
         for ranked in order[:_REHEARSED_SOURCES]
     ]
     for index, gap in enumerate(workers.submit(_rehearse, experience, policies, seed).result()):
         # The rehearsal's model is a smooth one too.
-        order[index] = replace(order[index], rehearsal_gap=float(gap * (not order[index].counted)))
+        better_judged = order[index].counted or order[index].calibrated
+        order[index] = replace(order[index], rehearsal_gap=float(gap * (not better_judged)))
     order.sort(key=_place)
 
     leaders = [(held[m.source], m) for m in order[:_RESAMPLED_SOURCES] if m.comparable]
@@ -192,28 +201,56 @@ def _fitted(
     if same_sensors or may_be_the_same(source, probe):
         rng = generator(seed, "unchanged", source.name)
         unchanged = unchanged_map(source, probe, same_sensors, rng)
+    ranked = _aligned(source, prepared, experience, probe, measure, seed, unchanged, same_sensors)
+    if not (placed := _placed(source, experience, probe, seed)):
+        return ranked
+    pair, member = placed
+    if member.miss is not None and type(measure) is DRBDist:
+        return _calibrated(ranked, pair, member.words, member.miss, experience.steps)
+    within = _aligned(
+        source, prepared, pair.experience, pair.probe, measure, seed, pair.phi, same_sensors
+    )
+    return replace(within, member=member.words) if within.score < ranked.score else ranked
+
+
+def _calibrated(
+    ranked: RankedSource, pair: Pair, member: str, miss: float, steps: Transitions
+) -> RankedSource:
+    """The source's other models know only the nominal member, so the machine judges this one."""
+    assert pair.source.family
+    phi, goals = replace(pair.phi, residual=miss**2), goal_gap(pair)
+    if pair.probe.goal.reward_varies:
+        goals = min(goals, (1 - correlation(*pair.source.family.rewards(steps))) / 2)
+    maps = [phi, *(other for other in ranked.maps if not other.acts_as(phi))][:_MAPS_KEPT]
+    figures = replace(ranked, distance=miss, goal_gap=float(goals), size_gap=0.0)
+    return replace(figures, maps=maps, unchanged=phi, member=member, calibrated=True)
+
+
+def _aligned(
+    source: Source,
+    prepared: dict[str, Array],
+    experience: Experience,
+    probe: Probe,
+    measure: Measure,
+    seed: int,
+    unchanged: Phi | None,
+    same_sensors: bool,
+) -> RankedSource:
     maps = [unchanged] if unchanged and same_sensors else _distinct_maps(source, probe, seed)
     ranked = _measure(Pair(source, experience, probe, maps[0]), prepared, measure)
-    if placed := _placed(source, experience, probe, seed):
-        pair, member = placed
-        within = _measure(pair, prepared, measure)
-        # Known parameters have shown that the target is a member. Otherwise the score has to.
-        if source.ranges or within.score < ranked.score:
-            maps = [pair.phi, *(phi for phi in maps if not phi.acts_as(pair.phi))]
-            return replace(within, maps=maps[:_MAPS_KEPT], unchanged=pair.phi, member=member)
     return replace(ranked, maps=maps, unchanged=unchanged)
 
 
 def _placed(
     source: Source, experience: Experience, probe: Probe, seed: int
-) -> tuple[Pair, str] | None:
+) -> tuple[Pair, Member] | None:
     """The pair in which a family's nearest member stands for it, and that member."""
     alike = probe.action_set.menu.shape == source.action_set.menu.shape
-    if not (alike and (nominal := seen_as_nominal(source, experience, seed))):
+    if not (alike and (member := nearest_member(source, experience, seed))):
         return None
     rng = generator(seed, "placed", source.name)
-    probe = Probe.of_target(nominal[0], probe.coordinates, rng)
-    return Pair(source, nominal[0], probe, unchanged_map(source, probe, True, rng)), nominal[1]
+    probe = Probe.of_target(member.as_nominal, probe.coordinates, rng)
+    return Pair(source, member.as_nominal, probe, unchanged_map(source, probe, True, rng)), member
 
 
 def _counted(
@@ -278,7 +315,7 @@ def _resampled(
     seed: int,
 ) -> list[float]:
     """Scores on block-bootstrap copies of the probe, the same for every source, with φ refitted."""
-    if ranked.counted:
+    if ranked.counted or ranked.calibrated:
         return [ranked.score] * _RESAMPLES
     if ranked.member and (placed := _placed(source, experience, probe, seed)):
         experience, probe = placed[0].experience, placed[0].probe
