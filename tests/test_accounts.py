@@ -200,3 +200,12 @@ def test_adding_bounds_and_records_every_step_on_a_few_copies(empty):
     assert entry["source_steps"] <= QUICK["source_steps"]
     assert entry["source_steps"] + entry["evaluation_steps"] == len(steps) < 20_000
     assert len(built) < 25
+
+
+def test_brought_episodes_are_marked_and_are_not_the_runs_own(empty):
+    first = empty.transfer(Pointless, **ALONE)
+    second = empty.transfer(Pointless, **ALONE | {"out": "again", "data": first.path})
+    stored = pd.read_parquet(second.path / "episodes.parquet")
+    assert stored.steps[stored.brought].sum() == first.target_steps
+    assert not second.episodes.brought.any()
+    assert second.episodes.steps.sum() == second.target_steps

@@ -99,3 +99,12 @@ def test_a_carried_actor_critic_acts_and_judges_as_it_did(learned, rng):
         )
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize(("env_id", "discount"), [("Hopper-v5", 0.996), ("Pendulum-v1", 0.99)])
+def test_a_stalled_solver_looks_further_ahead_only_while_episodes_end(env_id, discount, rng):
+    with open_lanes(lambda: CheckedEnv(gym.make(env_id), env_id), 2, rng) as lanes:
+        probe = collect(lanes, uniform(lanes.action_set, rng), 100)
+        solver = ActorCriticSolver(lanes, probe, 0.99, rng)
+        solver.stalled()
+    assert solver._trainer.discount == pytest.approx(discount)

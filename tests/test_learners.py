@@ -12,7 +12,12 @@ from distrl.learners.fitted_q import fit_q
 from distrl.learners.fqi import FQI
 from distrl.learners.fvi import FVI
 from distrl.learners.lspi import LSPI
+from distrl.models.smooth import SmoothModel
+from distrl.models.tuning import tune
 from distrl.policies.regressor import QRegressor
+from distrl.store.entries import read_entry
+from distrl.store.shelf import Shelf
+from tests.conftest import random_experience
 
 STATES, ACTIONS, DISCOUNT = 7, 3, 0.9
 ONE_HOT, ACTION_SET = np.eye(STATES), ActionSet((Control(0, ACTIONS - 1, True),))
@@ -105,3 +110,9 @@ def test_the_regressor_steps_as_torch_does(rng):
         optimiser.step()
     expected = torch.cat([parameter.detach().ravel() for parameter in (*weights, *biases)])
     np.testing.assert_allclose(regressor.parameters, expected, atol=2e-4)
+
+
+def test_a_policy_that_tuning_cannot_improve_is_returned_as_it_came(solved, rng):
+    model = SmoothModel.fit(random_experience("MountainCar", rng), None, rng)
+    policy = read_entry(Shelf(solved.path), "car").source.policy
+    assert tune(model, policy, 2, 0.0, rng) is policy

@@ -64,7 +64,9 @@ def test_names_with_markup_stay_text_on_every_page(browser, library):
     library.rank(all=True, out="pairs")
     for folder in (run.path, "ranking", "pairs"):
         assert text_of(browser, Path(folder, "report.html")).count(MARKUP) >= 2
-    assert "not measured" in text_of(browser, run.summary["report"])
+    text = text_of(browser, run.summary["report"])
+    assert "not measured" in text
+    assert ("No source helped" in text) != ("Whether transfer helped" in text)
 
 
 def test_seeds_give_intervals(browser, solved):

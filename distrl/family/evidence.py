@@ -13,6 +13,7 @@ _MOST_ROWS = 4000
 # Errors follow a Student's t with this many degrees of freedom, so contacts count for little.
 _FREEDOM = 3
 REWEIGHTINGS = 4
+_REPEATS = 100
 _FOLDS = 5
 _NOISE_LEVELS = np.append(0, np.geomspace(1e-3, 10, 25))
 _PENALTIES = np.geomspace(1e-2, 1e5, 8)
@@ -61,6 +62,12 @@ class Evidence:
     def weights(self, hidden: Array) -> Array:
         residuals = self.residuals(hidden)
         return (_FREEDOM + 1) / (_FREEDOM * self.scales(residuals) ** 2 + residuals**2)
+
+    def cautious_weights(self, hidden: Array) -> Array:
+        """Noise averages out over steps, and the machine's own errors repeat. So even among noisy
+        steps, those in states that the machine knows poorly count for less."""
+        own = (self.spreads / self.scales(self.residuals(hidden))) ** 2
+        return self.weights(hidden) / (1 + _REPEATS * own * (1 - own))
 
     def hidden(self) -> Array:
         """The posterior mean of the hidden layer, with outliers weighed down."""

@@ -80,7 +80,7 @@ def best_member(machine: FamilyMachine, steps: Transitions, rng: np.random.Gener
     hidden, size = evidence.hidden(), len(machine.code_layers[0]) - 1
     starts = rng.uniform(-1, 1, (_STARTS, size))
     for _ in range(REWEIGHTINGS):
-        weights = evidence.weights(hidden)
+        weights = evidence.cautious_weights(hidden)
         code = _lowest_energy(machine, evidence, weights, starts)
         hidden, starts[0] = machine.hidden_of(code), code
 
