@@ -27,5 +27,5 @@ class FromOldGym(gym.Env):
 
     def step(self, action):
         observation, reward, done, info = self.old.step(action)
-        truncated = bool(info.get("TimeLimit.truncated"))
+        truncated = bool(done and info.get("TimeLimit.truncated"))
         return observation, reward, done and not truncated, truncated, info

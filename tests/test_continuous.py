@@ -110,7 +110,8 @@ def test_a_brought_controller_keeps_its_return(empty):
 
 def test_a_log_gives_a_continuous_policy(empty, run, no_pages):
     empty.export(run, "steps.parquet")
-    learned = empty.transfer("steps.parquet", no_transfer=True, settings=SHORT)
+    settings = SHORT | {"learner_updates": 4000}
+    learned = empty.transfer("steps.parquet", no_transfer=True, settings=settings)
     assert learned.summary["policy_kind"] == "continuous"
     idle = mean_return(lambda seen: np.zeros(3), **REVERSED)
     assert mean_return(distrl.load_policy(learned), **REVERSED) > 0.85 * idle

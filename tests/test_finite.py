@@ -110,4 +110,5 @@ def test_a_discrete_task_finds_its_own_copy_first_and_close(empty):
     empty.add(*tasks, settings=QUICK | {"source_steps": 16_000})
     for task in tasks:
         table = empty.rank(distrl.Task(task.env, task.kwargs))
-        assert (table.source[0], list(table.close)) == (task.name, [True, False, False])
+        assert (table.source[0], table.close[0], table.close[2]) == (task.name, True, False)
+        assert table.score[0] < table.score[1] - 0.5

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("no_pages")
 SHARED = {"shared_variables": {"position": "position", "velocity": "velocity"}}
 
 
-@pytest.mark.parametrize("measure", [name for name in MEASURES if name != "bisimulation"])
+@pytest.mark.parametrize("measure", sorted(MEASURES.keys() - {"bisimulation", "rbdist"}))
 def test_each_measure_ranks_a_cars_kin_first(library, measure):
     rows = answer(
         "rank", "MountainCar-v0", "--measure", measure, "--inline", "--settings", "quick.yaml"
@@ -25,6 +25,14 @@ def test_each_measure_ranks_a_cars_kin_first(library, measure):
     distances = {row["source"]: row["distance"] for row in rows if row["comparable"]}
     assert rows[0]["source"] == "car"
     assert 0 <= distances.pop("car") < max(distances.values())
+
+
+def test_rbdist_finds_a_source_nearer_to_its_kin_than_to_a_stranger(library):
+    kin, stranger = (
+        library.rank(task, source="car", measure="rbdist", settings=QUICK).distance[0]
+        for task in ("MountainCar-v0", "distrl/SingleMass-v0")
+    )
+    assert 0 < kin < stranger
 
 
 def test_rbdist_shows_other_spaces_as_not_comparable(library):

@@ -1,5 +1,7 @@
 """The commands. Heavy imports wait until a command needs them."""
 
+import atexit
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -391,4 +393,19 @@ def export(
 def main() -> None:
     # So that `module:Name` finds a module in the working folder, as it does under `python -m`.
     sys.path.append(str(Path.cwd()))
-    app(prog_name="distrl")
+    failures: list[int] = []
+    # Registered first, so that it runs after every other clean-up.
+    atexit.register(_leave_at_once, failures)
+    try:
+        app(prog_name="distrl")
+    except SystemExit as stop:
+        failures += [stop.code] if stop.code and isinstance(stop.code, int) else []
+        raise
+
+
+def _leave_at_once(failures: list[int]) -> None:
+    """A stopped command can leave a thread in native code, which would abort Python's own exit."""
+    for status in failures:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)

@@ -10,7 +10,7 @@ from pathlib import Path
 from distrl.core.errors import InputError
 from distrl.store.files import check_writable, writing_to
 
-_LOCK = ".lock"
+_LOCK = ".claim"
 # The runs of a command with several targets or seeds lie in such folders, under its claim.
 _MEMBERS = "*-seed-*"
 
