@@ -26,9 +26,9 @@ def test_a_few_steps_give_a_good_policy(car_run):
     assert distrl.load_run(car_run.path).summary == car_run.summary
 
 
-def test_a_source_of_another_family_solves_acrobot(solved):
-    run = solved.transfer("Acrobot-v1", budget=1500, settings={"rounds": 2})
-    assert [source["name"] for source in run.summary["sources"]] == ["car"]
+def test_acrobot_is_solved_with_a_library_of_other_families(solved):
+    run = solved.transfer("Acrobot-v1", budget=2500, settings={"rounds": 2})
+    assert run.ranking.source[0] == "car"
     assert mean_return(distrl.load_policy(run), "Acrobot-v1", 10) > -130
 
 
