@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/distrl demo
 
 test: .venv/installed-dev browser
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The report's pages are tested in Debian's Chromium.
 browser:

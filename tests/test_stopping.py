@@ -1,5 +1,6 @@
 """A real driver is stopped in mid-run."""
 
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -25,6 +26,7 @@ def stop_at(step, signal_number, *options):
     try:
         wait_until(lambda: Path("tally").exists() and Path("tally").stat().st_size == step)
         children = psutil.Process(driver.pid).children(recursive=True)
+        Path("command-lines").write_text(" ".join(map(line_of, children)))
         assert "still working" in invoke(*RUN, "--inline", "--resume").stderr
         driver.send_signal(signal_number)
         message = driver.communicate(timeout=120)[1]
@@ -38,6 +40,13 @@ def stop_at(step, signal_number, *options):
 def heed_ctrl_c():
     """A shell starts background jobs, such as a test run, with SIGINT ignored."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def line_of(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.NoSuchProcess:
+        return ""
 
 
 def alive(process):
@@ -71,9 +80,9 @@ def test_a_signal_keeps_the_best_policy_and_leaves_no_process(library, signal_nu
 
 
 def test_after_kill_9_nothing_of_a_private_ray_stays(library):
-    before = set(Path("/tmp").glob("ray*/ray"))
     assert len(stop_at(50, signal.SIGKILL)[2]) > 2
-    assert set(Path("/tmp").glob("ray*/ray")) <= before
+    (folder,) = set(re.findall(r"(/tmp/ray\w+)/ray/", Path("command-lines").read_text()))
+    wait_until(lambda: not Path(folder).exists(), 60)
 
 
 def test_resuming_something_else_is_refused_by_name(library):
