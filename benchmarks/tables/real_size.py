@@ -38,7 +38,7 @@ def runs(rows):
             "worst": f"{part['return'].min():,.0f}",
             "each seed": "; ".join(f"{value:,.0f}" for value in part["return"]),
             "at the goal": f"{(part['return'] >= TARGETS[target][3]).sum()} of {len(part)}",
-            "most minutes": f"{part.seconds.max() / 60:.1f}",
+            "minutes": f"{part.seconds.min() / 60:.1f} to {part.seconds.max() / 60:.1f}",
         }
         for target, own in rows.groupby("task", sort=False)
         for arm, part in own.groupby("arm", sort=False)
