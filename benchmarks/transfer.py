@@ -16,16 +16,18 @@ _QUICK_TARGETS = ("cart-pole", "car", "pendulum", "car to acrobot")
 
 def measure(quick, processes):
     targets = [target for target in REPORTING if not quick or target.name in _QUICK_TARGETS]
-    seeds, folder = SEEDS[:1] if quick else SEEDS, versioned("transfer")
+    seeds = SEEDS[:1] if quick else SEEDS
     # The quick form does without the sources that take minutes to solve.
     sources = [name for name in SOURCES if not quick or name not in ("lander", "opposite-acrobot")]
     preparations = [
         (versioned("added"), name, partial(references.add_source, name)) for name in sources
     ]
-    preparations += [("normalised", t.name, partial(references.reference, t)) for t in targets]
+    preparations += [
+        (versioned("normalised"), t.name, partial(references.reference, t)) for t in targets
+    ]
     run_all("Library and references", preparations, processes)
 
-    folder += f"-{len(references.library().list())}"
+    folder = versioned(f"transfer-{len(references.library().list())}")
     by_name, jobs = {target.name: target for target in targets}, []
     for seed in seeds:
         for target in sorted(targets, key=lambda target: -target.budget):
