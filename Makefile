@@ -3,7 +3,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test browser lint benchmark benchmark-quick benchmark-real-size benchmark-families benchmark-speed
+.PHONY: demo test browser lint benchmark benchmark-quick benchmark-real-size benchmark-families benchmark-control benchmark-speed
 
 demo: .venv/installed
 	$(BIN)/distrl demo
@@ -32,6 +32,10 @@ benchmark-real-size: .venv/installed-dev
 
 benchmark-families: .venv/installed-dev
 	$(BIN)/python -m benchmarks families
+
+benchmark-control: .venv/installed-dev
+	$(PIP) --editable '.[plants]'
+	$(BIN)/python -m benchmarks control
 
 # MushroomRL pins old versions of everything, but its LSPI runs on the new ones.
 benchmark-speed: .venv/installed-dev

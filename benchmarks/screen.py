@@ -18,7 +18,7 @@ from distrl.distances.drbdist import DRBDist
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.families import FAMILIES
 from distrl.loop.ledger import Ledger
-from distrl.loop.transfer import Privileges, cleaned_experience
+from distrl.loop.rounds import Privileges, cleaned_experience
 from distrl.operations.catalogue import Catalogue
 from distrl.policies.exploration import uniform
 from distrl.ranking.ranker import rank

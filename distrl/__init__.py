@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from distrl.library import Library as Library
     from distrl.mappings.protocol import Mapping as Mapping
     from distrl.policies.policy import Policy as Policy
+    from distrl.store.policies import load_policy as load_policy
     from distrl.store.runs import Run as Run
-    from distrl.store.runs import load_policy as load_policy
     from distrl.store.runs import load_run as load_run
 
 _HOMES = {
@@ -34,7 +34,7 @@ _HOMES = {
     "Settings": "core.settings",
     "Task": "envs.task",
     "Transitions": "core.transitions",
-    "load_policy": "store.runs",
+    "load_policy": "store.policies",
     "load_run": "store.runs",
 }
 __all__ = list(_HOMES)

@@ -1,55 +1,55 @@
 """The public face of distrl: a library of solved tasks, and what can be asked of it."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from collections.abc import Mapping as Table
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace as changed
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import pandas as pd
+from gymnasium import Space
 
 from distrl.cluster.actors import ray_workers
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.errors import InputError
 from distrl.core.methods import choose_method
-from distrl.core.settings import Settings, require_whole
+from distrl.core.settings import require_whole
 from distrl.core.workers import Progress, Workers, silent
 from distrl.distances import MEASURES
 from distrl.distances.protocol import Measure
-from distrl.envs.checked import Safety
-from distrl.envs.documents import read_yaml, validated
+from distrl.envs.checked import DEFAULT_TIME_LIMIT, Safety
+from distrl.envs.spaces import Spaces
 from distrl.envs.task import Task
-from distrl.learners import ACTOR_CRITIC, AUTO, LEARNERS
-from distrl.learners.protocol import Learner
-from distrl.loop.methods import Methods
 from distrl.loop.schedule import MAX_BUDGET, MIN_BUDGET
-from distrl.mappings import MAPPINGS
-from distrl.mappings.protocol import Mapping
 from distrl.operations import evaluating, exporting
 from distrl.operations.adding import Addition
+from distrl.operations.arguments import (
+    MAX_SEED,
+    PathLike,
+    Patterns,
+    SettingsLike,
+    listed,
+    settings_from,
+)
 from distrl.operations.calibrating import Calibrating, simulator_for
 from distrl.operations.catalogue import Catalogue, chosen_names
 from distrl.operations.context import Context
+from distrl.operations.experiment import Experiment, Rig
 from distrl.operations.inspection import Inspected
 from distrl.operations.ranking import Query, stored_target
 from distrl.operations.resolve import TaskLike, guarded, require_single, standard_tasks
 from distrl.operations.teachers import load_teacher
+from distrl.operations.transfer_options import TransferOptions
 from distrl.operations.transferring import Transfer
 from distrl.store.claims import claimed
 from distrl.store.entries import read_entry
 from distrl.store.files import check_empty
 from distrl.store.manifests import SUMMARY_KEYS
+from distrl.store.policies import StoredPolicy
 from distrl.store.runs import Run
 from distrl.store.shelf import Shelf
-
-PathLike: TypeAlias = str | os.PathLike[str]
-SettingsLike: TypeAlias = Settings | Table[str, Any] | PathLike | None
-Patterns: TypeAlias = str | Sequence[str]
-
-_MAX_SEED = 2**63 - 1
-_MAX_SEEDS = 1000
 
 
 class Library:
@@ -127,7 +127,7 @@ class Library:
         `vary={"mass": (0.5, 2.0)}` makes each task a family, and `vary={"actuators": True}` varies
         its actuators' gains and lag. `family` makes one family of all the tasks, under that name.
         """
-        require_whole("seed", seed, 0, _MAX_SEED)
+        require_whole("seed", seed, 0, MAX_SEED)
         if policy is None and vecnormalize is not None:
             raise InputError("--vecnormalize goes with --policy.")
         if not isinstance(vary or {}, Table):
@@ -138,7 +138,7 @@ class Library:
         safety = Safety(explore, action_filter, rest)
         addition = Addition(
             self._context,
-            _settings(settings),
+            settings_from(settings),
             int(seed),
             replace,
             teacher,
@@ -178,11 +178,14 @@ class Library:
 
         With `all` in place of a task, each source is the `target` in turn.
         """
-        require_whole("seed", seed, 0, _MAX_SEED)
+        require_whole("seed", seed, 0, MAX_SEED)
         require_whole("probe", probe, MIN_BUDGET // 2, MAX_BUDGET // 10)
         if (task is None) != all:
             raise InputError("Name one target, or use --all for the library's pairwise table.")
-        chosen, tuning = choose_method("measure", measure, MEASURES, Measure), _settings(settings)
+        chosen, tuning = (
+            choose_method("measure", measure, MEASURES, Measure),
+            settings_from(settings),
+        )
         if top is not None:
             require_whole("top", top, 1, 10**6)
             tuning = changed(tuning, shortlist=max(int(top), tuning.shortlist))
@@ -200,7 +203,7 @@ class Library:
                 target = stored_target(read_entry(shelf, task))
             elif task is not None:
                 target = Inspected.of(guarded(context.task(task, set), safety), tuning, held)
-            names = chosen_names(shelf, _listed(source), _listed(exclude))
+            names = chosen_names(shelf, listed(source), listed(exclude))
             catalogue = Catalogue(shelf, names, chosen, tuning)
             query = Query(context, catalogue, chosen, tuning, int(seed), _path(out))
             if target:
@@ -229,9 +232,9 @@ class Library:
         The steps in `data` count towards the `probe`. With `simulate`, the family's own simulator
         is run near the first answer, to sharpen it.
         """
-        require_whole("seed", seed, 0, _MAX_SEED)
+        require_whole("seed", seed, 0, MAX_SEED)
         require_whole("probe", probe, MIN_BUDGET // 2, MAX_BUDGET // 10)
-        entry, tuning = read_entry(self._context.shelf, family), _settings(settings)
+        entry, tuning = read_entry(self._context.shelf, family), settings_from(settings)
         simulator = simulator_for(entry, simulate)
         with ExitStack() as held:
             if out is not None:
@@ -248,7 +251,7 @@ class Library:
                 settings=tuning,
                 seed=int(seed),
                 out=_path(out),
-            ).run(_listed(data))
+            ).run(listed(data))
 
     def transfer(self, task: TaskLike, **options: Any) -> Run:
         """Learn a policy for one target, with the options of `transfer_many`."""
@@ -258,75 +261,52 @@ class Library:
             require_single(given)
         return self.transfer_many([task], **options)[0]
 
-    def transfer_many(
-        self,
-        targets: Sequence[TaskLike],
-        *,
-        budget: int = 3000,
-        seeds: int = 1,
-        seed: int = 0,
-        measure: str | Measure = "drbdist",
-        mapping: str | Mapping = "ftrrbm",
-        learner: str | Learner = AUTO,
-        same_sensors: bool = False,
-        simulate: bool = False,
-        no_transfer: bool = False,
-        compare: bool = False,
-        source: Patterns = (),
-        exclude: Patterns = (),
-        set: dict[str, Any] | None = None,
-        data: PathLike | Sequence[PathLike] | None = None,
-        explore: Callable[[Any], Any] | None = None,
-        action_filter: Callable[..., Any] | None = None,
-        rest: Callable[[], Any] | None = None,
-        settings: SettingsLike = None,
-        out: PathLike | None = None,
-        resume: bool = False,
-        add_as: str | None = None,
-    ) -> list[Run]:
+    def transfer_many(self, targets: Sequence[TaskLike], **options: Any) -> list[Run]:
         """One run for each target and each of the `seeds` seeds that count up from `seed`.
 
-        `explore(observation)` acts wherever distrl would act at random, and
-        `action_filter(observation, action)` returns the action that may really be applied.
-        `rest()` leaves the plant safe before each pause and at the end. If some runs fail, the
-        others finish before the error is raised.
+        If some runs fail, the others finish before the error is raised. The options are `budget`,
+        `seeds`, `seed`, `measure`, `mapping`, `learner`, `same_sensors`, `simulate`, `no_transfer`,
+        `compare`, `source`, `exclude`, `set`, `data`, `memory`, `baseline`, `max_failures`,
+        `max_action_change`, `settings`, `out`, `resume`, `extend` and `add_as`, which mirror the
+        command line's flags, and three functions:
 
-        `same_sensors` says that the target has its source's sensors and actions, in the same order
-        and units, so that no map is searched for. `simulate` lets the run build a source's own
-        simulator, fit it to the target and practise in it.
+        `explore(observation)` acts wherever distrl would act at random.
+        `action_filter(observation, action)` returns the action that may really be applied.
+        `rest()` leaves the plant safe before each pause and at the end.
         """
-        require_whole("budget", budget, MIN_BUDGET, MAX_BUDGET)
-        require_whole("seeds", seeds, 1, _MAX_SEEDS)
-        require_whole("seed", seed, 0, _MAX_SEED - _MAX_SEEDS)
-        if no_transfer and (compare or source or exclude or same_sensors or simulate):
-            raise InputError(
-                "--no-transfer uses no source, so drop --compare, --source, --exclude, "
-                "--same-sensors and --simulate."
-            )
-        if not (listed := _listed(targets)):
+        transfer = Transfer(self._context, TransferOptions(**options))
+        if not (named := listed(targets)):
             raise InputError("Name at least one target.")
-        transfer = Transfer(
-            context=self._context,
-            budget=int(budget),
-            methods=Methods(
-                choose_method("measure", measure, MEASURES, Measure),
-                choose_method("mapping", mapping, MAPPINGS, Mapping),
-                choose_method("learner", learner, LEARNERS, Learner, (AUTO, ACTOR_CRITIC)),
-                _settings(settings),
-                bool(same_sensors),
-            ),
-            no_transfer=no_transfer,
-            simulate=bool(simulate),
-            source=_listed(source),
-            exclude=_listed(exclude),
-            data=_listed(data),
-            safety=Safety(explore, action_filter, rest),
-            compare=compare,
-            resume=resume,
-            add_as=add_as,
-            out=_path(out),
+        return transfer.run(named)
+
+    def experiment(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        max_episode_steps: int = DEFAULT_TIME_LIMIT,
+        *,
+        sensor_names: Sequence[str] | None = None,
+        name: str = "experiment",
+        **options: Any,
+    ) -> Experiment:
+        """A transfer in which your own loop drives the plant. It takes `transfer`'s options.
+
+        with library.experiment(observation_space, action_space, 100, out="run") as experiment:
+            for episode in experiment:
+                observation = plant.start()
+                while not episode.over:
+                    observation, reward, terminated = plant.apply(episode.ask(observation))
+                    episode.tell(observation, reward, terminated)
+                plant.stop()
+        """
+        if options.get("seeds", 1) != 1 or options.get("compare"):
+            raise InputError("An experiment is one run, so it takes neither seeds nor compare.")
+        rig = Rig.task(
+            Spaces(observation_space, action_space), max_episode_steps, sensor_names, name
         )
-        return transfer.run(listed, set, range(seed, seed + seeds))
+        # Without a `rest` of the user's, the plant is theirs to stop after each episode.
+        options["rest"] = options.get("rest") or (lambda: None)
+        return Experiment(Transfer(self._context, TransferOptions(**options)), rig)
 
     def evaluate(
         self,
@@ -335,21 +315,27 @@ class Library:
         episodes: int = 20,
         seed: int = 0,
         task: TaskLike | None = None,
+        baseline: Any = None,
         action_filter: Callable[..., Any] | None = None,
         rest: Callable[[], Any] | None = None,
     ) -> dict[str, Any]:
-        """Play a run's policy on fresh episodes of its own task, or of `task`."""
+        """Play a run's or an entry's policy on fresh episodes of its own task, or of `task`.
+
+        `baseline` is the controller that the run was given, if its policy uses it.
+        """
         require_whole("episodes", episodes, 1, 10_000)
-        require_whole("seed", seed, 0, _MAX_SEED)
-        other, safety = (
-            None if task is None else self._context.task(task, None),
-            Safety(None, action_filter, rest),
+        require_whole("seed", seed, 0, MAX_SEED)
+        stored = StoredPolicy.find(Path(run), self._context.shelf)
+        other = None if task is None else self._context.task(task, None)
+        safety = Safety(
+            None, action_filter, rest, stored.baseline(baseline), None, stored.max_change
         )
-        return evaluating.evaluate(Path(run), other, safety, episodes, seed, self._context.progress)
+        return evaluating.evaluate(stored, other, safety, episodes, seed, self._context.progress)
 
     def export(self, run: PathLike, file: PathLike) -> None:
-        """Write the policy as `.py`, or the samples as `.parquet` or as a Minari folder."""
-        exporting.export(Path(run), Path(file))
+        """Write the policy of a run or of an entry as `.py`, `.c` or `.onnx`; or a run's samples
+        as `.parquet` or as a Minari folder."""
+        exporting.export(StoredPolicy.find(Path(run), self._context.shelf), Path(file))
 
     def report(self, run: PathLike) -> Path:
         """Rebuild the page of a run, or of a saved ranking or calibration, and return its path."""
@@ -362,19 +348,5 @@ class Library:
         return pd.DataFrame(self._context.shelf.summaries(), columns=SUMMARY_KEYS)
 
 
-def _listed(items: Any) -> list[Any]:
-    if items is None:
-        return []
-    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
-
-
 def _path(given: PathLike | None) -> Path | None:
     return None if given is None else Path(given)
-
-
-def _settings(given: SettingsLike) -> Settings:
-    if isinstance(given, Settings):
-        return given
-    if isinstance(given, str | os.PathLike):
-        return validated(Settings, read_yaml(Path(given)) or {}, str(given))
-    return validated(Settings, dict(given or {}), "settings")

@@ -1,17 +1,152 @@
+import ctypes
 import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import minari
 import numpy as np
+import onnx
+import onnxruntime
 import pandas as pd
 import pytest
+from gymnasium.spaces import Box, Discrete
 
 import distrl
+from distrl.core.frames import Frame
+from distrl.core.memory import Memory
+from distrl.envs.baseline import Baseline
+from distrl.envs.spaces import Spaces
+from distrl.exports.c_file import c_file
+from distrl.exports.onnx_file import onnx_file
+from distrl.exports.python_file import python_file
 from distrl.logs.reading import read_log
+from distrl.policies.actors import ContinuousActor, LinearActor, MenuActor
+from distrl.policies.network import Network
+from distrl.policies.program import program_of
 from tests.conftest import ROOT, answer, invoke, mean_return
 
 ALONE = "import sys; sys.modules.update(dict.fromkeys({})); {}"
+
+
+class Compiled:
+    """An exported C file, as a policy of up to two controls."""
+
+    def __init__(self, file, baseline=None, controls=1):
+        file, flags = Path(file).absolute(), "-std=c99 -pedantic -Wall -Wextra -Werror -O2"
+        built = file.with_suffix(".so")
+        subprocess.run(
+            ["gcc", *flags.split(), "-shared", "-fPIC", file, "-o", built, "-lm"], check=True
+        )
+        assert "alloc(" not in file.read_text()
+        self._reset, self.step = (ctypes.CDLL(built)[f"{file.stem}_{f}"] for f in ("reset", "step"))
+        self._state, self._baseline, self._controls = np.ones(600), baseline, controls
+
+    def reset(self):
+        self._reset(self._state.ctypes)
+        getattr(self._baseline, "reset", int)()
+
+    def __call__(self, observation):
+        inputs = [observation, *([self._baseline(observation)] if self._baseline else [])]
+        arrays = [
+            self._state,
+            *(np.array(each, float) for each in inputs),
+            np.zeros(self._controls),
+        ]
+        return None if self.step(*(array.ctypes for array in arrays)) else arrays[-1]
+
+
+class Session:
+    """An exported ONNX file, as a policy."""
+
+    def __init__(self, file, baseline=None):
+        onnx.checker.check_model(file, full_check=True)
+        self._session, self._baseline = onnxruntime.InferenceSession(file), baseline
+
+    def reset(self):
+        inputs = self._session.get_inputs()
+        self._feed = {each.name: np.zeros((1, each.shape[1]), np.float32) for each in inputs}
+
+    def __call__(self, observation):
+        self._feed["observation"][0] = observation
+        if self._baseline:
+            self._feed["baseline_action"][0] = self._baseline(observation)
+        action, *state = self._session.run(None, self._feed)
+        self._feed |= dict(zip(["state"], state, strict=False))
+        return action[0]
+
+
+def random_actor(kind, memory, rng):
+    action_set, outputs = memory.action_set, memory.controls
+    scale = Frame(np.eye(outputs) * 3.5, np.full(outputs, 298.5))
+    centre = np.r_[np.zeros(3), np.tile([0, 0, 0, *memory.middle_action, 0], memory.length)]
+    matrix = 0.3 * rng.normal(size=(memory.size, outputs if kind == "linear" else 5))
+    frame = Frame(matrix, -np.r_[centre, [298.5] * outputs * memory.advised] @ matrix)
+    if kind == "linear":
+        return LinearActor.of(frame, scale, action_set, memory.advised)
+    sizes = (5, 8), (8, outputs if kind == "continuous" else len(action_set))
+    weights = tuple(rng.normal(size=size).astype(np.float32) / 2 for size in sizes)
+    network = Network(frame, weights, tuple(w[0] / 9 for w in weights), kind == "radial")
+    if kind == "continuous":
+        return ContinuousActor(network, scale, *action_set.bounds)
+    return MenuActor(network, action_set.menu)
+
+
+@pytest.mark.parametrize(
+    ("kind", "length", "limit", "advised"),
+    [
+        ("menu", 0, None, False),
+        ("radial", 2, None, False),
+        ("continuous", 0, None, False),
+        ("continuous", 0, 0.1, False),
+        ("continuous", 3, 0.2, False),
+        ("linear", 0, None, True),
+        ("linear", 2, 0.1, True),
+    ],
+)
+def test_every_export_takes_the_policys_actions_over_whole_episodes(
+    kind, length, limit, advised, rng
+):
+    discrete = kind in ("menu", "radial")
+    spaces = Spaces(Box(-9, 9, (3,)), Discrete(4, start=1) if discrete else Box(295, 302, (2,)))
+    memory = Memory(3, spaces.action_set, length, advised)
+    actor, law = random_actor(kind, memory, rng), lambda seen: 298 + 3 * seen[:2]
+    baseline, program = law if advised else None, program_of(actor, spaces, limit)
+    names = ["a */ b", "c ??/", "d\n#error é"]
+    Path("law.c").write_text(c_file(program, "law", names))
+    Path("law.onnx").write_bytes(onnx_file(program, names))
+    Path("law.py").write_text(python_file(program))
+    (plain := runpy.run_path("law.py")["policy"]).baseline = baseline
+    compiled = Compiled("law.c", baseline, memory.controls)
+    policy = distrl.Policy(actor, spaces, limit, baseline and Baseline(baseline))
+    for seen in rng.normal(size=(3, 60, 3)).astype(np.float32):
+        actions = []
+        for each in (policy, plain, compiled, Session("law.onnx", baseline)):
+            each.reset()
+            actions.append(np.reshape([each(observation) for observation in seen], (60, -1)))
+            np.testing.assert_allclose(actions[-1], actions[0], rtol=0, atol=1e-5)
+        assert len(np.unique(actions[0])) > 1
+        assert not limit or 6 * limit < np.abs(np.diff(actions[0], axis=0)).max() <= 7 * limit
+    assert compiled(np.float32([0, np.nan, 0])) is None
+
+
+def test_an_entrys_policy_is_evaluated_loaded_and_exported(library):
+    result = answer("evaluate", "mass", "--episodes", 10)
+    shown = library.show("mass")
+    assert result["mean_return"] > (shown["mean_return"] + shown["random_return"]) / 2
+    for suffix in ("c", "onnx"):
+        answer("export", "mass", f"mass.{suffix}")
+    policies = [distrl.load_policy(name) for name in ("mass", library.path / "mass")]
+    policies += [
+        distrl.load_policy("mass", library=library.path),
+        Compiled("mass.c"),
+        Session("mass.onnx"),
+    ]
+    for policy in policies:
+        policy.reset()
+        assert policy([0.5, -0.25]) == pytest.approx(policies[0]([0.5, -0.25]), abs=1e-5)
+    assert "only the policy" in invoke("export", "mass", "mass.parquet").stderr
+    assert "Did you mean" in invoke("evaluate", "mas").stderr
 
 
 def test_the_exported_policy_needs_numpy_alone(car_run):
@@ -44,9 +179,7 @@ def test_samples_are_marked_and_only_real_ones_read_back_as_a_log(car_run, empty
         np.testing.assert_array_equal(steps.terminated, real.terminated)
 
 
-@pytest.mark.parametrize(
-    ("file", "cause"), [("policy.onnx", "End it in .py"), ("mine.py", "exists")]
-)
+@pytest.mark.parametrize(("file", "cause"), [("policy.pt", "End it in .py"), ("mine.py", "exists")])
 def test_an_export_overwrites_nothing(car_run, tmp_path, file, cause):
     (tmp_path / "mine.py").write_text("mine")
     assert cause in invoke("export", car_run.path, file).stderr
@@ -55,5 +188,5 @@ def test_an_export_overwrites_nothing(car_run, tmp_path, file, cause):
 
 def test_the_replay_buffer_example(car_run, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["example", str(car_run.path)])
-    example = runpy.run_path(ROOT / "examples" / "seed_replay_buffer.py")
+    example = runpy.run_path(str(ROOT / "examples" / "seed_replay_buffer.py"))
     assert example["model"].replay_buffer.size() == len(example["samples"]) + 200

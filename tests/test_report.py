@@ -1,14 +1,18 @@
 """The pages, in a real browser."""
 
 import shutil
+from datetime import datetime
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
 import distrl
+from distrl.report.wording import number
 from distrl.store.shelf import Shelf
 from tests.conftest import QUICK, answer
+from tests.heaters import FILE, LAWS, PI
 from tests.test_store import copy_entry
 
 MARKUP = "<img src=x onerror=alert(1)> $x^$ {{7*7}} [bold]" + "long" * 20
@@ -74,3 +78,23 @@ def test_seeds_give_intervals(browser, solved):
     options = {"budget": 100, "seeds": 2, "compare": True, "source": "pole", "settings": QUICK}
     for run in solved.transfer_many([task], **options):
         assert "means over 2 seeds" in text_of(browser, run.summary["report"])
+
+
+def test_a_page_has_what_an_engineer_signs_off(browser, empty):
+    task = distrl.Task(f"{FILE}:Heater", {"delay": 1})
+    options = {"baseline": PI, "memory": 1, "max_action_change": 0.5, "settings": LAWS}
+    run = empty.transfer(task, budget=600, no_transfer=True, **options)
+    text = text_of(browser, run.summary["report"])
+    highest = pd.read_parquet(run.path / "steps.parquet").obs_1.max()
+    for shown in (
+        "delay = 1",
+        f"{datetime.now():%Y-}",
+        "s of learning",
+        "0 during the run",
+        "the baseline's is",
+        f"{number(run.summary['baseline']['gain']['low'])} to",
+        "50% of the range",
+        number(highest),
+    ):
+        assert shown in text
+    assert Path(run.summary["report"]).read_text().count("against time") == 3

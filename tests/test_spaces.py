@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 import distrl
 from distrl.core.frames import Frame
 from distrl.envs.spaces import Spaces
-from distrl.operations.exporting import policy_module
+from distrl.exports.python_file import python_file
 from distrl.policies.actors import MenuActor
 from distrl.policies.network import Network
 from distrl.policies.policy import Policy
+from distrl.policies.program import program_of
 from tests.conftest import QUICK
 from tests.user_envs import Spaced
 
@@ -79,7 +80,7 @@ def test_an_exported_policy_acts_as_the_loaded_one(observed, acted, radial):
     frame = Frame(rng.normal(size=(ours.sensors, 3)), np.zeros(3))
     network = Network(frame, weights, tuple(w[0] for w in weights), radial)
     actor = MenuActor(network, ours.action_set.menu)
-    Path("exported.py").write_text(policy_module(actor, ours))
+    Path("exported.py").write_text(python_file(program_of(actor, ours, None)))
     exported = runpy.run_path("exported.py")["policy"]
     for observation in observations:
         np.testing.assert_equal(exported(observation), Policy(actor, ours)(observation))

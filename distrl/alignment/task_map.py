@@ -78,7 +78,8 @@ class ActionMap:
         network, wanted = actor.network, self.source.menu[self.rows]
         if isinstance(actor, ContinuousActor):
             if self.frame:
-                return ContinuousActor(network, actor.readout.then(self.frame), *self.target.bounds)
+                low, high = self.target.bounds
+                return replace(actor, readout=actor.readout.then(self.frame), low=low, high=high)
             # The nearest of the wanted actions has the largest 2 u·w - |w|².
             outputs = Whitening.of(actor.readout).inverse(wanted)
             scores = Frame(2 * outputs.T, -(outputs**2).sum(1))

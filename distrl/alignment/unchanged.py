@@ -16,6 +16,7 @@ from distrl.alignment.source import Source
 from distrl.alignment.task_map import ActionMap
 from distrl.core.frames import Frame
 from distrl.core.privileges import Outline
+from distrl.core.samples import Experience
 
 # The gap of a sensor whose spread has grown 2.3 times, or whose mean has moved by 0.8 deviations.
 _ALIKE = 0.4
@@ -35,6 +36,16 @@ def may_be_the_same(source: Source, probe: Probe) -> bool:
     """Whether both tasks have as many actions, and sensors that read alike."""
     same_actions = probe.action_set.menu.shape == source.action_set.menu.shape
     return same_actions and reads_alike(probe.coordinates.profile, source.model.coordinates.profile)
+
+
+def named_alike(source: Source, experience: Experience) -> bool:
+    """Whether both tasks have as many actions, and give their sensors the same names.
+
+    Under a controller the sensors stay near their set-points, and so no longer read alike.
+    """
+    unnamed = tuple(f"obs_{index}" for index in range(len(source.sensor_names)))
+    same_actions = experience.action_set.menu.shape == source.action_set.menu.shape
+    return same_actions and experience.sensor_names == source.sensor_names != unnamed
 
 
 def same_shape(source: Outline, target: Outline) -> bool:

@@ -15,6 +15,7 @@ from distrl.cli import options, views
 from distrl.cli.console import print_json, tell, working
 
 _TASK = "A library name, a Gymnasium id, a task YAML file, file.py:Name, or a log."
+_POLICY = "A run's folder, or a library name."
 _DEMO_SOURCES = ("MountainCar-v0", "CartPole-v1", "Pendulum-v1", "distrl/SingleMass-v0")
 _DEMO_TARGET = "Acrobot-v1"
 
@@ -286,6 +287,29 @@ def transfer(
     same_sensors: options.SameSensors = False,
     simulate: options.Simulate = False,
     data: options.Data = None,
+    memory: Annotated[
+        str | None,
+        Option(
+            metavar="N|auto",
+            help="Let the policy see the last N steps.",
+            rich_help_panel=options.PLANT,
+        ),
+    ] = None,
+    baseline: options.Baseline = None,
+    max_failures: Annotated[
+        int | None,
+        Option(
+            metavar="N", help="End the trials at so many failures.", rich_help_panel=options.PLANT
+        ),
+    ] = None,
+    max_action_change: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="The most that a control may move in one step, as a share of its range.",
+            rich_help_panel=options.PLANT,
+        ),
+    ] = None,
     no_transfer: Annotated[bool, Option("--no-transfer", help="Use no source.")] = False,
     compare: Annotated[
         bool, Option("--compare", help="Also run without transfer. Its steps are extra.")
@@ -293,6 +317,9 @@ def transfer(
     seeds: Annotated[int, Option(metavar="N", help="Runs a target, from --seed up.")] = 1,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: under ./distrl-runs.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
+    extend: Annotated[
+        int | None, Option(metavar="STEPS", help="Give the finished run in --out more steps.")
+    ] = None,
     add_as: Annotated[
         str | None, Option(metavar="NAME", help="Store the solved target as a source.")
     ] = None,
@@ -336,7 +363,12 @@ def transfer(
             settings=settings,
             out=out,
             data=data,
+            memory=int(memory) if memory and memory.isdecimal() else memory,
+            baseline=baseline,
+            max_failures=max_failures,
+            max_action_change=max_action_change,
             resume=resume,
+            extend=extend,
             add_as=add_as,
         )
     show(runs)
@@ -344,18 +376,19 @@ def transfer(
 
 @command(epilog="Example: distrl evaluate run --episodes 50")
 def evaluate(
-    run: Annotated[Path, Argument(help="A run's folder.")],
+    run: Annotated[Path, Argument(help=_POLICY)],
     episodes: Annotated[int, Option(metavar="N", help="Fresh episodes to play.")] = 20,
     task: Annotated[str | None, Option(help="Play this task, not the run's own.")] = None,
+    baseline: options.Baseline = None,
     library: options.LibraryDir = None,
     seed: options.Seed = 0,
     json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Play a run's policy on fresh episodes of its target."""
+    """Play the policy of a run or of a source on fresh episodes of its task."""
     with working(debug) as progress:
         result = distrl.Library(library, progress=progress).evaluate(
-            run, episodes=episodes, seed=seed, task=task
+            run, episodes=episodes, seed=seed, task=task, baseline=baseline
         )
     (print_json if json else views.evaluation)(result)
 
@@ -376,17 +409,21 @@ def report(
 
 @command(epilog="Example: distrl export run policy.py")
 def export(
-    run: Annotated[Path, Argument(help="A run's folder.")],
+    run: Annotated[Path, Argument(help=_POLICY)],
     file: Annotated[
         Path,
-        Argument(help="The policy as NAME.py; the samples as NAME.parquet, or NAME for Minari."),
+        Argument(
+            help="The policy as NAME.py, NAME.c or NAME.onnx; a run's samples as NAME.parquet, or "
+            "as NAME for Minari."
+        ),
     ],
+    library: options.LibraryDir = None,
     json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Write a policy that needs NumPy alone, or the real and transferred samples."""
+    """Write a policy that runs without distrl, or a run's real and transferred samples."""
     with working(debug):
-        distrl.Library().export(run, file)
+        distrl.Library(library).export(run, file)
     print_json({"exported": str(file)}) if json else views.say(f"Wrote {file}")
 
 

@@ -13,7 +13,7 @@ from distrl.distances import MEASURES
 from distrl.learners import ACTOR_CRITIC, AUTO, LEARNERS
 from distrl.mappings import MAPPINGS
 
-_RAY = "Where it runs"
+_RAY, PLANT = "Where it runs", "On a real plant"
 
 LibraryDir = Annotated[
     Path | None,
@@ -51,6 +51,10 @@ SameSensors = Annotated[
 ]
 Simulate = Annotated[
     bool, Option("--simulate", help="Also run the source's own simulator, and so its stored code.")
+]
+Baseline = Annotated[
+    str | None,
+    Option(metavar="FILE.py:NAME", help="The controller that you have.", rich_help_panel=PLANT),
 ]
 Data = Annotated[
     list[Path] | None,

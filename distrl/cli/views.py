@@ -105,6 +105,7 @@ def _run(summary: Row) -> None:
     )
     if summary["mean_return"] is not None:
         say(f"Mean return: {number(summary['mean_return'])} over {wording.evidence(summary)}")
+    say(*(f"{heading}: {text}" for heading, text in wording.plant_facts(summary)))
     if bound := summary["loss_bound"]:
         say(
             f"The policy carried from {bound['source']} loses at most {number(bound['bound'])} of "
@@ -128,5 +129,5 @@ def evaluation(result: Row) -> None:
     say(
         f"{result['target']}: mean return {number(result['mean_return'])}, standard deviation "
         f"{number(result['std_return'])}, over {result['episodes']} fresh episodes "
-        f"({result['measuring_steps']:,} steps)."
+        f"({result['measuring_steps']:,} steps). Failures: {result['failures']:,}."
     )

@@ -5,7 +5,7 @@ part of every exported policy.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -51,10 +51,3 @@ def unbatched(space: dict[str, Any], observation: Any) -> list[Any] | None:
     if any(column is None for column in columns):
         return None
     return [dict(zip(space["keys"], row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-def predict_with(policy: Callable[[Any], Any], spaces: dict[str, Any], observation: Any) -> Any:
-    """The action for one observation, or the actions for a batch."""
-    rows = unbatched(spaces["observation_space"], observation)
-    actions = policy(observation) if rows is None else [policy(row) for row in rows]
-    return actions if "spaces" in spaces["action_space"] else np.asarray(actions)

@@ -42,6 +42,8 @@ class History:
 
     def __init__(self) -> None:
         self.episodes: list[Episode] = []
+        # Each terminated episode, with its last reward.
+        self.terminations: list[tuple[Episode, float]] = []
         self.spent = self.rows = 0
         self._parts: list[Transitions] = []
         self._rewards: list[Array] = []
@@ -56,6 +58,8 @@ class History:
         self._parts.append(steps)
         self._rewards.append(steps.rewards)
         self.episodes.append(episode)
+        if ending == "terminated":
+            self.terminations.append((episode, float(steps.rewards[-1])))
         self.rows += len(steps)
         return episode
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
 from distrl.core.transitions import Transitions
 
 _FEWEST_INFORMATIVE_STEPS = 5
@@ -25,6 +26,11 @@ def reward_varies(steps: Transitions, action_set: ActionSet) -> bool:
     terms = np.column_stack([features, features**2, np.abs(features), np.ones(len(running))])
     left = running.rewards - terms @ np.linalg.lstsq(terms, running.rewards)[0]
     return bool(left.std() > 1e-4 * running.rewards.std())
+
+
+def worth_of_going_on(running_rewards: Array) -> float:
+    """Twenty good steps: random steps may cost where skilled ones earn."""
+    return 20 * float(np.quantile(running_rewards, 0.9)) if running_rewards.size else 0.0
 
 
 @dataclass(frozen=True)
@@ -48,13 +54,11 @@ class Goal:
     @classmethod
     def of(cls, steps: Transitions, action_set: ActionSet) -> "Goal":
         running = steps.rewards[~steps.terminated]
-        # Going on is worth what a good step pays: random steps may cost where skilled ones earn.
-        good = np.quantile(running, 0.9) if running.size else 0.0
         prize = steps.rewards[steps.terminated].mean() if steps.terminated.any() else 0.0
         return cls(
             reward_varies=reward_varies(steps, action_set),
             ends=bool(steps.terminated.any()),
-            ending_is_good=bool(prize >= 20 * good),
+            ending_is_good=bool(prize >= worth_of_going_on(running)),
             steady=not (running.size and np.ptp(running)),
             pays=bool(steps.rewards.max() > 0),
         )

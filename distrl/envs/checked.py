@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import gymnasium as gym
@@ -12,6 +13,8 @@ import numpy as np
 
 from distrl.core.arrays import LARGEST_VALUE, Array
 from distrl.core.errors import USER_FAULTS, InputError
+from distrl.core.settings import require_whole
+from distrl.envs.baseline import Baseline
 from distrl.envs.spaces import Spaces
 from distrl.envs.watchdog import pulse
 
@@ -32,16 +35,45 @@ class Safety:
         explore: observation to action; it acts wherever distrl would have acted at random.
         action_filter: (observation, action), or the action alone, to the action to apply.
         rest: takes nothing, and leaves the plant safe while distrl is not acting on it.
+        baseline: explores, races as itself, and stays unless it is clearly beaten.
+        max_failures: the trials end at so many.
+        max_action_change: how far a control may move in one step, as a share of its range.
     """
 
     explore: Callable[[Any], Any] | None = None
     action_filter: Callable[..., Any] | None = None
     rest: Callable[[], Any] | None = None
+    baseline: Baseline | None = None
+    max_failures: int | None = None
+    max_action_change: float | None = None
 
     def __post_init__(self) -> None:
-        for name, given in vars(self).items():
-            if not (given is None or callable(given)):
+        for name in ("explore", "action_filter", "rest"):
+            if not ((given := getattr(self, name)) is None or callable(given)):
                 raise InputError(f"{name} must be a function, not {given!r}.")
+        if self.max_failures is not None:
+            require_whole("--max-failures", self.max_failures, 0, 10**6)
+        share = self.max_action_change
+        if not (share is None or (isinstance(share, Real) and 0 < float(share) <= 1)):
+            raise InputError(
+                "--max-action-change is a share of each control's range, above 0 and at most 1, "
+                f"not {share!r}."
+            )
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """What a request stores: the limits, and whether each function was given."""
+        functions = ("explore", "action_filter", "rest", "baseline")
+        count, share = self.max_failures, self.max_action_change
+        return {name: getattr(self, name) is not None for name in functions} | {
+            "max_failures": None if count is None else int(count),
+            "max_action_change": None if share is None else float(share),
+        }
+
+    @property
+    def protective(self) -> bool:
+        """Whether the user has shown that a failure of the plant matters."""
+        return self.baseline is not None or self.max_failures is not None
 
     def __bool__(self) -> bool:
         return any(given is not None for given in vars(self).values())
@@ -68,8 +100,8 @@ class CheckedEnv:
         self.spaces = Spaces(env.observation_space, env.action_space)
         self.time_limit, self.age = time_limit(env), 0
         self._owned, self._pulse = owned, pulse()
-        self._observed: Any = None
-        self._driven = False
+        self.observed: Any = None
+        self.driven = False
         # Held for each episode. Copies that may drive one simulator are given the same one.
         self.turns: AbstractContextManager[None] = nullcontext()
 
@@ -97,14 +129,14 @@ class CheckedEnv:
         return self._observation(result[0])
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool]:
-        self.age, self._driven = self.age + 1, True
+        self.age, self.driven = self.age + 1, True
         return self.checked(self.call(self.env.step, self.spaces.action(action)))
 
     def rest(self) -> None:
         """A plant may hold its last command. Release it by the user's `rest`, or else a reset."""
-        if not self._driven:
+        if not self.driven:
             return
-        self._driven = False
+        self.driven = False
         if self.safety.rest is None:
             self.reset(None)
             return
@@ -131,13 +163,13 @@ class CheckedEnv:
     def explored(self) -> Array:
         """What the user's own controller would do now."""
         assert self.safety.explore
-        return self._users_action("explore", self.safety.explore, self._observed)
+        return self._users_action("explore", self.safety.explore, self.observed)
 
     def filtered(self, action: Array) -> Array:
         """The action that may really be applied."""
         if (function := self.safety.action_filter) is None:
             return action
-        arguments = self._observed, self.spaces.action(action)
+        arguments = self.observed, self.spaces.action(action)
         parameters = inspect.signature(function).parameters.values()
         alone = [p.kind for p in parameters if p.default is p.empty] in _ONE_ARGUMENT
         return self._users_action("action_filter", function, *arguments[alone:])
@@ -161,7 +193,7 @@ class CheckedEnv:
         if not (valid := np.abs(vector) <= LARGEST_VALUE).all():
             sensor = np.flatnonzero(~valid)[0]
             raise self.refusal(f"sensor {sensor} is {vector[sensor]}; sensors must be {_IN_RANGE}")
-        self._observed = observation
+        self.observed = observation
         return vector
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

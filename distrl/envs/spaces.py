@@ -62,16 +62,16 @@ class Spaces:
             return ActionSet(tuple(Control(v[0], v[-1], True, v) for v in self.logged_values))
         return ActionSet(tuple(c for leaf in _leaves(self.action_space) for c in _controls(leaf)))
 
-    @property
-    def action_bounds(self) -> list[tuple[float, float]]:
-        """Each control's own limits, however wide."""
+    @cached_property
+    def action_bounds(self) -> Array:
+        """(2, controls): each control's own limits, however wide."""
         bounds: list[tuple[float, float]] = []
         for leaf in _leaves(self.action_space):
             if isinstance(leaf, spaces.Box):
                 bounds += zip(leaf.low.ravel().tolist(), leaf.high.ravel().tolist(), strict=True)
             else:
                 bounds += [(-math.inf, math.inf)] * math.prod(leaf.shape or ())
-        return bounds
+        return np.array(bounds, float).T
 
     @property
     def finite(self) -> bool:
@@ -119,6 +119,13 @@ class Spaces:
         ):
             raise ValueError(f"{action!r} is outside the action space {self.action_space}")
         return self.action_values(self.action(vector))
+
+    def clipped_vector(self, action: Any) -> Array:
+        """`action_vector`, with continuous controls held to their bounds as most plants would."""
+        values, (low, high) = self.action_values(action), self.action_bounds
+        if len(values) != len(low) or not self.action_set.holds(values[None])[0]:
+            raise ValueError(f"{values} is not in the action space {self.action_space}")
+        return self.action_vector(self.action(values.clip(low, high)))
 
     @cached_property
     def description(self) -> dict[str, Any]:

@@ -12,13 +12,16 @@ from distrl.core.arrays import Array
 from distrl.core.samples import Experience
 from distrl.core.transitions import Transitions
 from distrl.learners.practice import PractisingAgent
+from distrl.learners.soft_actor_critic import SoftActorCritic
 from distrl.loop.entrants import Learning, Round
 from distrl.loop.race import Race
 from distrl.loop.tracks import FamilyModel, Track, can_seed
 from distrl.loop.tried_sources import SURVIVORS, TriedSource
 from distrl.mappings.translation import Translation
-from distrl.models.dynamics import relative_miss
+from distrl.models.dynamics import Dynamics, relative_miss
 from distrl.models.ensemble_model import EnsembleModel
+from distrl.models.past import Past
+from distrl.store.learnings import Learnings
 
 # For a large task, as multiples of `learner_updates` in each practice.
 _AGENT_UPDATES, _MODEL_UPDATES = 2.0, 0.5
@@ -80,7 +83,7 @@ class Corrected:
     """A track with its model refitted, and what the model had predicted for the new steps."""
 
     track: Track
-    model: EnsembleModel
+    model: Dynamics
     real_changes: Array
     predicted_changes: Array
 
@@ -97,12 +100,21 @@ class Practice:
 
 
 class ActorCritics:
-    """An `offline` run has only a log to learn from."""
+    """An `offline` run has only a log to learn from.
+
+    `saved` holds, by source, what an earlier process learned. A new track goes on from that.
+    """
 
     def __init__(self, offline: bool) -> None:
-        self._offline = offline
+        self._offline, self.saved = offline, dict[str | None, Learnings]()
         # By source: the map that the track began from, the track, and the steps that it has seen.
         self._tracks: dict[str | None, tuple[Phi | None, Track, int]] = {}
+
+    def learnings(self) -> dict[str | None, Learnings]:
+        return self.saved | {
+            name: Learnings(track.trainer.learned, track.ensemble)
+            for name, (_, track, _) in self._tracks.items()
+        }
 
     def practise(
         self, this_round: Round, assignments: Sequence[Assignment], workload: float
@@ -119,7 +131,7 @@ class ActorCritics:
                 corrected.track.trainer, corrected.model, updates, bool(name), self._offline
             )
             rng = this_round.rng("practise", name or "")
-            job = workers.submit(agent.learn, this_round.experience, settings, rng)
+            job = workers.submit(agent.learn, this_round.situations, settings, rng)
             label = f"actor-critic, {this_round.steps:,} steps"
             learning = Learning(job, {name: 1.0} if name else {}, label, assignment.phi)
             practices.append(Practice(assignment, corrected, learning))
@@ -142,7 +154,8 @@ class ActorCritics:
             self._tracks[name] = practice.assignment.phi, track, steps
             if name and track.source_steps and learned.imagined:
                 changes = corrected.real_changes, corrected.predicted_changes
-                translations[name] = Translation(learned.imagined, *changes, corrected.miss)
+                imagined = _present(learned.imagined, changes[0].shape[1])
+                translations[name] = Translation(imagined, *changes, corrected.miss)
         return translations
 
     def _correct(
@@ -159,7 +172,8 @@ class ActorCritics:
             assignment.tried.shared if assignment.tried and not track else None,
             assignment.phi,
             assignment.afresh,
-            this_round.experience,
+            this_round.past,
+            None if track else self.saved.pop(assignment.name, None),
             seen,
             round(updates),
             settings.discount,
@@ -169,28 +183,42 @@ class ActorCritics:
         )
 
 
+def _present(situated: Transitions, sensors: int) -> Transitions:
+    now, following = situated.observations, situated.next_observations
+    return replace(
+        situated, observations=now[:, :sensors], next_observations=following[:, :sensors]
+    )
+
+
 def _corrected(
     track: Track | None,
     source: Source | None,
     phi: Phi | None,
     afresh: bool,
-    experience: Experience,
+    past: Past,
+    saved: Learnings | None,
     seen: int,
     updates: int,
     discount: float,
     with_machine: bool,
     rng: np.random.Generator,
 ) -> Corrected:
+    experience = past.experience
     if source and phi:
         track = Track.seeded(source, phi, experience, discount, with_machine, rng)
     if afresh or not track:
         plain = Track.plain(experience, discount, rng)
         track = replace(track, trainer=plain.trainer) if track else plain
-    new = experience.steps[seen:].sample(2000, rng)
-    model = EnsembleModel.fit(track.ensemble, track.source_steps, experience, updates, rng)
+    if saved:
+        trainer = SoftActorCritic(saved.actor_critic, discount)
+        track = replace(track, trainer=trainer, ensemble=saved.ensemble)
+    track, new = track.remembering(past), past.for_plant.steps[seen:].sample(2000, rng)
+    model = EnsembleModel.fit(track.ensemble, track.source_steps, past.for_plant, updates, rng)
     predicted = track.ensemble.expected(new)[0]
-    tuned = Corrected(replace(track, ensemble=model.ensemble), model, new.changes, predicted)
-    return _or_the_machine(tuned, new, experience, rng) if track.machine else tuned
+    best = Corrected(replace(track, ensemble=model.ensemble), model, new.changes, predicted)
+    if track.machine:
+        best = _or_the_machine(best, new, experience, rng)
+    return replace(best, model=past.model(best.model))
 
 
 def _or_the_machine(

@@ -9,6 +9,7 @@ import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.seeds import generator
+from distrl.loop.episodes import Controller
 from distrl.loop.ledger import Ledger
 from distrl.policies.actors import Actor
 from distrl.policies.exploration import uniform
@@ -32,7 +33,11 @@ def play_fresh(ledger: Ledger, policy: Actor | None, episodes: int) -> Array:
         e.episode_return for e in ledger.history.episodes if e.contestant == name and e.complete
     ]
     rng = generator(ledger.seed, "random", len(held))
-    controller = policy.act if policy else ledger.explorer(uniform(ledger.action_set, rng))[0]
+    if policy:
+        ledger.remember(policy.layout(ledger.memory).length)
+        controller: Controller | None = policy.within(ledger.memory).act
+    else:
+        controller = ledger.explorer(uniform(ledger.action_set, rng), rng)[0]
     starts = (f"measure {n}" for n in range(len(held), episodes))
     return np.array(held + ledger.measure(controller, starts, name))[:episodes]
 

@@ -10,6 +10,8 @@ from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Coordinates, Probe
 from distrl.alignment.search import realign
 from distrl.alignment.source import Source
+from distrl.core.arrays import Array
+from distrl.core.memory import Memory
 from distrl.core.samples import Experience, Samples
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
@@ -21,7 +23,9 @@ from distrl.loop.methods import Methods
 from distrl.loop.standings import Contestant
 from distrl.loop.tried_sources import TriedSource
 from distrl.mappings.translation import Translation, pooled, translate
+from distrl.models.advised import Advised
 from distrl.models.dynamics import Dynamics
+from distrl.models.past import Past
 from distrl.models.simulation import most_promising
 from distrl.models.smooth import SmoothModel
 from distrl.models.tuning import tune
@@ -52,10 +56,16 @@ class Learning:
 @dataclass(frozen=True)
 class Round:
     """`experience` is the workers' copy of `steps` real steps. `simulator` builds the target for a
-    learner that needs one."""
+    learner that needs one.
+
+    `past` and `situations` are also the workers' copies. They and `memory` leave out the advice.
+    """
 
     steps: int
     experience: Experience
+    past: Past
+    situations: Experience
+    memory: Memory
     coordinates: Coordinates | None
     simulator: Callable[[], CheckedEnv] | None
     methods: Methods
@@ -66,7 +76,16 @@ class Round:
         return generator(self.seed, "round", self.steps, *identity)
 
     def smooth_model(self) -> Future[SmoothModel]:
-        return self.workers.submit(SmoothModel.fit, self.experience, None, self.rng("model"))
+        return self.workers.submit(_smooth_model, self.past, self.rng("model"))
+
+    def of_situations(self, plant_model: Dynamics) -> Dynamics:
+        return self.workers.submit(Past.model, self.past, plant_model).result()
+
+    def advised(self, model: Dynamics, advice: Array) -> Dynamics:
+        """The model of situations, with a copy of the baseline that gave that `advice`."""
+        return self.workers.submit(
+            Advised.of, model, self.past, advice, self.rng("advice")
+        ).result()
 
     def untuned(self, tried: TriedSource) -> list[Contestant]:
         """The source's policy through each of its maps."""
@@ -95,6 +114,7 @@ class Round:
                 tried.maps,
                 tried.tuned,
                 shared,
+                self.memory,
                 self.experience if refit and tried.tuned else None,
                 self.coordinates,
                 self.methods.settings,
@@ -116,7 +136,7 @@ class Round:
 
     def logged_controller(self) -> Contestant:
         policy = self.workers.submit(
-            _copy_of_controller, self.experience, self.rng("copy")
+            _copy_of_controller, self.situations, self.rng("copy")
         ).result()
         return Contestant(
             f"copy of the logged controller ({self.steps:,} steps)", "plain", policy, {}
@@ -157,8 +177,12 @@ class Round:
             MenuAgent(learner, samples, self.simulator),
             self.rng("learn", "+".join(sources) or "plain"),
         )
-        job = self.workers.submit(agent.learn, self.experience, self.methods.settings, rng)
+        job = self.workers.submit(agent.learn, self.situations, self.methods.settings, rng)
         return Learning(job, sources, f"{self.steps:,} steps")
+
+
+def _smooth_model(past: Past, rng: np.random.Generator) -> SmoothModel:
+    return SmoothModel.fit(past.for_plant, None, rng)
 
 
 def _copy_of_controller(experience: Experience, rng: np.random.Generator) -> Actor:
@@ -172,6 +196,7 @@ def _adapt(
     maps: list[Phi],
     tuned: tuple[Actor, Phi] | None,
     model: Dynamics,
+    memory: Memory,
     later_steps: Experience | None,
     coordinates: Coordinates,
     settings: Settings,
@@ -188,9 +213,10 @@ def _adapt(
         probe = Probe.of_target(later_steps, coordinates, rng)
         maps = maps + [realign(source, probe, phi, rng) for phi in maps]
     options = ([tuned] if tuned else []) + [(phi.carry(source.policy), phi) for phi in maps]
+    options = [(policy.within(memory), phi) for policy, phi in options]
     best = most_promising(model, [policy for policy, _ in options], rng)
     place = next(place for place, (policy, _) in enumerate(options) if policy is best)
-    spread = _TUNING_SPREAD / 2 if tuned and best is tuned[0] else _TUNING_SPREAD
+    spread = _TUNING_SPREAD / 2 if tuned and place == 0 else _TUNING_SPREAD
     result = tune(model, best, settings.tuning_generations, spread, rng)
     way = "tuned" if result is not best else "refitted map" if place >= given else None
     return result, options[place][1], way

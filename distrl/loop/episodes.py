@@ -10,7 +10,7 @@ from distrl.core.lanes import Behaviour
 
 Result = TypeVar("Result")
 
-# One observation to one action.
+# One situation, as the ledger's memory lays it out, to one action.
 Controller: TypeAlias = Callable[[Array], Array]
 
 
@@ -24,6 +24,7 @@ class EpisodeRequest:
         most_steps: it is cut after so many.
         floors: it is abandoned if its return after n + 1 steps is under `floors[n]`.
         start: episodes with the same one begin from the same seed.
+        envelope: it is abandoned if a sensor goes below the first or above the second.
     """
 
     controller: Controller | None
@@ -32,6 +33,7 @@ class EpisodeRequest:
     most_steps: int | None = None
     floors: Array | None = None
     start: str | None = None
+    envelope: tuple[Array, Array] | None = None
 
 
 # Work that yields requests, is sent each episode once it has been played, and returns a result.

@@ -1,34 +1,43 @@
 """The one gate through which a target is stepped."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
-from distrl.core.episodes import Episode, History, episode_steps
+from distrl.core.episodes import Episode, History
 from distrl.core.errors import InputError
+from distrl.core.failures import least_prize
 from distrl.core.goals import Goal
 from distrl.core.lanes import Behaviour
+from distrl.core.memory import Memory
 from distrl.core.samples import Experience
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.transitions import Transitions
 from distrl.core.workers import Progress, silent
-from distrl.envs.checked import DEFAULT_TIME_LIMIT, CheckedEnv
+from distrl.envs.checked import DEFAULT_TIME_LIMIT, CheckedEnv, Safety
 from distrl.logs.log import Log
 from distrl.loop.episodes import Controller, EpisodeRequest, Episodes, Result, one_lane
-from distrl.policies.exploration import Explorer
+from distrl.loop.trial import Trial
+from distrl.policies.exploration import Dither, Explorer
 from distrl.store.journal import Journal
 
 _SHORTEST_ASSUMED_HORIZON = 200
 # The goal is judged again when the steps have grown by this share, which keeps the cost linear.
 _GROWTH = 0.02
+# The probe may use this share of the failures that are allowed, so that a race can follow.
+_FAILURES_OF_PROBE = 0.5
 
 
 class Ledger:
     """Counts every step, never passes the budget, and keeps each step as training data.
 
-    A log cannot be stepped, so its budget is 0.
+    A log cannot be stepped, so its budget is 0. `memory` lays out the situations that controllers
+    are given.
     """
 
     def __init__(
@@ -45,9 +54,16 @@ class Ledger:
         self.budget, self.history = budget if self.env else 0, history or History()
         self.action_set, self.seed = target.spaces.action_set, seed
         self._journal, self._progress, self._label = journal, progress, label
-        self._goal: tuple[int, Goal] | None = None
+        self._goal: tuple[int, Goal, float] | None = None
         self._clocks: tuple[int, Clocks] | None = None
         self._rewarded = not isinstance(target, Log) or target.rewarded
+        self.safety = self.env.safety if self.env else Safety()
+        limit, advised = self.safety.max_action_change, self.safety.baseline is not None
+        self.memory = Memory(
+            target.spaces.sensors, self.action_set, int(bool(limit)), advised, limit
+        )
+        self.plant_seconds = 0.0
+        self._advice: dict[int, Array] = {}
         if self.budget:
             progress(label, self.spent, self.budget)
 
@@ -57,11 +73,27 @@ class Ledger:
 
     @property
     def remaining(self) -> int:
-        return self.budget - self.spent
+        return 0 if self.halted else self.budget - self.spent
+
+    @property
+    def halted(self) -> bool:
+        """Whether the failures have reached the user's limit."""
+        limit = self.safety.max_failures
+        return limit is not None and len(self.failures) >= max(limit, 1)
+
+    @property
+    def failures(self) -> list[Episode]:
+        """This run's episodes that terminated, unless they reached the task's goal."""
+        ended = self.history.terminations
+        return [e for e, prize in ended if not e.brought and prize < self.least_prize]
+
+    def remember(self, length: int) -> None:
+        """Lengthen the memory to so many steps. It never shrinks, since policies rely on it."""
+        self.memory = replace(self.memory, length=max(length, self.memory.length))
 
     @property
     def may_act_at_random(self) -> bool:
-        return self.env is not None and self.env.safety.explore is None
+        return self.env is not None and not (self.safety.explore or self.safety.baseline)
 
     @property
     def horizon(self) -> int:
@@ -91,35 +123,75 @@ class Ledger:
         """What there is to learn from: every step, with zero for any clocks."""
         return self.clocks.without(self.history.steps)
 
+    def starts(self, memory: Memory) -> Array:
+        """The first situation of each episode, with zero for any clocks."""
+        firsts = self.history.steps.first_rows
+        seen = self.clocks.zeroed(self.history.steps.observations[firsts])
+        advice = [self.advice[firsts]] if memory.advised else []
+        return np.hstack([seen, memory.blank(seen), *advice])
+
+    @property
+    def advice(self) -> Array:
+        """The baseline's action at every step. It is asked now about those that it has not seen."""
+        env, baseline = self.env, self.safety.baseline
+        assert env and baseline
+        for episode, steps in self.history:
+            if episode.episode not in self._advice:
+                baseline.reset()
+                seen = map(env.spaces.observation, steps.observations)
+                self._advice[episode.episode] = np.array(
+                    [baseline.advice(o, env.spaces) for o in seen]
+                )
+        return np.vstack([self._advice[episode.episode] for episode in self.history.episodes])
+
     @property
     def goal(self) -> Goal:
+        return self._judged()[1]
+
+    @property
+    def least_prize(self) -> float:
+        return self._judged()[2]
+
+    def _judged(self) -> tuple[int, Goal, float]:
         rows = self.history.rows
         if self._goal is None or rows > (1 + _GROWTH) * self._goal[0]:
-            self._goal = rows, Goal.of(self.history.steps, self.action_set)
-        return self._goal[1]
+            steps = self.history.steps
+            self._goal = rows, Goal.of(steps, self.action_set), least_prize(steps)
+        return self._goal
 
-    def explorer(self, behaviour: Behaviour) -> tuple[Controller | None, str]:
+    def explorer(
+        self, behaviour: Behaviour, rng: np.random.Generator
+    ) -> tuple[Controller | None, str]:
         """The random `behaviour`, or the user's controller in its place; and a name for it."""
-        return (one_lane(behaviour), "random") if self.may_act_at_random else (None, "explore")
+        if self.may_act_at_random:
+            return one_lane(behaviour), "random"
+        if self.safety.explore:
+            return None, "explore"
+        controls = self.memory.controls
+        return Dither(lambda seen: seen[-controls:], self.action_set, rng), "baseline with dither"
 
     def follow(self, episodes: Episodes[Result]) -> Result:
-        """Play each episode that is asked for, and return the result of the work that asks.
+        """Play each episode that is asked for, and return the result of the work that asks."""
+        with self.resting():
+            try:
+                request = next(episodes)
+                while True:
+                    request = episodes.send(self.play(request))
+            except StopIteration as end:
+                return end.value
 
-        However that ends, the target is left at rest.
-        """
+    @contextmanager
+    def resting(self) -> Iterator[None]:
+        """However the block ends, the target is left at rest."""
         try:
-            request = next(episodes)
-            while True:
-                request = episodes.send(self.play(request))
-        except StopIteration as end:
-            self.rest()
-            return end.value
+            yield
         except BaseException as error:
             try:
                 self.rest()
             except InputError as failure:
                 error.add_note(f"The target could not be left at rest. {failure}")
             raise
+        self.rest()
 
     def rest(self) -> None:
         """Call this before anything slow, or the target would go on under its last action."""
@@ -142,58 +214,45 @@ class Ledger:
         return self.follow(episodes())
 
     def play(self, request: EpisodeRequest) -> Episode:
-        assert self.env
-        with self.env.turns:
-            return self._play(request)
+        env = self.env
+        assert env
+        rng = generator(self.seed, "reset", request.start or len(self.history.episodes))
+        with env.turns, self.trial(request) as trial:
+            observation = env.reset(draw_seed(rng))
+            while not trial.ending:
+                result = env.step(trial.ask(observation))
+                trial.tell(*result)
+                observation = result[0]
+        return self.history.episodes[-1]
 
-    def _play(self, request: EpisodeRequest) -> Episode:
-        controller, purpose, contestant = request.controller, request.purpose, request.contestant
-        floors = [] if request.floors is None else request.floors.tolist()
-        env, journal, history = self.env, self._journal, self.history
-        assert env and self.remaining > 0
+    @contextmanager
+    def trial(self, request: EpisodeRequest) -> Iterator[Trial]:
+        """An episode for the caller to play. However the block ends, its steps are kept."""
+        assert self.env and self.remaining > 0
         allowed = min(self.remaining, request.most_steps or self.remaining)
-        rng = generator(self.seed, "reset", request.start or len(history.episodes))
-        observations, actions, rewards = [env.reset(draw_seed(rng))], list[Array](), list[float]()
-        total, ending = 0.0, ""
-        if journal:
-            journal.reset(observations[0], purpose, contestant)
+        trial = Trial(request, self.env, self.memory, self.history, self._journal, allowed)
+        started = time.monotonic()
         try:
-            while not ending:
-                action = env.filtered(
-                    controller(observations[-1]) if controller else env.explored()
-                )
-                if journal:
-                    journal.action(action, history.spent + 1)
-                history.spent += 1
-                observation, reward, terminated, truncated = env.step(action)
-                total += reward
-                if terminated or truncated:
-                    ending = "terminated" if terminated else "truncated"
-                elif len(rewards) < len(floors) and total < floors[len(rewards)]:
-                    ending = "abandoned"
-                elif len(rewards) + 1 == allowed:
-                    ending = "cut"
-                if journal:
-                    journal.result(observation, reward, ending)
-                observations.append(observation)
-                actions.append(action)
-                rewards.append(reward)
+            yield trial
         finally:
-            if count := len(rewards):
-                steps = episode_steps(observations[: count + 1], actions[:count], rewards, ending)
-                history.add(steps, purpose, contestant, ending or "cut")
-        if ending == "terminated" and self._goal and not self._goal[1].ends:
+            self.plant_seconds += time.monotonic() - started
+            if trial.steps and trial.advice:
+                self._advice[len(self.history.episodes)] = np.array(trial.advice[: trial.steps])
+            trial.close()
+        if trial.ending == "terminated" and self._goal and not self._goal[1].ends:
             self._goal = None
         self._progress(self._label, self.spent, self.budget)
-        return history.episodes[-1]
 
     def probe(self, steps: int) -> Episodes[None]:
         """Explore until there are that many steps of probe, counting those already held."""
         missing = steps - sum(episode.steps for episode in self.history.probes)
         until = min(self.budget, self.spent + missing)
         rng = generator(self.seed, "probe", self.history.rows)
-        controller, name = self.explorer(Explorer(self.action_set, rng))
-        while self.spent < until:
+        controller, name = self.explorer(Explorer(self.action_set, rng), rng)
+        limit = self.safety.max_failures
+        while self.remaining and self.spent < until:
+            if limit and len(self.failures) >= _FAILURES_OF_PROBE * limit:
+                break
             yield EpisodeRequest(controller, "probe", name, until - self.spent)
         # Only a reset tells a clock from a sensor that has happened to move one way.
         while self.remaining and Clocks.in_doubt(self.history.probe_steps):

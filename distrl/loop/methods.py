@@ -18,7 +18,7 @@ from distrl.mappings.protocol import Mapping
 class Methods:
     """`learner` is a menu learner, `ACTOR_CRITIC`, or `AUTO` for whichever suit the actions.
 
-    With `same_sensors` no map is searched for.
+    With `same_sensors` no map is searched for. `memory` is a number of steps, or `AUTO`.
     """
 
     measure: Measure
@@ -26,21 +26,32 @@ class Methods:
     learner: Learner | str
     settings: Settings
     same_sensors: bool = False
+    memory: int | str = 0
 
     @property
     def uses_machine(self) -> bool:
         """Whether a family's machine makes the actor-critics' samples."""
         return type(self.mapping) is FTrRBM
 
-    def menu_learner(self, action_set: ActionSet) -> Learner | None:
-        """Only a menu learner takes a mapping's samples, so choosing a mapping calls for one."""
+    def menu_learner(self, action_set: ActionSet, smooth: bool = False) -> Learner | None:
+        """Only a menu learner takes a mapping's samples, so choosing a mapping calls for one.
+
+        A menu jumps between its rows, which is no use where continuous controls must be `smooth`.
+        """
         if not isinstance(self.learner, str):
             return self.learner
-        wanted = action_set.suits_menu or not self.uses_machine
+        wanted = (
+            action_set.suits_menu and not (smooth and action_set.continuous)
+        ) or not self.uses_machine
         return DynaNFQ() if self.learner == AUTO and wanted else None
 
     def has_actor_critic(self, action_set: ActionSet) -> bool:
         return isinstance(self.learner, str) and action_set.continuous
+
+    def has_regulator(self, action_set: ActionSet, sensors: int, advised: bool) -> bool:
+        """A linear law is sought on a small task, and wherever there is a baseline to correct."""
+        small = action_set.workload(sensors) < 1
+        return self.learner == AUTO and action_set.continuous and (small or advised)
 
     def check_learner(self, target: Outline) -> None:
         if self.learner == ACTOR_CRITIC and not target.action_set.continuous:

@@ -1,22 +1,26 @@
 """Spend real episodes on finding the best contestant. Every choice is read from the standings."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from distrl.core.arrays import Array
+from distrl.core.clocks import Clocks
+from distrl.core.memory import Memory
 from distrl.core.seeds import generator
 from distrl.core.workers import Workers
-from distrl.loop.episodes import EpisodeRequest, Episodes, one_lane
+from distrl.loop.caution import barred, envelope, gain_on_new_starts, gains_over, may_replace
+from distrl.loop.episodes import Controller, EpisodeRequest, Episodes, one_lane
 from distrl.loop.ledger import Ledger
 from distrl.loop.pace import Pace
 from distrl.loop.schedule import Stage
 from distrl.loop.standings import Contestant, Standings, estimate
 from distrl.models.dynamics import Dynamics
-from distrl.models.simulation import play_each
-from distrl.policies.actors import Actor, ContinuousActor
-from distrl.policies.exploration import Explorer, dithered
+from distrl.models.simulation import Played, play_each
+from distrl.policies.actors import Actor, ContinuousActor, LinearActor
+from distrl.policies.exploration import Dither, Explorer, dithered
 
 _VETERANS_KEPT = 8
 _SIMULATED_EPISODES = 16
@@ -30,9 +34,22 @@ _HOPELESS = 0.25
 _PROMISING, _CREDITED = 0.25, 0.9
 _PERFECT_EPISODES = 10
 _STALE_SHARE = 0.01
+# Moving a control over its whole range at every step counts as this share of the spread of returns.
+_PRICE_OF_MOVING = 0.4
+# The baseline plays this many episodes before any rival does, within this share of the budget.
+_BASELINE_EPISODES, _BASELINE_SHARE = 3, 0.15
 
 # Each contestant's expected reward at each step up to a horizon, from the task's usual starts.
 Forecaster = Callable[[list[Contestant], int], Array]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """A model of the situations that `memory` lays out. `sources` have a share in it."""
+
+    model: Dynamics
+    memory: Memory
+    sources: dict[str, float]
 
 
 class Race:
@@ -44,7 +61,7 @@ class Race:
         self.contestants: list[Contestant] = []
         self.everyone: list[Contestant] = []
         self.credited: dict[str, float] = {}
-        self._model: Dynamics | None = None
+        self._judge: Judge | None = None
         self._forecaster: Forecaster | None = None
         self._pace, self._unweighed = Pace(ledger.history), 0
 
@@ -57,6 +74,10 @@ class Race:
         per_step = sum(e.episode_return for e in probes) / sum(e.steps for e in probes)
         return per_step * self._ledger.horizon
 
+    @property
+    def baseline(self) -> Contestant | None:
+        return next((each for each in self.contestants if each.kind == "baseline"), None)
+
     @cached_property
     def standings(self) -> Standings:
         standings = estimate(self.contestants, self.random_return)
@@ -65,10 +86,10 @@ class Race:
         return standings
 
     def admit(
-        self, newcomers: list[Contestant], model: Dynamics, forecaster: Forecaster | None = None
+        self, newcomers: list[Contestant], judge: Judge, forecaster: Forecaster | None = None
     ) -> None:
         """Keep the veterans that could still be best, and forecast for everyone: by `forecaster`
-        if there is one, and otherwise in `model`.
+        if there is one, and otherwise by the `judge`.
 
         A learner's policy that was never tried gives way to its newer ones.
         """
@@ -76,29 +97,38 @@ class Race:
         if self.contestants:
             hopes = self.standings.means + self.standings.deviations
             ordered = [self.contestants[i] for i in np.argsort(-hopes, kind="stable")]
-            kept = [self.leader(), *(c for c in ordered if c.episodes or c.kind == "mapped")]
+            kept = [self.leader(), *filter(None, [self.baseline])]
+            kept += [c for c in ordered if c.episodes or c.kind == "mapped"]
         veterans = list({veteran.name: veteran for veteran in kept}.values())[:_VETERANS_KEPT]
-        self._model, self._forecaster = model, forecaster
+        self._judge, self._forecaster = judge, forecaster
         for newcomer in newcomers:
-            newcomer.policy = newcomer.policy.ignoring(self._ledger.clocks)
+            self.blind_to_clocks(newcomer)
         self._forecast(veterans + newcomers)
         self.everyone += newcomers
 
+    def blind_to_clocks(self, contestant: Contestant) -> None:
+        layout = contestant.policy.layout(self._ledger.memory)
+        clocks = Clocks(layout.copies_of(self._ledger.clocks.sensors))
+        contestant.policy = contestant.policy.ignoring(clocks)
+
     def _forecast(self, contestants: list[Contestant]) -> None:
-        ledger, policies = self._ledger, [contestant.policy for contestant in contestants]
-        starts = ledger.clocks.zeroed(
-            ledger.history.steps.observations[ledger.history.steps.first_rows]
-        )
+        judge = self._judge
+        assert judge
+        ledger, starts = self._ledger, self._ledger.starts(judge.memory)
+        policies = [contestant.policy.within(judge.memory) for contestant in contestants]
         first, rng = max(0, len(starts) - _STARTS), generator(ledger.seed, "predict", ledger.spent)
         if self._forecaster:
-            usual = self._forecaster(contestants, ledger.horizon)[:, None]
+            usual = self._forecaster(contestants, ledger.horizon)[:, None, None]
             usual = usual.repeat(len(starts) - first, axis=1)
-            forecasts = usual, np.zeros(usual.shape[:2])
+            nothing = np.zeros(usual.shape[:3])
+            played = Played(usual, nothing, nothing + np.nan, nothing)
         else:
-            job = self._workers.submit(_forecasts, self._model, policies, starts[first:], rng)
-            forecasts = job.result()
-        for contestant, rewards, lost in zip(contestants, *forecasts, strict=True):
-            contestant.forecast, contestant.first_forecast, contestant.lost = rewards, first, lost
+            job = self._workers.submit(_forecasts, judge.model, policies, starts[first:], rng)
+            played = job.result()
+        for contestant, rewards, lost, prizes, moves in zip(contestants, *played, strict=True):
+            contestant.forecast, contestant.first_forecast = rewards.mean(1), first
+            contestant.lost, contestant.moves = lost.mean(1), moves.mean()
+            contestant.failing = np.mean(prizes < ledger.least_prize)
         self.contestants = contestants
         self._reweigh()
 
@@ -109,8 +139,9 @@ class Race:
             longest = stage.longest_episode(ledger.spent, ledger.budget, ledger.horizon)
             floors = self._pace.floors(self._hopeless_return(), ledger.horizon)
             if until < ledger.budget and self._should_explore(chosen):
-                act = Explorer(ledger.action_set, self._rng, chosen.policy.act, _EXPLORATION_RATE)
-                yield EpisodeRequest(one_lane(act), "explore", chosen.name, longest, floors)
+                yield EpisodeRequest(
+                    self._straying(chosen), "explore", chosen.name, longest, floors
+                )
             else:
                 yield from self.try_out(chosen, longest, floors)
         ledger.rest()
@@ -129,17 +160,30 @@ class Race:
     ) -> Episodes[None]:
         """One episode. If it is sure to be cut, it can never count as the policy's own return, and
         a continuous policy is then dithered: a model needs to see other actions than its own."""
-        ledger, policy = self._ledger, contestant.policy
+        ledger, policy = self._ledger, contestant.policy.within(self._ledger.memory)
         sure_cut = longest < ledger.horizon and not ledger.goal.ends
         dither = sure_cut and ledger.may_act_at_random and isinstance(policy, ContinuousActor)
         controller = dithered(policy, _DITHER, self._rng) if dither else policy.act
-        contestant.episodes.append(
-            (yield EpisodeRequest(controller, "race", contestant.name, longest, floors))
-        )
+        request = EpisodeRequest(controller, "race", contestant.name, longest, floors)
+        if contestant is self.baseline:
+            request = replace(request, floors=None)
+        elif self.baseline:
+            request = replace(request, envelope=envelope(ledger.steps))
+        contestant.episodes.append((yield request))
+        if contestant.episodes[-1].ending == "terminated" and ledger.safety.protective:
+            failures = sum(episode in contestant.episodes for episode in ledger.failures)
+            contestant.failed = failures / len(contestant.episodes)
         # Among very many short episodes one changes little, and weighing them all again is slow.
         self._unweighed += 1
         if self._unweighed > len(ledger.history.episodes) * _STALE_SHARE:
             self._reweigh()
+
+    def _straying(self, contestant: Contestant) -> Controller:
+        """Long random actions find the most, but a plant that is protected gets only dither."""
+        ledger, act = self._ledger, contestant.policy.within(self._ledger.memory).act
+        if ledger.safety.protective or isinstance(contestant.policy, LinearActor):
+            return Dither(act, ledger.action_set, self._rng)
+        return one_lane(Explorer(ledger.action_set, self._rng, act, _EXPLORATION_RATE))
 
     def _reweigh(self) -> None:
         self._unweighed = 0
@@ -149,10 +193,15 @@ class Race:
         """Whoever one more episode would tell the most about. The last episodes go to whoever is
         expected to win, so that the result rests on some."""
         standings, ledger = self.standings, self._ledger
-        worth = standings.worth_of_an_episode()
+        if (baseline := self.baseline) and len(baseline.episodes) < _BASELINE_EPISODES:
+            played = sum(episode.steps for episode in baseline.episodes)
+            if played < _BASELINE_SHARE * ledger.budget - ledger.horizon * bool(played):
+                return baseline
+        allowed = self._allowed()
+        worth = np.where(allowed, standings.worth_of_an_episode(), -np.inf)
         latest = [e.steps for e in ledger.history.episodes[-3:] if e.purpose != "probe"]
         if self.perfect() or worth.max() < _NEGLIGIBLE * standings.scale:
-            return self.leader()
+            return self._best_of(allowed)
         ending = ledger.remaining <= 2 * np.mean(latest or ledger.horizon)
         return self.contestants[int((worth + ending * standings.means).argmax())]
 
@@ -182,19 +231,46 @@ class Race:
         perfect = self.perfect()
         return perfect is not None and len(perfect.returns) >= _PERFECT_EPISODES
 
+    def _allowed(self) -> Array:
+        best, protective = self.standings.means.max(), self._ledger.safety.protective
+        return ~barred(self.contestants, protective, best, self.random_return)
+
     def leader(self) -> Contestant:
-        """The best by a cautious estimate, which favours those that real episodes have confirmed.
-        An untried contestant needs a wider margin, and so does a source that is not credited."""
+        """The contestant that the run would return now."""
+        field, allowed = self.contestants, self._allowed()
+        if baseline := self.baseline:
+            allowed &= may_replace(self._place(baseline), field, self.standings)
+        return self._best_of(allowed)
+
+    def _best_of(self, allowed: Array) -> Contestant:
+        """By a cautious estimate, which favours those that real episodes have confirmed, and those
+        that move the controls less. An untried contestant needs a wider margin, and so does a
+        source that is not credited."""
         standings, field = self.standings, self.contestants
         untried = np.array([not contestant.episodes for contestant in field])
         unproved = np.array([bool(c.sources.keys() - self.credited.keys()) for c in field])
         doubts = standings.deviations + 1e-6 * standings.scale
         cautious = standings.means - (1 + 2 * untried + unproved / 2) * doubts
-        return self.perfect() or field[int(cautious.argmax())]
+        cautious -= _PRICE_OF_MOVING * standings.scale * np.array([c.moves for c in field])
+        if (perfect := self.perfect()) and allowed[self._place(perfect)]:
+            return perfect
+        return field[int(np.where(allowed, cautious, -np.inf).argmax())]
+
+    def _place(self, contestant: Contestant) -> int:
+        return [each is contestant for each in self.contestants].index(True)
+
+    def gain_over_baseline(self) -> tuple[Contestant, Array] | None:
+        """The winner, or else the best rival that was tried; and draws of its gain."""
+        tried = np.array([bool(c.episodes) and c.kind != "baseline" for c in self.contestants])
+        if not ((baseline := self.baseline) and baseline.episodes and tried.any()):
+            return None
+        rival = self._best_of(tried) if self.leader() is baseline else self.leader()
+        gains = gains_over(self._place(baseline), self.standings)[:, self._place(rival)]
+        return rival, gain_on_new_starts(rival, baseline, gains, generator(0, "gain"))
 
     def _chance(self, among: list[bool]) -> float:
-        """That the best of those beats random actions and every plain learner."""
-        plain = np.array([contestant.kind == "plain" for contestant in self.contestants])
+        """That the best of those beats random actions and everyone that had no source."""
+        plain = np.array([not contestant.sources for contestant in self.contestants])
         return self.standings.chance_to_beat(np.array(among), plain, self.random_return)
 
     def in_order(self) -> list[Contestant]:
@@ -231,11 +307,8 @@ class Race:
 
 def _forecasts(
     model: Dynamics, policies: list[Actor], starts: Array, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Each policy's mean rewards from each start, and how often it left the model's reach."""
+) -> Played:
+    """With the leading axes (policies, starts, repeats)."""
     repeats = 1 + _SIMULATED_EPISODES // len(starts)
-    repeated = model.frame(starts).repeat(repeats, 0)
-    rewards, strayed = play_each(model, policies, repeated, model.horizon, rng)
-    return rewards.reshape(len(policies), len(starts), repeats, -1).mean(2), strayed.reshape(
-        len(policies), len(starts), -1
-    ).mean(2)
+    played = play_each(model, policies, model.frame(starts).repeat(repeats, 0), model.horizon, rng)
+    return Played(*(p.reshape(len(p), len(starts), repeats, *p.shape[2:]) for p in played))

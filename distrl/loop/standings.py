@@ -43,13 +43,17 @@ class Contestant:
     """A policy in the race.
 
     Attributes:
-        kind: "mapped" (a source's policy through φ), "seeded" (a learner that had a source's help)
-            or "plain" (a learner that had none).
+        kind: "mapped" (a source's policy through φ), "seeded" (a learner that had a source's help),
+            "plain" (a learner that had none), "baseline" (the user's controller) or "corrected"
+            (that controller, with a learned correction).
         sources: the share that each source has in it.
         phi: the map that it began from.
         forecast: (starts, horizon); the model's reward at each step, from the real start of each
             episode from `first_forecast` on.
         lost: (starts,); the share of each start's rollouts that left the model's reach.
+        failing: the share of the rollouts that failed.
+        moves: the share of its range by which a control moves in a step, in those rollouts.
+        failed: the share of its real episodes that failed.
         estimate: its expected return when the race last weighed it.
         unchanged: whether it is a source's own policy, with nothing mapped or tuned.
         simulated: whether it was learned in a source's own simulator.
@@ -64,6 +68,9 @@ class Contestant:
     forecast: Array = field(default_factory=lambda: np.zeros((1, 1)))
     first_forecast: int = 0
     lost: Array = field(default_factory=lambda: np.zeros(1))
+    failing: float = 0.0
+    moves: float = 0.0
+    failed: float = 0.0
     estimate: float = np.nan
     unchanged: bool = False
     simulated: bool = False

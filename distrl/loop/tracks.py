@@ -1,19 +1,20 @@
 """Where an actor-critic and its model start: from nothing, or from a source's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from distrl.alignment.phi import Phi
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, Whitening
+from distrl.core.frames import Frame, Whitening, standardising
 from distrl.core.samples import Experience
 from distrl.core.transitions import Transitions
 from distrl.family.family import Family
 from distrl.learners.fitted_q import reward_scale
 from distrl.learners.soft_actor_critic import SoftActorCritic
 from distrl.models.ensemble import Ensemble
+from distrl.models.past import Past
 from distrl.policies.actor_critic import ActorCritic
 
 
@@ -100,6 +101,22 @@ class Track:
             machine = FamilyModel.of(family, passage, steps)
             return cls(trainer, machine.ensemble, machine.samples, machine)
         return cls(trainer, passage.ensemble(source.ensemble), passage.samples(source.samples))
+
+    def remembering(self, past: Past) -> "Track":
+        """With inputs for any slots that it lacks. A family's machine can take none."""
+        if not past.memory.length:
+            return self
+        trainer, ensemble, memory = self.trainer, self.ensemble, past.memory
+        unseen = past.slots[:, len(trainer.learned.frame.matrix) - memory.sensors :]
+        if unseen.size:
+            widened = trainer.learned.widened(standardising(unseen, 1.5))
+            trainer = SoftActorCritic(widened, trainer.discount)
+        if (unseen := past.slots[:, len(ensemble.actions.matrix) - memory.controls :]).size:
+            ensemble = ensemble.widened(standardising(unseen))
+        source_steps = self.source_steps and past.with_blank_slots(self.source_steps)
+        return replace(
+            self, trainer=trainer, ensemble=ensemble, source_steps=source_steps, machine=None
+        )
 
 
 def can_seed(source: Source, phi: Phi) -> bool:

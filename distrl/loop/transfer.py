@@ -4,17 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from distrl.core.privileges import FiniteModel
-from distrl.core.samples import Experience
-from distrl.core.seeds import generator
 from distrl.core.workers import Progress, Workers, silent
-from distrl.envs.checked import CheckedEnv
 from distrl.loop.actor_critics import ActorCritics, Practice, assignments
 from distrl.loop.entrants import Learning, Round
 from distrl.loop.episodes import Episodes
 from distrl.loop.ledger import Ledger
 from distrl.loop.methods import Methods
-from distrl.loop.race import Race
+from distrl.loop.race import Judge, Race
+from distrl.loop.regulators import search
+from distrl.loop.rounds import Privileges, Rounds
 from distrl.loop.schedule import FIRST_LOOK, Stage, probe_steps, stages
 from distrl.loop.selection import Selection
 from distrl.loop.simulators import Simulators
@@ -22,29 +20,11 @@ from distrl.loop.standings import Contestant
 from distrl.loop.tracks import can_seed
 from distrl.loop.tried_sources import SURVIVORS, TriedSource
 from distrl.mappings.translation import Translation
-from distrl.models.denoising import denoised
-from distrl.models.dynamics import Dynamics, relative_miss
 from distrl.models.support import Supported
-from distrl.policies.actors import Actor
+from distrl.policies.actors import Actor, LinearActor
 from distrl.ranking.ranker import Shortlist
 
-
-@dataclass(frozen=True)
-class Privileges:
-    """What the chosen methods may have of the target, beyond its steps. By default, nothing."""
-
-    sensor_names: tuple[str, ...] = ()
-    table: FiniteModel | None = None
-    simulator: Callable[[], CheckedEnv] | None = None
-
-
-def cleaned_experience(ledger: Ledger, privileges: Privileges, workers: Workers) -> Experience:
-    """The steps so far without sensor noise, and with what the methods were granted."""
-    granted = replace(
-        ledger.experience, sensor_names=privileges.sensor_names, table=privileges.table
-    )
-    rng = generator(ledger.seed, "noise", ledger.history.rows)
-    return workers.submit(denoised, granted, rng).result()
+BASELINE = "baseline"
 
 
 @dataclass
@@ -56,6 +36,7 @@ class Loop:
         waiting: contestants that join the race at its next stage.
         checkpoints: the policy that would have been returned after each number of steps.
         translations: the latest samples from each source.
+        extended_at: the steps that had been spent when the budget was last raised.
     """
 
     ledger: Ledger
@@ -70,24 +51,36 @@ class Loop:
     checkpoints: dict[int, Actor] = field(default_factory=dict)
     simulator_calls: int = 0
     translations: dict[str, Translation] = field(default_factory=dict)
+    extended_at: int = 0
+    finished: bool = False
 
     def __post_init__(self) -> None:
         self.race = Race(self.ledger, self.workers)
         self.selection = Selection(
             self.ledger, self.shortlist, self.methods, self.workers, self.progress
         )
-        self._menu_learner = self.methods.menu_learner(self.ledger.action_set)
-        continuous = self.methods.has_actor_critic(self.ledger.action_set)
-        self._actor_critics = ActorCritics(not self.ledger.budget) if continuous else None
-        self._smooth_model: Dynamics | None = None
-        self._learned_rows = 0
+        ledger, methods, memory = self.ledger, self.methods, self.ledger.memory
+        smooth = bool(methods.memory or memory.advised or memory.max_change)
+        self._menu_learner = methods.menu_learner(ledger.action_set, smooth)
+        continuous = methods.has_actor_critic(ledger.action_set)
+        self.actor_critics = ActorCritics(not ledger.budget) if continuous else None
+        self._has_regulator = bool(ledger.budget) and methods.has_regulator(
+            ledger.action_set, memory.sensors, memory.advised
+        )
+        if memory.advised:
+            itself, played = LinearActor.following_advice(memory), ledger.history.raced_by(BASELINE)
+            self.waiting.append(Contestant(BASELINE, "baseline", itself, {}, episodes=played))
+        if isinstance(methods.memory, int):
+            ledger.remember(methods.memory)
+        self.rounds = Rounds(ledger, methods, self.workers, self.privileges)
 
     @property
     def sources(self) -> dict[str, float]:
         """The share that each source has in the leader; empty if it owes nothing to one."""
         credited = self.race.credited
         shares = {name: share / sum(credited.values()) for name, share in credited.items()}
-        return self.race.leader().sources or shares
+        leader = self.race.leader()
+        return shares if leader.kind == "plain" else leader.sources
 
     @property
     def _workload(self) -> float:
@@ -95,22 +88,22 @@ class Loop:
 
     def run(self) -> "Loop":
         self.ledger.follow(self.episodes())
-        self.ledger.close()
         return self
 
     def episodes(self) -> Episodes[None]:
         """The loop itself. It learns between the episodes that it asks for, never within one."""
         ledger, race, settings = self.ledger, self.race, self.methods.settings
         yield from self._probe(probe_steps(ledger.budget))
-        probed = min(probe_steps(ledger.budget), ledger.spent)
+        probed = max(min(probe_steps(ledger.budget), ledger.spent), self.extended_at)
         # A small task's practices are gathered into fewer stages, each of which has a fixed cost.
-        per_round = math.ceil(settings.practices * self._workload) if self._actor_critics else 1
+        per_round = math.ceil(settings.practices * self._workload) if self.actor_critics else 1
         # A stage that an earlier episode overran hands its learning on to the next.
         owed, opens_round = 0.0, False
+        restored = ledger.spent if self.actor_critics and self.actor_critics.saved else 0
         for stage in stages(probed, ledger.budget, ledger.horizon, settings.rounds, per_round):
-            owed += settings.practices / per_round
+            owed += settings.practices / per_round * (stage.until > restored)
             opens_round |= stage.opens_round
-            if race.settled() or ledger.spent >= stage.until:
+            if race.settled() or ledger.halted or ledger.spent >= stage.until:
                 continue
             if not race.perfect():
                 self._learn(owed, opens_round)
@@ -123,9 +116,11 @@ class Loop:
                 self.on_leader(self)
         # Where no whole episode has confirmed a policy, the latest steps are worth more as data.
         confirmed = any(contestant.returns for contestant in race.contestants)
-        if not confirmed and self._learned_rows < ledger.history.rows:
+        if not confirmed and self.rounds.learned_rows < ledger.history.rows:
             self._learn(max(owed, 1), True)
             self.checkpoints[ledger.spent] = race.leader().policy
+        ledger.close()
+        self.finished = True
 
     def _probe(self, steps: int) -> Episodes[None]:
         """Random steps never reach the states that matter, so where a source's sensors can be
@@ -134,7 +129,7 @@ class Loop:
         # A resumed run may be past its probe.
         if any(e.purpose != "probe" and not e.brought for e in ledger.history.episodes):
             return
-        if self.shortlist and ledger.budget:
+        if self.shortlist and ledger.budget and not ledger.safety.baseline:
             yield from ledger.probe(min(steps, FIRST_LOOK))
             if guide := self._trusted_policy():
                 self.checkpoints[ledger.spent] = guide.policy
@@ -148,33 +143,20 @@ class Loop:
     def _trusted_policy(self) -> Contestant | None:
         """If there is one, the ranking is made now. Otherwise it waits for the whole probe."""
         self.ledger.rest()
-        mapped = self._rank(self._experience()) if self.selection.has_twin() else []
+        twin = not self.ledger.halted and self.selection.has_twin()
+        mapped = self._rank(self.rounds.begin(None)) if twin else []
         if guide := next((contestant for contestant in mapped if contestant.unchanged), None):
-            guide.policy = guide.policy.ignoring(self.ledger.clocks)
+            self.race.blind_to_clocks(guide)
             self.waiting += mapped
         else:
             self.selection.forget()
         return guide
 
-    def _experience(self) -> Experience:
-        return self.workers.share(cleaned_experience(self.ledger, self.privileges, self.workers))
-
-    def _round(self, experience: Experience) -> Round:
-        return Round(
-            self.ledger.history.rows,
-            experience,
-            self.selection.coordinates,
-            self.privileges.simulator,
-            self.methods,
-            self.ledger.seed,
-            self.workers,
-        )
-
-    def _rank(self, experience: Experience) -> list[Contestant]:
+    def _rank(self, this_round: Round) -> list[Contestant]:
         """Choose the sources to try, and return their mapped policies."""
-        self.selection.rank(experience)
-        untuned = self._round(experience).untuned
-        return [each for tried in self.selection.tried.values() for each in untuned(tried)]
+        self.selection.rank(this_round.experience)
+        tried = self.selection.tried.values()
+        return [contestant for each in tried for contestant in this_round.untuned(each)]
 
     def sources_in_the_running(self) -> list[TriedSource]:
         """All that were just ranked; later, the best of those that may beat the plain learner."""
@@ -193,67 +175,72 @@ class Loop:
 
     def _learn(self, effort: float, opens_round: bool) -> None:
         """Make one stage's new contestants, and admit them to the race."""
-        self.ledger.rest()
-        experience = self._experience()
+        ledger = self.ledger
+        ledger.rest()
+        opens_round |= self.selection.due or not self.race.contestants
+        if opens_round:
+            self.rounds.size_memory()
+        this_round, learnings = self.rounds.begin(self.selection.coordinates), list[Learning]()
         if self.selection.due:
-            self.waiting, opens_round = self.waiting + self._rank(experience), True
-        this_round, learnings = self._round(experience), list[Learning]()
+            self.waiting += self._rank(this_round)
+            this_round = replace(this_round, coordinates=self.selection.coordinates)
         rehearsal = self.simulators.begin(this_round, self._in_order(), effort)
         menu_learner = self._menu_learner if opens_round else None
-        smooth_miss = self._smooth_miss()
-        fitting = this_round.smooth_model() if menu_learner else None
+        regulating = self._has_regulator and opens_round
+        smooth_miss = self.rounds.smooth_miss() if self.actor_critics else 0.0
+        fitting = this_round.smooth_model() if menu_learner or regulating else None
         if menu_learner:
             learnings.append(this_round.learning(menu_learner, None, {}))
         practices = self._practise(this_round, effort, opens_round)
-        self._smooth_model = fitting.result() if fitting else self._smooth_model
+        self.rounds.smooth_model = fitting.result() if fitting else self.rounds.smooth_model
 
         # The model that best predicted the newest steps tunes the mapped policies, and forecasts.
-        models = [(smooth_miss, self._smooth_model)] if self._smooth_model else []
-        models += [(practice.corrected.miss, practice.corrected.model) for practice in practices]
-        judge = min(models, key=lambda pair: pair[0])[1]
+        models = [(p.corrected.miss, p.corrected.model, p.learning.sources) for p in practices]
+        if self.rounds.smooth_model:
+            models.insert(0, (smooth_miss, this_round.of_situations(self.rounds.smooth_model), {}))
+        _, model, owed_to = min(models, key=lambda each: each[0])
+        best = Judge(model, this_round.memory, owed_to)
+        *_, judge = judges = self.rounds.judges(this_round, best, self._has_regulator)
+        rivals = [*self.waiting, *self.race.contestants]
+        searches = [search(this_round, each, rivals, ledger.steps) for each in judges if regulating]
         # On a large task an actor-critic improves a policy far more than tuning does.
         running = self.sources_in_the_running() if opens_round else []
         tunable = [t for t in running if menu_learner or not can_seed(t.source, t.phi)]
-        tuned, entrants = this_round.tuned(tunable, judge)
+        tuned, entrants = this_round.tuned(tunable, model)
         self.selection.update(tuned)
-        if menu_learner:
+        # A source's samples are single steps, without the past that a memory holds.
+        if menu_learner and not ledger.memory.length:
             # Until real episodes have shown which sources deserve to, only one gives samples.
             translations = this_round.translations(tuned[:1] if self.waiting else tuned)
             self.translations |= translations
             learnings += this_round.seeded(menu_learner, translations)
 
         learnings += [practice.learning for practice in practices]
-        entrants += [learning.contestant() for learning in learnings]
+        entrants += [each.contestant() for each in learnings] + [s.contestant() for s in searches]
         self.simulator_calls += sum(each.job.result().simulator_calls for each in learnings)
-        if self._actor_critics:
-            self.translations |= self._actor_critics.finish(practices, this_round.steps)
+        if self.actor_critics:
+            self.translations |= self.actor_critics.finish(practices, this_round.steps)
         forecaster = None
         if rehearsal:
             entrants += self.simulators.finish(rehearsal, this_round.steps)
-            forecaster = self.simulators.forecaster(rehearsal, this_round)
-        if not self.ledger.env:
-            judge = Supported.of(judge, self.ledger.steps, this_round.rng("support"))
+            if ledger.memory.size == ledger.memory.sensors:
+                forecaster = self.simulators.forecaster(rehearsal, this_round)
+        if not ledger.env:
+            steps, rng = judge.memory.situated(ledger.steps), this_round.rng("support")
+            judge = replace(judge, model=Supported.of(judge.model, steps, rng))
             entrants.append(this_round.logged_controller())
         # A contestant that a resumed run makes again keeps the episodes of the first try.
         joining = {
             c.name: c for c in [*self.waiting, *entrants, *(c for c in self.waiting if c.episodes)]
         }
         self.race.admit(list(joining.values()), judge, forecaster)
-        self.waiting, self._learned_rows = [], self.ledger.history.rows
-
-    def _smooth_miss(self) -> float:
-        """How far the last smooth model missed the steps taken since; 0 before there was one."""
-        if not (self._smooth_model and self._actor_critics):
-            return 0.0
-        new = self.ledger.steps[self._learned_rows :]
-        predicted = self.workers.submit(self._smooth_model.predicted_changes, new).result()
-        return relative_miss(predicted, new.changes)
+        self.waiting, self.rounds.learned_rows = [], ledger.history.rows
 
     def _practise(self, this_round: Round, effort: float, opens_round: bool) -> list[Practice]:
-        if not self._actor_critics:
+        if not self.actor_critics:
             return []
         raced = self.race if self.race.contestants and not self.waiting else None
         chosen = assignments(
             self.selection.tried, raced, effort, opens_round and not self._menu_learner
         )
-        return self._actor_critics.practise(this_round, chosen, self._workload)
+        return self.actor_critics.practise(this_round, chosen, self._workload)

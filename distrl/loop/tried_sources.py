@@ -50,6 +50,8 @@ class TriedSource:
 def sources_to_try(ranking: Ranking, count: int, same_sensors: bool) -> list[TriedSource]:
     """The first `count` usable sources, and the first that can be tried unchanged.
 
+    A distant source is not tried beside a close one. If the first can be tried unchanged, it is
+    taken for the target's own system, and only its like are tried.
     A source that never learned is tried only for want of another: its samples may still help.
     The goal gap rests on a smooth model, which the user's word on the sensors outweighs.
     """
@@ -67,6 +69,10 @@ def sources_to_try(ranking: Ranking, count: int, same_sensors: bool) -> list[Tri
     ]
     solved = [ranked for ranked in usable if ranked.solved is not False]
     twin = next((ranked for ranked in solved if ranked.unchanged), None)
+    if twin and twin is solved[0]:
+        solved = [ranked for ranked in solved if ranked.unchanged]
+    elif any(ranked.close for ranked in solved):
+        solved = [ranked for ranked in solved if ranked.close or ranked is twin]
     chosen = [r for place, r in enumerate(solved or usable[:1]) if place < count or r is twin]
     return [
         TriedSource(held.source, held.shared, _maps(ranked, ranked is twin), ranked.carried)

@@ -9,6 +9,7 @@ from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame, Whitening, side_by_side, standardising
 from distrl.core.transitions import Transitions
+from distrl.policies.perceptrons import with_inputs
 
 MEMBERS = 3
 # Of each of three hidden layers: for the smallest tasks, and for large ones.
@@ -82,6 +83,11 @@ class Ensemble:
             layers=_without_flag(self.layers),
             ending_layers=_without_flag(self.ending_layers),
         )
+
+    def widened(self, extra: Frame) -> "Ensemble":
+        """With further inputs after the action, which `extra` standardises. They start unused."""
+        layers = with_inputs(self.layers, self.states.size + self.actions.size, extra.size)
+        return replace(self, actions=side_by_side(self.actions, extra), layers=layers)
 
 
 def random_layers(members: int, sizes: list[int], rng: np.random.Generator) -> tuple[Array, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,25 +14,44 @@ from distrl.policies.exploration import uniform
 PRACTICE_HORIZON = 200
 
 
+class Played(NamedTuple):
+    """Each lane's rewards, zero after its end; whether the model lost it; and its last reward if
+    the task ended it, or else NaN. `moves` is the mean share of its range by which a continuous
+    control moved in a step."""
+
+    rewards: Array
+    lost: Array
+    prizes: Array
+    moves: Array
+
+
 def play(
     model: Dynamics,
     choose: Callable[[Array, Array], Array],
     starts: Array,
     horizon: int,
     rng: np.random.Generator,
-) -> tuple[Array, Array]:
-    """Play `choose(states, lanes)`: each lane's rewards, zero after its end, and if it was lost."""
+) -> Played:
+    """Play `choose(states, lanes)` from each start."""
+    prizes, (low, high) = np.full(len(starts), np.nan), model.action_set.bounds
+    moved, ages, last = np.zeros((len(starts), len(low))), np.full(len(starts), horizon), None
     rewards, strayed = np.zeros((len(starts), horizon)), np.zeros(len(starts), bool)
     lanes, states = np.arange(len(starts)), starts
     for age in range(horizon):
         actions = choose(model.sensed(states, rng), lanes)
+        if last is not None:
+            moved[lanes] += np.abs(actions - last)
+        last = actions
         states, rewards[lanes, age], ended, lost = model.step(states, actions, horizon - age, rng)
         if ended.any():
             strayed[lanes[lost]] = True
-            lanes, states = lanes[~ended], states[~ended]
+            prizes[lanes[ended & ~lost]] = rewards[lanes[ended & ~lost], age]
+            ages[lanes[ended]] = age + 1
+            lanes, states, last = lanes[~ended], states[~ended], actions[~ended]
             if not lanes.size:
                 break
-    return rewards, strayed
+    shares = (moved / np.where(high > low, high - low, 1)).mean(1) / ages
+    return Played(rewards, strayed, prizes, shares * model.action_set.continuous)
 
 
 def play_each(
@@ -40,7 +60,7 @@ def play_each(
     starts: Array,
     horizon: int,
     rng: np.random.Generator,
-) -> tuple[Array, Array]:
+) -> Played:
     """`play` for every policy from every start, with leading axes (policies, starts)."""
     inside = [policy.behind(model.frame.inverse) for policy in policies]
     edges = len(starts) * np.arange(len(policies) + 1)
@@ -50,8 +70,8 @@ def play_each(
         parts = [p.act(states[a:b]) for p, (a, b) in zip(inside, spans, strict=True) if b > a]
         return np.concatenate(parts)
 
-    rewards, strayed = play(model, choose, np.tile(starts, (len(policies), 1)), horizon, rng)
-    return rewards.reshape(len(policies), len(starts), -1), strayed.reshape(len(policies), -1)
+    played = play(model, choose, np.tile(starts, (len(policies), 1)), horizon, rng)
+    return Played(*(part.reshape(len(policies), len(starts), *part.shape[1:]) for part in played))
 
 
 def most_promising(model: Dynamics, policies: Sequence[Actor], rng: np.random.Generator) -> Actor:

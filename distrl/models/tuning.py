@@ -50,7 +50,7 @@ def tune(
             )
             return policy.decode(inside.head(framed) + biases[lanes])
 
-        rewards, _ = play(model, choose, np.tile(starts, (len(moves), 1)), horizon, rng)
+        rewards = play(model, choose, np.tile(starts, (len(moves), 1)), horizon, rng).rewards
         return rewards.sum(1).reshape(len(moves), -1).mean(1)
 
     means, deviation = [np.zeros(len(scale))], np.full(len(scale), spread)

@@ -81,9 +81,7 @@ def _check(history: History, path: Path, target: Inspected) -> None:
             f"--data {path} has {sizes[0]} sensors and {sizes[1]} action columns, but "
             f"'{target.name}' has {wanted[0]} and {wanted[1]}, with discrete sensors one-hot."
         )
-    bounded = np.isclose(
-        steps.actions, steps.actions.clip(*np.transpose(spaces.action_bounds)), 1e-3
-    )
+    bounded = np.isclose(steps.actions, steps.actions.clip(*spaces.action_bounds), 1e-3)
     if not (inside := spaces.action_set.holds(steps.actions) & bounded.all(1)).all():
         raise InputError(
             f"--data {path} holds the action {steps.actions[~inside][0].tolist()}, which is "

@@ -1,7 +1,6 @@
 """`distrl evaluate`: play a stored policy on fresh episodes."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,23 +14,22 @@ from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
 from distrl.loop.ledger import Ledger
 from distrl.operations.resolve import Resolved, guarded, stored_recipe
-from distrl.store.journal import read_request
-from distrl.store.runs import read_policy
+from distrl.store.policies import StoredPolicy
 
 
 def evaluate(
-    folder: Path,
+    stored: StoredPolicy,
     task: Resolved | None,
     safety: Safety,
     episodes: int,
     seed: int,
     progress: Progress,
 ) -> dict[str, Any]:
-    (actor, learned_on), request = read_policy(folder), read_request(folder)
-    recipe = guarded(task or stored_recipe(request.target, request.task), safety)
+    folder, actor, learned_on = stored.path, stored.actor, stored.spaces
+    recipe = guarded(task or stored_recipe(stored.name, stored.task), safety)
     if not isinstance(recipe, Recipe):
         raise InputError(f"'{recipe.name}' is a log, and a policy is evaluated on an environment.")
-    if request.options["action_filter"] and not safety.action_filter:
+    if stored.options.get("action_filter") and not safety.action_filter:
         raise InputError(
             f"{folder} was made under an action_filter. Evaluate it from Python with the same one, "
             "or with action_filter=lambda action: action to go without."
@@ -61,11 +59,14 @@ def evaluate(
                     f"'{recipe.name}' does not fit the run's policy: {error}."
                 ) from error
             ledger = Ledger(env, episodes * env.time_limit, draw_seed(generator(seed, "evaluate")))
-            ledger.measure(lambda seen: translated(actor.act(seen)), starts())
+            ledger.remember(actor.layout(ledger.memory).length)
+            act = actor.within(ledger.memory).act
+            ledger.measure(lambda situation: translated(act(situation)), starts())
         return ledger
 
-    patience = request.options["settings"]["step_timeout"]
-    history = (watched(play, patience) if recipe.live is None else play()).history
+    patience = stored.options["settings"]["step_timeout"]
+    ledger = watched(play, patience) if recipe.live is None else play()
+    history = ledger.history
     returns = [episode.episode_return for episode in history.episodes]
     return {
         "path": str(folder),
@@ -74,5 +75,6 @@ def evaluate(
         "std_return": float(np.std(returns)),
         "episodes": episodes,
         "returns": returns,
+        "failures": len(ledger.failures),
         "measuring_steps": history.spent,
     }

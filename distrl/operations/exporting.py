@@ -1,118 +1,64 @@
-"""`distrl export`: a run's policy or samples, in forms that do not need distrl."""
+"""`distrl export`: a policy, or a run's samples, in forms that do not need distrl."""
 
-import ast
-import inspect
-import pprint
 import tempfile
 from pathlib import Path
 
 import pandas as pd
 
-from distrl.core import codec
-from distrl.core.arrays import Array
 from distrl.core.errors import InputError
-from distrl.envs.spaces import Spaces
+from distrl.exports.c_file import c_file
+from distrl.exports.python_file import python_file
 from distrl.logs.minari_data import write_minari
-from distrl.policies.actors import Actor, ContinuousActor, MenuActor
+from distrl.policies.program import program_of
 from distrl.store.files import write_whole, writing_to
-from distrl.store.runs import read_policy, read_table
+from distrl.store.policies import StoredPolicy
+from distrl.store.runs import RUN, read_summary, read_table
 from distrl.store.steps import table_steps
 
-_HEADER = '''"""A policy exported by distrl. It needs NumPy alone.
-
-    action = policy(observation)
-    actions, _ = predict(observations)    # Stable-Baselines3's convention
-"""
-'''
-_POLICY = """
-MATRIX, OFFSET = np.array(MATRIX), np.array(OFFSET)
-LAYERS = [(np.array(weights, dtype), np.array(bias, dtype)) for weights, bias, dtype in LAYERS]
+_POLICIES, _SAMPLES = (".py", ".c", ".onnx"), (".parquet", ".minari", "")
 
 
-def policy(observation):
-    vector = np.asarray_chkfinite(flatten(SPACES["observation_space"], observation))
-    activity = (vector @ MATRIX + OFFSET).astype(np.float32)
-    for weights, bias in LAYERS[:-1]:
-        activity = (activity @ weights + bias).astype(weights.dtype)
-        if RADIAL:
-            activity = np.exp(activity - activity.max())
-            activity /= activity.sum()
-        else:
-            activity = np.maximum(activity, 0)
-    outputs = activity @ LAYERS[-1][0] + LAYERS[-1][1]
-    return action_from(SPACES["action_space"], iter(decode(outputs)))
-
-
-def predict(observation, state=None, episode_start=None, deterministic=True):
-    return predict_with(policy, SPACES, observation), state
-"""
-
-
-def export(folder: Path, file: Path) -> None:
-    actor, spaces = read_policy(folder)
-    if (suffix := file.suffix.lower()) not in (".py", ".parquet", ".minari", ""):
+def export(stored: StoredPolicy, file: Path) -> None:
+    suffix, of_run = file.suffix.lower(), (stored.path / RUN).exists()
+    if suffix not in _POLICIES + _SAMPLES:
         raise InputError(
-            f"The name {file.name} does not say what to export. End it in .py for the policy or in "
-            ".parquet for the samples, or give a folder with no suffix for a Minari dataset."
+            f"The name {file.name} does not say what to export. End it in .py, .c or .onnx for the "
+            "policy or in .parquet for the samples, or give a folder with no suffix for a Minari "
+            "dataset."
+        )
+    if suffix in _SAMPLES and not of_run:
+        raise InputError("Of a library entry, only the policy is exported: as .py, .c or .onnx.")
+    if suffix in _POLICIES and of_run and read_summary(stored.path)["chosen_kind"] == "baseline":
+        raise InputError(
+            f"The verdict of {stored.path} is to keep your baseline, so there is no new policy to "
+            "export."
         )
     if file.exists() and not (file.is_dir() and not suffix and not any(file.iterdir())):
         raise InputError(f"{file} already exists. Remove it, or choose another name.")
     with writing_to(file):
         file.parent.mkdir(parents=True, exist_ok=True)
-        if suffix == ".py":
-            write_whole(file, policy_module(actor, spaces).encode())
+        if suffix in _POLICIES:
+            write_whole(file, _policy(stored, file))
         elif suffix == ".parquet":
-            write_whole(file, _samples(folder).to_parquet(index=False))
+            write_whole(file, _samples(stored.path).to_parquet(index=False))
         else:
-            table = _samples(folder)
+            table = _samples(stored.path)
+            steps, transferred = table_steps(table), int(table["transferred"].sum())
             with tempfile.TemporaryDirectory(dir=file.parent, prefix=".export") as scratch:
                 (whole := Path(scratch, "dataset")).mkdir()
-                write_minari(
-                    whole, file.stem, spaces, table_steps(table), int(table["transferred"].sum())
-                )
+                write_minari(whole, file.stem, stored.spaces, steps, transferred)
                 whole.replace(file)
 
 
-def policy_module(actor: Actor, spaces: Spaces) -> str:
-    network, (decoding, decoder) = actor.network, _decoder(actor)
-    layers = zip(network.weights, network.biases, strict=True)
-    constants = {
-        "SPACES": spaces.description,
-        **{name: array.tolist() for name, array in decoding.items()},
-        "MATRIX": network.frame.matrix.tolist(),
-        "OFFSET": network.frame.offset.tolist(),
-        "LAYERS": [(w.tolist(), b.tolist(), str(w.dtype)) for w, b in layers],
-        "RADIAL": network.radial,
-    }
-    source = inspect.getsource(codec)
-    plumbing = source.splitlines()[ast.parse(source).body[0].end_lineno :]
-    data = [f"{name} = {pprint.pformat(value, compact=True)}" for name, value in constants.items()]
-    return "\n".join(
-        [
-            _HEADER.rstrip(),
-            *plumbing,
-            "",
-            "",
-            *data,
-            f"\n\ndef decode(outputs):\n    return {decoder}\n",
-            _POLICY,
-        ]
-    )
+def _policy(stored: StoredPolicy, file: Path) -> bytes:
+    program = program_of(stored.actor, stored.spaces, stored.max_change)
+    if file.suffix.lower() == ".py":
+        return python_file(program).encode()
+    if file.suffix.lower() == ".c":
+        return c_file(program, file.stem, stored.task.sensor_names).encode()
+    from distrl.exports.onnx_file import onnx_file
 
-
-def _decoder(actor: Actor) -> tuple[dict[str, Array], str]:
-    """The constants and the expression that turn the network's outputs into an action vector."""
-    if isinstance(actor, MenuActor):
-        return {"MENU": actor.menu}, "MENU[outputs.argmax()]"
-    assert isinstance(actor, ContinuousActor)
-    readout = actor.readout
-    constants = {
-        "READOUT": readout.matrix,
-        "CENTRE": readout.offset,
-        "LOW": actor.low,
-        "HIGH": actor.high,
-    }
-    return constants, "np.clip(np.tanh(outputs) @ np.array(READOUT) + CENTRE, LOW, HIGH)"
+    return onnx_file(program, stored.task.sensor_names)
 
 
 def _samples(folder: Path) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from distrl.envs.task import Recipe
 from distrl.envs.watchdog import Result, watched
 from distrl.logs.log import Log
 from distrl.loop.recorded_steps import require_enough, require_rewards
-from distrl.loop.transfer import Privileges
+from distrl.loop.rounds import Privileges
 from distrl.operations.resolve import Resolved
 from distrl.store.manifests import EntryManifest, StoredTask
 from distrl.store.tasks import outline, stored_log, stored_task

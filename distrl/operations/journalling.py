@@ -1,5 +1,6 @@
 """A ledger whose steps outlive any fault."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from distrl.logs.log import Log
 from distrl.loop.ledger import Ledger
 from distrl.store.files import write_whole, writing_to
 from distrl.store.histories import read_history, write_history
-from distrl.store.journal import JOURNAL, REQUEST, open_journal
+from distrl.store.journal import JOURNAL, REQUEST, open_journal, read_request
 from distrl.store.manifests import RequestManifest, encode_manifest
 from distrl.store.runs import RUN
 
@@ -37,6 +38,9 @@ def journalled_ledger(
             write_history(folder, brought, action_set)
             write_whole(folder / REQUEST, encode_manifest(request))
     history = read_history(folder, exact=True)
+    if read_request(folder).options != json.loads(request.model_dump_json())["options"]:
+        with writing_to(folder):
+            write_whole(folder / REQUEST, encode_manifest(request))
     with open_journal(folder / JOURNAL) as journal:
         try:
             yield Ledger(

@@ -16,7 +16,7 @@ from distrl.distances.protocol import Measure
 from distrl.envs.spaces import Spaces
 from distrl.logs.log import Log
 from distrl.loop.ledger import Ledger
-from distrl.loop.transfer import Privileges, cleaned_experience
+from distrl.loop.rounds import Privileges, cleaned_experience
 from distrl.operations.catalogue import Catalogue
 from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_history

@@ -83,7 +83,8 @@ def guarded(task: Resolved, safety: Safety) -> Resolved:
     if isinstance(task, Recipe):
         return replace(task, safety=safety)
     if safety:
-        raise InputError(f"'{task.name}' is a log, so it takes no explore, action_filter or rest.")
+        given = ", ".join(name for name, value in vars(safety).items() if value is not None)
+        raise InputError(f"'{task.name}' is a log, which cannot be stepped, so drop {given}.")
     return task
 
 

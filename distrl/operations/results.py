@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distrl.loop.standings import Contestant
 from distrl.loop.transfer import Loop
 from distrl.operations.correspondence import correspondence_tables
 from distrl.ranking.ranker import NOTHING_CLOSE, WEIGHTS, Ranking
@@ -25,7 +26,6 @@ def summary(loop: Loop) -> dict[str, Any]:
         "budget": loop.ledger.budget,
         "target_steps": history.spent,
         "data_steps": sum(episode.steps for episode in history.episodes if episode.brought),
-        "measuring_steps": 0,
         "devices": sorted(loop.workers.devices),
         "simulator_calls": loop.simulator_calls,
         "source_steps": loop.simulators.spent,
@@ -39,6 +39,10 @@ def summary(loop: Loop) -> dict[str, Any]:
         "episodes": len(returns),
         "return_basis": "race episodes" if returns else "untried",
         "random_return": loop.race.random_return if history.probes else None,
+        "failures": len(loop.ledger.failures),
+        "memory": loop.ledger.memory.length,
+        "action_movement": _movement(loop, winner),
+        "baseline": _against_baseline(loop),
         "departure": _departure(loop),
         "verdict": _verdict(loop),
         "warnings": _warnings(loop),
@@ -46,12 +50,38 @@ def summary(loop: Loop) -> dict[str, Any]:
     }
 
 
+def _movement(loop: Loop, contestant: Contestant) -> float | None:
+    """The mean share of its range by which a control moved in a step of its real episodes."""
+    ledger, own = loop.ledger, {episode.episode for episode in contestant.episodes}
+    episodes, steps = ledger.history.episodes, ledger.history.steps
+    rows = np.repeat([e.episode in own for e in episodes], [e.steps for e in episodes])
+    if not (later := np.flatnonzero(rows & ~steps.first_rows)).size:
+        return None
+    return float(ledger.action_set.gaps(steps.actions[later], steps.actions[later - 1]).mean())
+
+
+def _against_baseline(loop: Loop) -> dict[str, Any] | None:
+    """The baseline's own figures, and the gain over it of the winner or of the best rival."""
+    if not (baseline := loop.race.baseline):
+        return None
+    gain = None
+    if found := loop.race.gain_over_baseline():
+        (low, high), mean = np.quantile(found[1], [0.025, 0.975]).tolist(), float(found[1].mean())
+        gain = {"contestant": found[0].name, "mean": mean, "low": low, "high": high}
+    return {
+        "mean_return": float(np.mean(baseline.returns)) if baseline.returns else None,
+        "episodes": len(baseline.returns),
+        "action_movement": _movement(loop, baseline),
+        "gain": gain,
+    }
+
+
 def _departure(loop: Loop) -> float | None:
     """For a log: how far the policy's actions lie from the logged ones, in the logged states."""
     if loop.ledger.env:
         return None
-    steps = loop.ledger.history.steps
-    actions = loop.race.leader().policy.act(steps.observations)
+    steps = (memory := loop.ledger.memory).situated(loop.ledger.history.steps)
+    actions = loop.race.leader().policy.within(memory).act(steps.observations)
     return float(loop.ledger.action_set.gaps(actions, steps.actions).mean())
 
 
@@ -72,14 +102,18 @@ def _loss_bound(ranking: Ranking | None) -> dict[str, Any] | None:
 
 
 def _verdict(loop: Loop) -> str:
-    names = ", ".join(loop.sources)
+    names, winner = ", ".join(loop.sources), loop.race.leader()
+    if winner.kind == "baseline":
+        return "Keep the baseline: nothing clearly beat it."
+    if winner.kind == "corrected":
+        helped = f"in a model that began as that of {names}" if names else "with no source's help"
+        return f"The baseline did better with a correction, which was learned {helped}."
     if loop.shortlist is None:
         return "The policy was learned from the target's own steps, without transfer."
     if not names:
         return "No source helped: the policy was learned from the target's own steps."
-    if _no_better_than_probe(loop):
+    if _no_better_than_probe(loop) and not loop.race.baseline:
         return f"No source helped: the best policy, from {names}, is no better than the probe."
-    winner = loop.race.leader()
     if winner.unchanged:
         return f"The policy of {names} won, unchanged."
     if winner.simulated:
@@ -101,13 +135,24 @@ def _warnings(loop: Loop) -> list[str]:
     warnings += loop.simulators.warnings
     if loop.selection.ranking and not loop.selection.ranking.anything_close:
         warnings.append(NOTHING_CLOSE)
+    if loop.ledger.halted:
+        warnings.append(
+            f"The trials ended at failure {len(loop.ledger.failures)}, as --max-failures asks. The "
+            "policy is the best so far."
+        )
+    if loop.rounds.lacked_memory:
+        warnings.append(
+            "Earlier steps help to predict the next one, as with a delay or an unmeasured state. "
+            "--memory auto would let the policy use them."
+        )
     if not loop.ledger.env:
         warnings.append("The policy was chosen in a model of the log, and has never been tried.")
         warnings.append(departure_note(loop))
     elif not loop.race.leader().returns:
         warnings.append(UNTRIED)
     means = [np.mean(contestant.returns) for contestant in loop.race.everyone if contestant.returns]
-    if _no_better_than_probe(loop) or (means and max(means) <= loop.race.random_return):
+    no_better = _no_better_than_probe(loop) or (means and max(means) <= loop.race.random_return)
+    if no_better and not loop.race.baseline:
         probe = "random actions" if loop.ledger.may_act_at_random else "the explore controller"
         warnings.append(f"The race did no better than {probe}. Try a larger --budget.")
     return warnings

@@ -5,16 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from distrl.core.errors import InputError
+from distrl.core.settings import require_whole
 from distrl.learners import AUTO
+from distrl.loop.schedule import MAX_BUDGET
 from distrl.loop.standings import Contestant
 from distrl.loop.transfer import Loop
 from distrl.store.journal import JOURNAL, read_request
+from distrl.store.learnings import read_learnings
 from distrl.store.manifests import RequestManifest
 from distrl.store.runs import RUN, read_checkpoints, read_policy, read_summary
 from distrl.store.tasks import without_addresses
 
 # These do not shape the result, and the mend for a fault may be to change them.
-_FREE = {"step_timeout", "rest", "parallel_episodes"}
+_FREE = {"step_timeout", "rest", "parallel_episodes", "max_failures"}
+# An extension records these, and no command gives them.
+_OF_AN_EXTENSION = ("extended_at", "measured_before")
+# A format 1 run had none of these.
+_ADDED = {"memory": 0, "baseline": False, "max_action_change": None}
 
 
 def never_began(folder: Path) -> bool:
@@ -22,7 +29,7 @@ def never_began(folder: Path) -> bool:
     return (folder / JOURNAL).exists() and not (folder / JOURNAL).stat().st_size
 
 
-def same_request(folder: Path, request: RequestManifest) -> RequestManifest:
+def same_request(folder: Path, request: RequestManifest, extending: bool) -> RequestManifest:
     """The folder's own request. Sources that were added since play no part in it."""
     stored = read_request(folder)
     now = RequestManifest.model_validate_json(request.model_dump_json())
@@ -33,12 +40,14 @@ def same_request(folder: Path, request: RequestManifest) -> RequestManifest:
         AUTO,
     ):
         now.options["learner"] = "nfq"
+    if extending or "extended_at" in stored.options:
+        now.options.update({key: stored.options.get(key) for key in ("budget", *_OF_AN_EXTENSION)})
     changes = [
         *_differences(
             stored.task.model_dump(exclude={"code", "folder", "notes"}),
             now.task.model_dump(),
         ),
-        *_differences(stored.options, now.options),
+        *_differences(_ADDED | stored.options, now.options),
     ]
     if stored.task.code != now.task.code:
         changes.append(f"the code of {stored.task.env} has changed")
@@ -52,7 +61,34 @@ def same_request(folder: Path, request: RequestManifest) -> RequestManifest:
             f"{folder} cannot be resumed: {'; '.join(changes[:5])}. Give the same command as "
             f"before, or start a new run that uses its steps, with --data {folder}."
         )
-    return stored
+    if (limit := now.options["max_failures"]) == stored.options.get("max_failures"):
+        return stored
+    return stored.model_copy(update={"options": stored.options | {"max_failures": limit}})
+
+
+def extended(folder: Path, request: RequestManifest, steps: int, resume: bool) -> RequestManifest:
+    """The request with so many steps beyond those spent. With `resume`, an extension that was
+    stopped is only finished."""
+    summary, options = read_summary(folder), request.options
+    if not options["budget"] or not summary["budget"]:
+        raise InputError(f"{folder} was learned from a log, so it has no steps to extend.")
+    if not summary["finished"] or summary["budget"] != options["budget"]:
+        if resume and "extended_at" in options:
+            return request
+        raise InputError(f"{folder} is not finished. Go on with it by --resume, without --extend.")
+    limit, spent = options.get("max_failures"), summary["target_steps"]
+    if limit is not None and summary.get("failures", 0) >= max(limit, 1):
+        raise InputError(
+            f"{folder} has had {summary['failures']} failures, and they count toward "
+            "--max-failures. Raise that to go on."
+        )
+    require_whole("The steps spent and --extend together", spent + steps, 1, MAX_BUDGET)
+    raised = {
+        "budget": spent + steps,
+        "extended_at": spent,
+        "measured_before": summary["measuring_steps"],
+    }
+    return request.model_copy(update={"options": options | raised})
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
@@ -74,15 +110,22 @@ def _alike(old: object, new: object) -> bool:
 
 
 def restore(loop: Loop, folder: Path) -> None:
-    """Enter the earlier try's leader, with its episodes. Its rivals are learned again."""
+    """Enter the earlier leader with its episodes, and give the actor-critics what they had."""
     if not (folder / RUN).exists():
         return
     summary = read_summary(folder)
     name, kind = summary["chosen"], summary["chosen_kind"]
     shares = {source["name"]: source["weight"] for source in summary["sources"]}
-    own = loop.ledger.history.raced_by(name)
-    policy = read_policy(folder)[0]
-    loop.waiting = [Contestant(name, kind, policy, {} if kind == "plain" else shares, None, own)]
-    loop.race.credited = shares if kind == "plain" else {}
+    ledger, policy = loop.ledger, read_policy(folder)[0]
+    if kind != "baseline":
+        sources, own = {} if kind == "plain" else shares, ledger.history.raced_by(name)
+        loop.waiting.append(Contestant(name, kind, policy, sources, None, own))
+    loop.race.credited = shares
     loop.checkpoints, loop.simulator_calls = read_checkpoints(folder), summary["simulator_calls"]
     loop.simulators.spent = summary.get("source_steps", 0)
+    ledger.remember(policy.layout(ledger.memory).length)
+    if loop.actor_critics:
+        loop.actor_critics.saved = read_learnings(folder)
+        for saved in loop.actor_critics.saved.values():
+            inputs = len(saved.actor_critic.frame.matrix)
+            ledger.remember(ledger.memory.of_inputs(inputs, False).length)

@@ -1,7 +1,9 @@
 """One run: the loop, stored as it goes, and its comparison with no transfer."""
 
 import sys
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -30,7 +32,9 @@ from distrl.sources.solution import Solution
 from distrl.store import runs
 from distrl.store.histories import read_history
 from distrl.store.journal import MEASURING_JOURNAL, REQUEST, open_journal, replay
+from distrl.store.learnings import write_learnings
 from distrl.store.manifests import RequestManifest
+from distrl.store.timing import Timing, read_timing, write_timing
 
 _CONTROL = "no-transfer"
 
@@ -47,11 +51,24 @@ class Plan:
 
     @property
     def finished(self) -> bool:
-        return (self.folder / runs.RUN).exists() and runs.read_summary(self.folder)["finished"]
+        """A finished run whose request has since been extended is unfinished again."""
+        if not (self.folder / runs.RUN).exists():
+            return False
+        summary, options = runs.read_summary(self.folder), self.request.options
+        extended = "extended_at" in options and summary["budget"] != options["budget"]
+        return summary["finished"] and not extended
 
     def run(self, opened: CheckedEnv | Log, workers: Workers, progress: Progress) -> None:
-        """Whatever stops it, the folder holds the steps taken and the best policy so far."""
-        label = f"{self.target.name}, seed {self.request.options['seed']}"
+        with self.running(opened, workers, progress) as loop:
+            loop.run()
+
+    @contextmanager
+    def running(
+        self, opened: CheckedEnv | Log, workers: Workers, progress: Progress
+    ) -> Iterator[Loop]:
+        """However the block ends, the folder holds the steps taken and the best policy so far."""
+        options = self.request.options
+        label = f"{self.target.name}, seed {options['seed']}"
         label += ": target steps" if self.catalogue else ": target steps, no transfer"
         names, catalogue = list(self.request.sources), self.catalogue
         shortlist = partial(catalogue.shortlist, workers, names) if catalogue else None
@@ -60,30 +77,37 @@ class Plan:
             self.folder, self.request, opened, self.brought, progress, label
         ) as ledger:
             privileges = self.target.privileges(opened, asking)
-            store = partial(self._store, finished=False)
+            store = partial(self._store, read_timing(self.folder), time.monotonic())
             loop = Loop(ledger, shortlist, self.methods, workers, privileges, progress, store)
             loop.simulators = Simulators(self.simulators if catalogue else {})
+            loop.extended_at = options.get("extended_at", 0)
             restore(loop, self.folder)
             try:
-                loop.run()
+                yield loop
             except BaseException:
                 with suppress(InputError):
                     if loop.race.contestants and not pulse().abandoned:
                         store(loop)
                 raise
-            self._store(loop, finished=True)
+            if loop.race.contestants:
+                store(loop)
 
-    def _store(self, loop: Loop, finished: bool) -> None:
+    def _store(self, earlier: Timing | None, started: float, loop: Loop) -> None:
         identity = {
             "path": str(self.folder),
             "report": str(self.folder / runs.REPORT),
             "target": self.target.name,
             "seed": loop.ledger.seed,
-            "finished": finished,
+            "finished": loop.finished,
         }
         runs.write_tables(self.folder, results.tables(loop, len(self.request.sources)))
         runs.write_policies(self.folder, loop.race.leader().policy, loop.checkpoints)
-        runs.write_summary(self.folder, identity | results.summary(loop))
+        if loop.actor_critics:
+            write_learnings(self.folder, loop.actor_critics.learnings())
+        on_plant = loop.ledger.plant_seconds
+        write_timing(self.folder, earlier, time.monotonic() - started - on_plant, on_plant)
+        measured = {"measuring_steps": self.request.options.get("measured_before", 0)}
+        runs.write_summary(self.folder, identity | results.summary(loop) | measured)
 
     def solution(self) -> Solution:
         """From the run's own steps and episodes: making its target a source costs no more."""
@@ -97,6 +121,8 @@ class Plan:
         summary, options = runs.read_summary(self.folder), self.request.options
         if summary["comparison"]:
             return
+        if "extended_at" in options:
+            raise InputError(f"{self.folder} was extended, so it cannot be compared.")
         without = {
             "sources": {},
             "options": options

@@ -51,15 +51,9 @@ class Teacher:
                 )
 
     def controller(self, spaces: Spaces, name: str) -> Controller:
-        """Continuous actions are clipped to their bounds, as most environments would."""
-        low, high = zip(*spaces.action_bounds, strict=True)
-
         def control(observation: Array) -> Array:
             try:
-                values = spaces.action_values(self(spaces.observation(observation)))
-                if len(values) != len(low) or not spaces.action_set.holds(values[None])[0]:
-                    raise ValueError(f"{values} is not in the action space {spaces.action_space}")
-                return spaces.action_vector(spaces.action(values.clip(low, high)))
+                return spaces.clipped_vector(self(spaces.observation(observation)))
             except USER_FAULTS as error:
                 raise InputError(
                     f"The policy failed on an observation of '{name}': {type(error).__name__}: "

@@ -1,37 +1,39 @@
 """`distrl transfer`: check everything, then make a run for each target and seed."""
 
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from distrl.alignment.unchanged import same_shape
 from distrl.core.episodes import History
 from distrl.core.errors import DistrlError, InputError
+from distrl.core.memory import Memory
 from distrl.core.methods import method_name
 from distrl.core.workers import Workers
 from distrl.distances import MEASURES
-from distrl.envs.checked import CheckedEnv, Safety
+from distrl.envs.checked import CheckedEnv
 from distrl.envs.privileged import transition_table
+from distrl.envs.spaces import MAX_SENSORS
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import Turns
-from distrl.learners import LEARNERS
+from distrl.learners import AUTO, LEARNERS
 from distrl.logs.log import Log
 from distrl.loop.methods import Methods
 from distrl.loop.recorded_steps import fingerprint
 from distrl.mappings import MAPPINGS
 from distrl.operations.adding import Addition
+from distrl.operations.arguments import listed
 from distrl.operations.catalogue import Catalogue, chosen_names
 from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_history
 from distrl.operations.families import can_simulate
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import Resolved, TaskLike, guarded, stored_recipe
-from distrl.operations.resuming import never_began, same_request
+from distrl.operations.resuming import extended, never_began, same_request
 from distrl.operations.running import Plan
+from distrl.operations.transfer_options import TransferOptions
 from distrl.store.claims import claimed
 from distrl.store.entries import read_entry
 from distrl.store.files import check_empty, check_writable, folder_name, fresh_folder
@@ -43,45 +45,50 @@ from distrl.store.tasks import outline
 from distrl.store.tensors import encode_actor
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Transfer:
     """What the runs of one command share."""
 
     context: Context
-    budget: int
-    methods: Methods
-    no_transfer: bool
-    simulate: bool
-    source: list[str]
-    exclude: list[str]
-    data: Sequence[str | os.PathLike[str]]
-    safety: Safety
-    compare: bool
-    resume: bool
-    add_as: str | None
-    out: Path | None
+    options: TransferOptions
 
-    def run(
-        self, targets: Sequence[TaskLike], kwargs: dict[str, Any] | None, seeds: range
-    ) -> list[Run]:
+    @property
+    def methods(self) -> Methods:
+        return self.options.methods
+
+    def plan(self, target: TaskLike, held: ExitStack) -> Plan:
+        """For one run that the caller drives. Its folder stays claimed in `held`."""
+        errors = list[DistrlError]()
+        plans = self._checked_plans([target], errors, held)
+        raise_failures(errors, [], "")
+        return plans[0]
+
+    def run(self, targets: Sequence[TaskLike]) -> list[Run]:
         from distrl.report.pages import write_report
 
+        errors = list[DistrlError]()
         with ExitStack() as held:
-            if self.out:
-                held.enter_context(claimed(self.out))
-            tasks, errors = list[Resolved](), list[DistrlError]()
-            for target in targets:
-                try:
-                    found = self.context.tasks(target, kwargs)
-                    tasks += [guarded(task, self.safety) for task in found]
-                except InputError as error:
-                    errors.append(error)
-            plans = self._plans(tasks, seeds, errors, held) if tasks else []
+            plans = self._checked_plans(targets, errors, held)
             runs = self._run_all(plans, errors) if plans else []
             for run in runs:
                 write_report(run.path)
         raise_failures(errors, runs, f"Finished: {', '.join(str(run.path) for run in runs)}.")
         return runs
+
+    def _checked_plans(
+        self, targets: Sequence[TaskLike], errors: list[DistrlError], held: ExitStack
+    ) -> list[Plan]:
+        options, tasks = self.options, list[Resolved]()
+        safety, _ = options.safety, options.methods
+        if options.folder:
+            held.enter_context(claimed(options.folder))
+        for target in targets:
+            try:
+                tasks += [guarded(task, safety) for task in self.context.tasks(target, options.set)]
+            except InputError as error:
+                errors.append(error)
+        seeds = range(options.seed, options.seed + options.seeds)
+        return self._plans(tasks, seeds, errors, held) if tasks else []
 
     def _run_all(self, plans: list[Plan], errors: list[DistrlError]) -> list[Run]:
         """Faults of single runs are added to `errors`."""
@@ -92,8 +99,10 @@ class Transfer:
                 (p.target.name, p.target.hosted(partial(self._run, p, workers, turns)))
                 for p in plans
             ]
+            # Runs would disturb the state of a baseline that they share.
+            at_once = 1 if self.options.safety.baseline else workers.capacity
             try:
-                runs, failed = each_apart(works, live, workers.capacity, patience)
+                runs, failed = each_apart(works, live, at_once, patience)
             except KeyboardInterrupt as stop:
                 stop.__notes__ = [
                     f"{plan.folder} keeps its steps and best policy; --resume goes on."
@@ -108,30 +117,38 @@ class Transfer:
         self, tasks: list[Resolved], seeds: range, errors: list[DistrlError], held: ExitStack
     ) -> list[Plan]:
         """Faults of single targets are added to `errors`. A lone target stays open in `held`."""
+        options = self.options
         labels, targets = [folder_name(task.name) for task in tasks], len(tasks) + len(errors)
-        root = self.out or fresh_folder(labels[0])
-        if not self.out:
+        root = options.folder or fresh_folder(labels[0])
+        if not options.folder:
             held.enter_context(claimed(root))
         self._check(labels, targets, len(seeds), root)
         catalogue, methods = None, self.methods
-        if not self.no_transfer:
-            names = chosen_names(self.context.shelf, self.source, self.exclude)
+        if not options.no_transfer:
+            names = chosen_names(
+                self.context.shelf, listed(options.source), listed(options.exclude)
+            )
             catalogue = Catalogue(self.context.shelf, names, methods.measure, methods.settings)
-        plans, simulators = [], self._simulators(catalogue) if catalogue and self.simulate else {}
+        plans, simulators = (
+            [],
+            self._simulators(catalogue) if catalogue and options.simulate else {},
+        )
         for task, label in zip(tasks, labels, strict=True):
             try:
                 target = self._inspect(task, catalogue, held if len(tasks) == 1 else None)
-                brought = brought_history(target, self.data)
+                brought = brought_history(target, listed(options.data))
             except InputError as error:
                 errors.append(error)
                 continue
             for seed in seeds:
                 folder = root if targets * len(seeds) == 1 else root / f"{label}-seed-{seed}"
                 request = self._request(target, seed, brought, catalogue)
-                if self.resume and (folder / REQUEST).exists():
-                    request = same_request(folder, request)
+                if options.goes_on and (folder / REQUEST).exists():
+                    request = same_request(folder, request, options.extend is not None)
                 elif not never_began(folder):
                     check_empty(folder)
+                if options.extend is not None:
+                    request = extended(folder, request, int(options.extend), options.resume)
                 plans.append(Plan(target, request, brought, catalogue, methods, folder, simulators))
                 target = replace(target, kept=None)
         return plans
@@ -152,34 +169,34 @@ class Transfer:
         return recipes
 
     def _check(self, labels: list[str], targets: int, seeds: int, root: Path) -> None:
+        options = self.options
         if len(set(labels)) < len(labels):
             raise InputError("Two targets have the same name. Name each once, or use --seeds.")
-        if self.data and targets > 1:
+        if options.data and targets > 1:
             raise InputError("--data holds the steps of one target. Give one at a time.")
-        if self.resume and not self.out:
-            raise InputError("--resume needs --out: the folder of the run to go on with.")
-        if not self.resume:
+        if not options.goes_on:
             check_empty(root, "Choose another --out, or go on with a run there by --resume.")
         elif (root / REQUEST).exists() and targets * seeds > 1:
             raise InputError(f"{root} cannot be resumed: it holds one target and one seed.")
-        if self.add_as is not None:
+        if options.add_as is not None:
             if targets * seeds > 1:
                 raise InputError("--add-as stores one run. Give one target and one seed.")
-            if self.add_as in self.context.shelf and not self._already_added(root):
+            if options.add_as in self.context.shelf and not self._already_added(root):
                 raise InputError(
-                    f"The library has an entry '{self.add_as}'. Give --add-as another."
+                    f"The library has an entry '{options.add_as}'. Give --add-as another."
                 )
-            self.context.shelf.check_free(self.add_as, replace=True)
+            self.context.shelf.check_free(options.add_as, replace=True)
             check_writable(self.context.shelf.path)
 
     def _inspect(
         self, task: Resolved, catalogue: Catalogue | None, keep: ExitStack | None
     ) -> Inspected:
         methods = self.methods
-        if self.compare and isinstance(task, Log):
+        if self.options.compare and isinstance(task, Log):
             raise InputError(f"--compare plays episodes, and '{task.name}' is a log. Drop it.")
         target = Inspected.of(task, methods.settings, keep)
         target.require_rewards()
+        self._check_controls(target)
         methods.check_learner(target.outline)
         if catalogue and not self._sources(target, catalogue):
             raise InputError(
@@ -189,6 +206,20 @@ class Transfer:
         used = [methods.learner, *([methods.measure, methods.mapping] if catalogue else [])]
         target.check(used, catalogue.manifests if catalogue else [], methods.settings)
         return target
+
+    def _check_controls(self, target: Inspected) -> None:
+        spaces, length = target.spaces, self.methods.memory
+        if self.options.max_action_change and not spaces.action_set.continuous:
+            raise InputError(
+                f"--max-action-change needs continuous controls, and '{target.name}' has a "
+                "discrete one."
+            )
+        size = Memory(spaces.sensors, spaces.action_set, 0 if length == AUTO else int(length)).size
+        if size > MAX_SENSORS:
+            raise InputError(
+                f"With --memory {length}, a policy for '{target.name}' would read {size:,} "
+                f"values, and the limit is {MAX_SENSORS}. Give a shorter memory."
+            )
 
     def _sources(self, target: Inspected, catalogue: Catalogue) -> dict[str, str]:
         """The content hash of each source that the target may use."""
@@ -202,20 +233,22 @@ class Transfer:
     def _request(
         self, target: Inspected, seed: int, brought: History, catalogue: Catalogue | None
     ) -> RequestManifest:
+        given = self.options
         options = {
             "command": "transfer",
-            "budget": self.budget,
+            "budget": int(given.budget),
             "seed": seed,
             "measure": method_name(self.methods.measure, MEASURES),
             "mapping": method_name(self.methods.mapping, MAPPINGS),
             "learner": method_name(self.methods.learner, LEARNERS),
-            "no_transfer": self.no_transfer,
-            "simulate": self.simulate,
+            "no_transfer": given.no_transfer,
+            "simulate": bool(given.simulate),
             "same_sensors": self.methods.same_sensors,
-            "source": self.source,
-            "exclude": self.exclude,
+            "source": listed(given.source),
+            "exclude": listed(given.exclude),
             "data": digest(fingerprint(brought.steps)) if brought.episodes else None,
-            **{name: given is not None for name, given in vars(self.safety).items()},
+            "memory": self.methods.memory,
+            **given.safety.recorded,
             "settings": asdict(self.methods.settings),
         }
         sources = self._sources(target, catalogue) if catalogue else {}
@@ -230,17 +263,21 @@ class Transfer:
                 opened.turns = turns[plan.request.task.env]
             if not plan.finished:
                 plan.run(opened, workers, progress)
-            if self.compare and isinstance(opened, CheckedEnv):
+            if self.options.compare and isinstance(opened, CheckedEnv):
                 plan.compare(opened, workers, progress)
-            if self.add_as is not None and not self._already_added(plan.folder):
-                table = transition_table(opened) if isinstance(opened, CheckedEnv) else None
-                addition = Addition(self.context, settings, plan.request.options["seed"])
-                addition.store(plan.target.renamed(self.add_as), plan.solution(), table, workers)
+            self.add_as_source(plan, opened if isinstance(opened, CheckedEnv) else None, workers)
         return Run(plan.folder)
+
+    def add_as_source(self, plan: Plan, env: CheckedEnv | None, workers: Workers) -> None:
+        """Store a finished run in the library, if that was asked for."""
+        if (name := self.options.add_as) is not None and not self._already_added(plan.folder):
+            addition = Addition(self.context, self.methods.settings, plan.request.options["seed"])
+            table = transition_table(env) if env else None
+            addition.store(plan.target.renamed(name), plan.solution(), table, workers)
 
     def _already_added(self, folder: Path) -> bool:
         """Whether an earlier try of this very run stored the entry."""
-        name, shelf = self.add_as or "", self.context.shelf
+        name, shelf = self.options.add_as or "", self.context.shelf
         if not (name in shelf and (folder / RUN).exists()):
             return False
         stored = read_entry(shelf, name).source.policy

@@ -6,9 +6,9 @@ import numpy as np
 
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, Whitening, standardising
+from distrl.core.frames import Frame, Whitening, side_by_side, standardising
 from distrl.policies.actors import ContinuousActor
-from distrl.policies.perceptrons import Perceptrons
+from distrl.policies.perceptrons import Perceptrons, with_inputs
 
 WIDTH = 128
 _FIRST_TEMPERATURE = 0.05
@@ -94,6 +94,14 @@ class ActorCritic:
             controls=Whitening.undoing(self.controls.inverse.then(actions)),
             reward_scale=self.reward_scale / reward_gain,
         )
+
+    def widened(self, extra: Frame) -> "ActorCritic":
+        """With further inputs after the others, which `extra` standardises. They start unused."""
+        actor, critics = (
+            replace(net, layers=with_inputs(net.layers, self.frame.size, extra.size))
+            for net in (self.actor, self.critics)
+        )
+        return replace(self, frame=side_by_side(self.frame, extra), actor=actor, critics=critics)
 
 
 def squashed(outputs: Array, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:

@@ -6,9 +6,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
 from distrl.core.frames import Frame
+from distrl.core.memory import Memory
 from distrl.policies.network import Network
 
 
@@ -37,7 +39,27 @@ class Actor(ABC):
         return replace(self, network=self.network.behind(view))
 
     def ignoring(self, clocks: Clocks) -> Self:
-        return self.behind(clocks.view(len(self.network.frame.matrix))) if clocks else self
+        return self.behind(clocks.view(self.inputs)) if clocks else self
+
+    @property
+    def inputs(self) -> int:
+        return len(self.network.frame.matrix)
+
+    @property
+    def reads_advice(self) -> bool:
+        """Whether its last inputs are the baseline's action."""
+        return False
+
+    def layout(self, memory: Memory) -> Memory:
+        """The part of a task's situations that it reads."""
+        return memory.of_inputs(self.inputs, self.reads_advice)
+
+    def within(self, memory: Memory) -> Self:
+        """The same actor on whole situations, which may hold more than it reads."""
+        if self.inputs == memory.size:
+            return self
+        columns = memory.columns_of(self.layout(memory))
+        return self.behind(Frame.linear(np.eye(memory.size)[:, columns]))
 
 
 @dataclass(frozen=True)
@@ -72,4 +94,38 @@ class ContinuousActor(Actor):
         return 1.0
 
 
-ACTORS: dict[str, type[Actor]] = {actor.kind: actor for actor in (MenuActor, ContinuousActor)}
+@dataclass(frozen=True)
+class LinearActor(ContinuousActor):
+    """Nothing is squashed: the actions are affine in the inputs, up to their bounds."""
+
+    kind = "linear"
+
+    advised: bool
+
+    @classmethod
+    def of(
+        cls, outputs: Frame, readout: Frame, action_set: ActionSet, advised: bool = False
+    ) -> "LinearActor":
+        network = Network(outputs, (np.eye(outputs.size),), (np.zeros(outputs.size),))
+        return cls(network, readout, *action_set.bounds, advised)
+
+    @classmethod
+    def following_advice(cls, memory: Memory) -> "LinearActor":
+        """The baseline as itself."""
+        sensors, controls = memory.sensors, memory.controls
+        advice = Frame.linear(np.eye(sensors + controls, controls, -sensors))
+        unbounded = np.full(controls, np.inf)
+        actor = cls.of(advice, Frame.linear(np.eye(controls)), memory.action_set, True)
+        return replace(actor, low=-unbounded, high=unbounded)
+
+    @property
+    def reads_advice(self) -> bool:
+        return self.advised
+
+    def decode(self, outputs: Array) -> Array:
+        return np.minimum(np.maximum(self.readout(outputs), self.low), self.high)
+
+
+ACTORS: dict[str, type[Actor]] = {
+    actor.kind: actor for actor in (MenuActor, ContinuousActor, LinearActor)
+}

@@ -9,6 +9,8 @@ from distrl.policies.actors import Actor
 
 _HOLD_EXPONENT = 1.8
 _LONGEST_HOLD = 40
+# The square wave's height as a share of the range, and its chance of switching at a step.
+_DITHER, _SWITCHING = 0.04, 0.35
 
 
 class Explorer:
@@ -43,6 +45,28 @@ class Explorer:
         if self._guide is None:
             return self._held.copy()
         return np.where(holding[:, None], self._held, self._guide(observations))
+
+
+class Dither:
+    """`guide` with a small square wave of random timing on each control, for one episode.
+
+    The wave is bounded, and lasts long enough to show in a slow plant. Where a control is discrete,
+    a random action is taken now and then instead.
+    """
+
+    def __init__(self, guide: Behaviour, action_set: ActionSet, rng: np.random.Generator) -> None:
+        self._guide, self._action_set, self._rng = guide, action_set, rng
+        self._signs = rng.choice([-1.0, 1.0], len(action_set.controls))
+
+    def __call__(self, situation: Array) -> Array:
+        action, action_set, rng = self._guide(situation), self._action_set, self._rng
+        if not action_set.continuous:
+            return action_set.random(1, rng)[0] if rng.random() < 2 * _DITHER else action
+        self._signs[rng.random(len(action)) < _SWITCHING] *= -1
+        low, high = action_set.bounds
+        return (action + _DITHER * (high - low) * self._signs).clip(
+            np.minimum(low, action), np.maximum(high, action)
+        )
 
 
 def leaning(policy: Actor, observations: Array, lanes: int, rng: np.random.Generator) -> Behaviour:

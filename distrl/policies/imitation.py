@@ -5,8 +5,9 @@ import numpy as np
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame, standardising, whitening
+from distrl.core.regression import ridge, with_constant
 from distrl.policies.actor_critic import WIDTH
-from distrl.policies.actors import Actor, ContinuousActor, MenuActor
+from distrl.policies.actors import Actor, ContinuousActor, LinearActor, MenuActor
 from distrl.policies.adam import Adam
 from distrl.policies.network import Network
 from distrl.policies.perceptrons import Perceptrons
@@ -17,6 +18,7 @@ _BATCH = 256
 # Sharp switches between actions are learned sooner on magnified observations.
 _MAGNIFICATION = 2.0
 _REGRESSION_UPDATES = 20_000
+_REWEIGHINGS = 20
 
 
 def clone(
@@ -25,7 +27,7 @@ def clone(
     """The actor that takes those actions most exactly, among the kinds that suit them."""
     wanted, clones = action_set.features(actions), list[Actor]()
     if action_set.continuous:
-        clones.append(_regressed(observations, actions, action_set, rng))
+        clones.append(continuous_clone(observations, actions, action_set, rng))
     if action_set.suits_menu:
         misses = np.linalg.norm(wanted[:, None] - action_set.menu_features, axis=2)
         values = imitate(observations, misses - misses.min(1, keepdims=True), rng)
@@ -35,7 +37,17 @@ def clone(
     )
 
 
-def _regressed(
+def linear_clone(observations: Array, actions: Array, action_set: ActionSet) -> LinearActor:
+    """By least absolute errors, so that a law is found exactly even if it is at times overruled."""
+    frame, controls = standardising(observations), standardising(np.array(action_set.bounds))
+    inputs, targets, weights = with_constant(frame(observations)), controls(actions), 1.0
+    for _ in range(_REWEIGHINGS):
+        fit = ridge(inputs, targets, 1e-9, np.ones(len(inputs)) * weights)
+        weights = 1e-6 / (1e-6 + np.abs(inputs @ fit - targets).sum(1))
+    return LinearActor.of(frame.then(Frame(fit[:-1], fit[-1])), controls.inverse, action_set)
+
+
+def continuous_clone(
     observations: Array, actions: Array, action_set: ActionSet, rng: np.random.Generator
 ) -> ContinuousActor:
     frame, controls = standardising(observations), standardising(np.array(action_set.bounds))

@@ -22,7 +22,7 @@ class Network:
 
     def head(self, framed: Array) -> Array:
         """The outputs for observations that are already in the network's frame."""
-        activity = framed.astype(np.float32)
+        activity = framed.astype(self.weights[0].dtype)
         for weights, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             activity = activity @ weights
             activity += bias

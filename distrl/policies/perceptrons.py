@@ -97,3 +97,8 @@ class Perceptrons:
                     slopes -= hidden * (np.vecdot(slopes, hidden)[..., None] / hidden.shape[-1])
                     slopes *= factor
         return slopes
+
+
+def with_inputs(layers: tuple[Array, ...], place: int, count: int) -> tuple[Array, ...]:
+    """Stacked layers with so many more inputs at that place, each of weight zero."""
+    return np.insert(layers[0], np.full(count, place), 0, axis=1), *layers[1:]

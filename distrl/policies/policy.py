@@ -2,36 +2,50 @@
 
 from typing import Any
 
-import numpy as np
-
-from distrl.core.codec import predict_with
+from distrl.core.arrays import Array
 from distrl.core.errors import InputError
+from distrl.envs.baseline import Baseline
 from distrl.envs.spaces import Spaces
 from distrl.policies.actors import Actor
+from distrl.policies.program import program_of
+from distrl.policies.runtime import Runner
 
 
-class Policy:
-    """Raw observations in, members of the task's action space out. It is deterministic."""
+class Policy(Runner):
+    """Raw observations in, members of the task's action space out. It is deterministic.
 
-    def __init__(self, actor: Actor, spaces: Spaces) -> None:
-        self._actor, self._spaces = actor, spaces
+    Call `reset()` before each episode if it has a memory, a limit on changes or a baseline.
+    """
 
-    def __call__(self, observation: Any) -> Any:
+    def __init__(
+        self,
+        actor: Actor,
+        spaces: Spaces,
+        max_change: float | None = None,
+        baseline: Baseline | None = None,
+    ) -> None:
+        super().__init__(program_of(actor, spaces, max_change), baseline)
+        self._spaces = spaces
+
+    def _prepare_baseline(self, starting: Array) -> None:
+        if self.baseline and self.baseline.has_state:
+            if len(starting) > 1:
+                raise InputError(
+                    "The baseline has a state, so the policy follows one episode and cannot take "
+                    "a batch of observations. Load one policy for each environment."
+                )
+            super()._prepare_baseline(starting)
+
+    def _advice(self, observation: Any) -> Array:
+        return self.baseline.advice(observation, self._spaces)
+
+    def _step(self, observation: Any, state: Array) -> tuple[Any, Array]:
         try:
-            vector = np.asarray_chkfinite(self._spaces.flatten(observation))
+            return super()._step(observation, state)
+        except InputError:
+            raise
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(
                 f"The policy observes {self._spaces.observation_space}, and cannot use "
                 f"{observation!r}: {error}."
             ) from error
-        return self._spaces.action(self._actor.act(vector))
-
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = True,
-    ) -> tuple[Any, Any]:
-        """Stable-Baselines3's convention: one observation or a batch, and no state of its own."""
-        return predict_with(self, self._spaces.description, observation), state

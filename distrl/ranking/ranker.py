@@ -10,7 +10,7 @@ from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Coordinates, Probe
 from distrl.alignment.search import align, realign
 from distrl.alignment.source import Source
-from distrl.alignment.unchanged import may_be_the_same, unchanged_map
+from distrl.alignment.unchanged import may_be_the_same, named_alike, unchanged_map
 from distrl.core.arrays import Array
 from distrl.core.regression import correlation
 from distrl.core.samples import Experience
@@ -198,7 +198,7 @@ def _fitted(
     if counted := _counted(source, experience.steps, probe, measure, seed):
         return counted
     unchanged = None
-    if same_sensors or may_be_the_same(source, probe):
+    if same_sensors or may_be_the_same(source, probe) or named_alike(source, experience):
         rng = generator(seed, "unchanged", source.name)
         unchanged = unchanged_map(source, probe, same_sensors, rng)
     ranked = _aligned(source, prepared, experience, probe, measure, seed, unchanged, same_sensors)

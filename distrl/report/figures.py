@@ -20,6 +20,8 @@ COLOURS = {
     "plain": "#009e73",
     "explore": "#cc79a7",
     "earlier": "#e69f00",
+    "baseline": "#222222",
+    "corrected": "#56b4e9",
 }
 LABELS = {
     "probe": "probe",
@@ -28,9 +30,11 @@ LABELS = {
     "plain": "plain learner",
     "explore": "exploring",
     "earlier": "rivals before a resume",
+    "baseline": "baseline",
+    "corrected": "corrected baseline",
 }
 _DOTS = 1500
-_MOST_SENSORS = 24
+_MOST_SENSORS, _MOST_TRACES = 24, 12
 _LONGEST_LABEL = 36
 
 
@@ -117,6 +121,23 @@ def trajectories(table: pd.DataFrame) -> list[tuple[str, str]]:
             axes.set(xlabel="step", ylabel=_short(rows["name"].iloc[0]))
             axes.set_ylim(low - margin, high + margin)
     return list(zip([rows["name"].iloc[0] for rows in sensors], images, strict=True))
+
+
+def traces(
+    steps: dict[str, pd.DataFrame], sensors: dict[str, str], actions: dict[str, str]
+) -> list[str]:
+    """Columns against time, under their labels. `steps` are the "winner"'s and the "baseline"'s."""
+    images: list[str] = []
+    colours = {"baseline": COLOURS["probe"], "winner": COLOURS["seeded"]}
+    columns = [*list(sensors.items())[:_MOST_TRACES], *list(actions.items())[:_MOST_TRACES]]
+    for column, label in columns if any(map(len, steps.values())) else ():
+        with _chart(images) as axes:
+            for role, rows in steps.items():
+                for place, (_, episode) in enumerate(rows.groupby("episode")):
+                    values, name = episode[column].to_numpy(float), None if place else role
+                    axes.plot(values, color=colours[role], lw=0.9, label=name)
+            axes.set(xlabel="step", ylabel=_short(label))
+    return images
 
 
 def race(episodes: pd.DataFrame, chosen: str) -> list[str]:

@@ -12,6 +12,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 
 from distrl.report import figures, wording
+from distrl.report.sign_off import sign_off
 from distrl.store.calibrations import CALIBRATION, read_calibration
 from distrl.store.files import write_whole, writing_to
 from distrl.store.journal import read_request
@@ -72,7 +73,7 @@ def _run(folder: Path) -> dict[str, Any]:
     episodes = episodes.assign(use=kinds.where(episodes["purpose"] == "race", episodes["purpose"]))
     whole = episodes[episodes["ending"].isin(["terminated", "truncated"])]
     raced = contestants[(contestants["steps"] > 0) | contestants["chosen"]]
-    values = {
+    values = sign_off(folder, summary, request.task.sensor_names) | {
         "run": summary,
         "request": request,
         "unnamed": all(name == f"obs_{n}" for n, name in enumerate(request.task.sensor_names)),

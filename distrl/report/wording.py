@@ -85,6 +85,33 @@ def extra_access(summary: dict[str, Any]) -> list[str]:
     return [sentence for key, sentence in sentences.items() if summary.get(key)]
 
 
+def share(value: float) -> str:
+    return f"{100 * value:.3g}%"
+
+
+def plant_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    """Headings and sentences on what a run did to the plant. A format 1 run recorded none."""
+    facts, baseline = [], summary.get("baseline")
+    if "failures" in summary and summary["budget"]:
+        facts.append(("Failures", f"{summary['failures']:,} during the run"))
+    if (moved := summary.get("action_movement")) is not None:
+        text = f"{share(moved)} of the range in a step"
+        if baseline and baseline["action_movement"] is not None:
+            text += f"; the baseline's is {share(baseline['action_movement'])}"
+        facts.append(("Action movement", text))
+    if length := summary.get("memory"):
+        facts.append(("Memory", f"{length} {'step' if length == 1 else 'steps'}"))
+    if baseline and baseline["episodes"]:
+        mean, count = number(baseline["mean_return"]), baseline["episodes"]
+        facts.append(("The baseline's return", f"{mean}, as the mean of {count}"))
+    if baseline and (gain := baseline["gain"]):
+        text = f"{number(gain['mean'])} (95%: {number(gain['low'])} to {number(gain['high'])})"
+        if gain["contestant"] != summary["chosen"]:
+            text += f", for its best rival, the {gain['contestant']}"
+        facts.append(("Gain over the baseline", text))
+    return facts
+
+
 def calibration_verdict(result: dict[str, Any]) -> str:
     steps = f"the {result['target_steps'] + result['data_steps']:,} steps of {result['target']}"
     if not result["explained"]:

@@ -7,6 +7,7 @@ from distrl.alignment.probe import Coordinates, Probe
 from distrl.alignment.signature import signature
 from distrl.alignment.source import Source
 from distrl.alignment.source_model import SourceModel
+from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.privileges import FiniteModel, Outline
 from distrl.core.seeds import generator
@@ -19,7 +20,8 @@ from distrl.finite.tables import estimate_table
 from distrl.learners.fitted_q import reward_scale
 from distrl.models.ensemble import Ensemble
 from distrl.policies.actor_critic import ActorCritic
-from distrl.policies.actors import ContinuousActor
+from distrl.policies.actors import ContinuousActor, LinearActor
+from distrl.policies.imitation import continuous_clone
 from distrl.sources.solution import Solution
 from distrl.sources.solvers import with_fitted_critics
 from distrl.sources.solving import solve
@@ -74,7 +76,8 @@ def fit_source(
         model=SourceModel.fit(probe, everything, rng),
         solved=beats_random(solution.returns, solution.random_returns),
         table=table or (estimate_table(samples, action_set) if task.finite else None),
-        actor_critic=solution.actor_critic or _with_critics(solution, settings.discount, rng),
+        actor_critic=solution.actor_critic
+        or _with_critics(solution, action_set, settings.discount, rng),
     )
     return source, signature(probe)
 
@@ -93,10 +96,13 @@ def fit_ensemble(task: Outline, steps: Transitions, seed: int) -> Ensemble:
 
 
 def _with_critics(
-    solution: Solution, discount: float, rng: np.random.Generator
+    solution: Solution, action_set: ActionSet, discount: float, rng: np.random.Generator
 ) -> ActorCritic | None:
     """A continuous policy that came without critics gets some, which learn its value."""
-    if not isinstance(solution.policy, ContinuousActor):
+    if not isinstance(policy := solution.policy, ContinuousActor):
         return None
-    start = ActorCritic.around(solution.policy, reward_scale(solution.probe.rewards), rng)
+    if isinstance(policy, LinearActor):
+        seen = solution.steps.observations
+        policy = continuous_clone(seen, policy.act(seen), action_set, rng)
+    start = ActorCritic.around(policy, reward_scale(solution.probe.rewards), rng)
     return with_fitted_critics(start, solution.steps, discount, rng)

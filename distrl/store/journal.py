@@ -38,9 +38,16 @@ class Journal:
         """`step` counts from 1, so that the count outlives damage to earlier lines."""
         self._write(action=action.tolist(), step=step)
 
-    def result(self, observation: Array, reward: float, ending: str) -> None:
-        self._write(observation=observation.tolist(), reward=reward, ending=ending)
-        if ending:
+    def result(
+        self, observation: Array, reward: float, ending: str, applied: Array | None = None
+    ) -> None:
+        """`applied` is the action that the plant took, if the user says that it was another."""
+        other = {} if applied is None else {"applied": applied.tolist()}
+        self._write(observation=observation.tolist(), reward=reward, ending=ending, **other)
+
+    def sync(self) -> None:
+        """Wait for the disk, so that what was written outlives a power cut."""
+        with writing_to(Path(self._file.name)):
             os.fsync(self._file.fileno())
 
     def _write(self, **record: object) -> None:
@@ -120,7 +127,7 @@ def _add_episode(records: list[dict[str, Any]], history: History) -> None:
     for action, result in zip(records[1::2], records[2::2], strict=False):
         if not ("action" in action and "observation" in result):
             break
-        actions.append(action["action"])
+        actions.append(result.get("applied", action["action"]))
         results.append(result)
     if results:
         reset, ending = records[0], results[-1]["ending"] or "cut"

@@ -12,7 +12,6 @@ from safetensors import SafetensorError
 from distrl.core.errors import InputError
 from distrl.envs.spaces import Spaces
 from distrl.policies.actors import Actor
-from distrl.policies.policy import Policy
 from distrl.store.files import write_whole, writing_to
 from distrl.store.journal import REQUEST, read_request
 from distrl.store.manifests import RunManifest, encode_manifest, read_manifest
@@ -60,7 +59,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
 def read_table(folder: Path, name: str) -> "pd.DataFrame":
     import pandas as pd
 
-    with _reading(path := folder / f"{name}.parquet"):
+    with reading(path := folder / f"{name}.parquet"):
         return pd.read_parquet(path)
 
 
@@ -76,17 +75,17 @@ def read_checkpoints(folder: Path) -> dict[int, Actor]:
 
 
 def _spaces(folder: Path) -> Spaces:
-    with _reading(folder / REQUEST):
+    with reading(folder / REQUEST):
         return Spaces.from_description(read_request(folder).task.spaces)
 
 
 def _actor(path: Path, spaces: Spaces) -> Actor:
-    with _reading(path):
+    with reading(path):
         return decode_actor(path.read_bytes(), spaces.action_set)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, SafetensorError) as error:
@@ -140,8 +139,3 @@ class Run:
 
 def load_run(path: str | os.PathLike[str]) -> Run:
     return Run(Path(path))
-
-
-def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """A run's policy. It needs neither Ray nor the library, and runs no stored code."""
-    return Policy(*read_policy(Path(path)))

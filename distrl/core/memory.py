@@ -1,0 +1,117 @@
+"""What a policy may know beyond the present observation.
+
+A *situation* is the observation, then the slots of the latest steps, the newest first, and then
+the baseline's advice if there is any. A slot holds a step's observation, its action, and 1. Before
+an episode has had that step, it holds the first observation, the middle action, and 0.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.transitions import Transitions
+
+MAX_LENGTH = 32
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The layout of a situation. Methods take one row, or an array of rows.
+
+    Attributes:
+        length: the number of slots.
+        advised: whether the baseline's action for the present observation comes last.
+        max_change: how far a control may move in one step, as a share of its range. That needs a
+            slot to hold the last action.
+    """
+
+    sensors: int
+    action_set: ActionSet
+    length: int = 0
+    advised: bool = False
+    max_change: float | None = None
+
+    @property
+    def controls(self) -> int:
+        return len(self.action_set.controls)
+
+    @property
+    def slot(self) -> int:
+        return self.sensors + self.controls + 1
+
+    @property
+    def remembered(self) -> int:
+        """The size of a situation without the advice."""
+        return self.sensors + self.length * self.slot
+
+    @property
+    def size(self) -> int:
+        return self.remembered + self.advised * self.controls
+
+    @property
+    def unadvised(self) -> "Memory":
+        return replace(self, advised=False)
+
+    @cached_property
+    def middle_action(self) -> Array:
+        levels = (control.levels(3) for control in self.action_set.controls)
+        return np.array([values[len(values) // 2] for values in levels], float)
+
+    @cached_property
+    def largest_move(self) -> Array:
+        """It leaves room for rounding both actions to 32 bits."""
+        low, high = self.action_set.bounds
+        rounding = np.finfo(np.float32).eps * np.maximum(-low, high)
+        return np.maximum((self.max_change or np.inf) * (high - low).clip(1e-300) - rounding, 0)
+
+    def blank(self, observations: Array) -> Array:
+        """The slots at the start of an episode."""
+        slots = np.zeros((*observations.shape[:-1], self.slot))
+        slots[..., : self.sensors], slots[..., self.sensors : -1] = observations, self.middle_action
+        return np.tile(slots, self.length)
+
+    def after(self, situations: Array, actions: Array) -> Array:
+        """The slots once those actions have been taken."""
+        seen, older = situations[..., : self.sensors], situations[..., self.sensors :]
+        slots = np.concatenate([seen, actions, np.ones_like(seen[..., :1]), older], axis=-1)
+        return slots[..., : self.length * self.slot]
+
+    def limited(self, situations: Array, actions: Array) -> Array:
+        """The actions within `max_change` of the last ones. An episode's first action is free."""
+        if self.max_change is None:
+            return actions
+        newest = situations[..., 2 * self.sensors : self.sensors + self.slot]
+        last, room = newest[..., :-1], np.where(newest[..., -1:] > 0.5, self.largest_move, np.inf)
+        return np.minimum(np.maximum(actions, last - room), last + room)
+
+    def situated(self, steps: Transitions) -> Transitions:
+        """Whole episodes, with situations that lack the advice in place of observations."""
+        if not self.length:
+            return steps
+        rows = np.arange(len(steps))
+        firsts = np.maximum.accumulate(rows * steps.first_rows)
+        earlier = rows[:, None] - np.arange(1, self.length + 1)
+        filled = np.column_stack([steps.observations, steps.actions, np.ones(len(steps))])
+        blank = self.blank(steps.observations[firsts]).reshape(len(steps), self.length, -1)
+        slots = np.where((earlier >= firsts[:, None])[..., None], filled[earlier.clip(0)], blank)
+        now = np.hstack([steps.observations, slots.reshape(len(steps), -1)])
+        following = np.hstack([steps.next_observations, self.after(now, steps.actions)])
+        return replace(steps, observations=now, next_observations=following)
+
+    def of_inputs(self, inputs: int, advised: bool) -> "Memory":
+        """The layout that a policy with so many inputs reads."""
+        slots = (inputs - self.sensors - advised * self.controls) // self.slot
+        return replace(self, length=slots, advised=advised)
+
+    def columns_of(self, other: "Memory") -> Array:
+        """Where the values of a situation that holds no more than this one stand in this one."""
+        advice = self.remembered + np.arange(other.advised * self.controls)
+        return np.concatenate([np.arange(other.remembered), advice])
+
+    def copies_of(self, sensors: tuple[int, ...]) -> tuple[int, ...]:
+        """Those sensors' columns, now and in every slot."""
+        starts = [0, *range(self.sensors, self.remembered, self.slot)]
+        return tuple(start + sensor for start in starts for sensor in sensors)

@@ -1,0 +1,1 @@
+"""A policy's program as a file that runs without distrl."""

@@ -1,0 +1,131 @@
+"""A linear law on a situation, searched for in a model by CMA-ES (Hansen and Ostermeier, 2001).
+
+With a memory of its own actions such a law holds a PI controller, a filter and a delay's
+compensation. It settles on a set-point far more exactly than a network that learned from values.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from cmaes import CMA, SepCMA
+
+from distrl.core.arrays import Array
+from distrl.core.frames import Frame, standardising, whitening
+from distrl.core.memory import Memory
+from distrl.core.regression import ridge, with_constant
+from distrl.core.seeds import draw_seed
+from distrl.models.dynamics import Dynamics
+from distrl.models.simulation import PRACTICE_HORIZON, play, practice_starts
+from distrl.policies.actors import Actor, LinearActor
+
+_POPULATION, _STARTS, _FINAL_STARTS = 24, 12, 48
+_FIRST_SPREAD = 0.05
+_FRAME_FLOOR = 1e-3
+# Past so many gains, the search keeps no correlations between them.
+_MOST_CORRELATED = 100
+# Moving by 1% of the range at each step counts as this many per cent more cost.
+_PRICE_OF_MOVING = 3.0
+# A search ends after its first quarter if it then costs this many times what its rivals do.
+_OUTCLASSED = 2.0
+
+
+@dataclass(frozen=True)
+class Regulator:
+    """If `memory` is advised, the law is a correction that is added to the baseline's advice.
+
+    Attributes:
+        model: of situations in that memory.
+        length: the slots that the law may read, which can be fewer than the model has.
+        rivals: policies on those situations. The search begins at the best linear copy of one.
+        best_reward: that of the best real steps, from which costs are counted.
+    """
+
+    model: Dynamics
+    memory: Memory
+    length: int
+    rivals: Sequence[Actor]
+    best_reward: float
+
+    def learn(self, generations: int, rng: np.random.Generator) -> LinearActor:
+        search = _Search(self, rng)
+        copies, starts = search.copies(), search.starts(_FINAL_STARTS)
+        first = copies[search.costs(copies, starts).argmin()]
+        to_beat = min((search.cost_of(rival, starts) for rival in self.rivals), default=np.inf)
+        kind = CMA if first.size <= _MOST_CORRELATED else SepCMA
+        strategy = kind(first, _FIRST_SPREAD, population_size=_POPULATION, seed=draw_seed(rng))
+        means = [first]
+        for generation in range(1, generations + 1):
+            laws = np.array([strategy.ask() for _ in range(_POPULATION)])
+            costs = search.costs(laws, search.starts(_STARTS))
+            strategy.tell(list(zip(laws, costs.tolist(), strict=True)))
+            means.append(strategy.mean.copy())
+            if generation == generations // 4 and costs.min() > _OUTCLASSED * to_beat:
+                break
+        # The mean wanders with the luck of the starts, and an average of it wanders less.
+        finalists = np.array([first, means[-1], np.mean(means[-1 - len(means) // 4 :], axis=0)])
+        return search.actor(finalists[search.costs(finalists, starts).argmin()])
+
+
+class _Search:
+    """A law is a flat (features, controls) matrix. Features are whitened situations and a constant,
+    and each control runs from -1 to 1."""
+
+    def __init__(self, task: Regulator, rng: np.random.Generator) -> None:
+        self._task, self._rng, model = task, rng, task.model
+        self._seen = model.frame.inverse(model.visited[rng.integers(len(model.visited), size=2000)])
+        self._reads = replace(task.memory, length=task.length)
+        remembered = Frame.linear(np.eye(task.memory.size, self._reads.remembered))
+        self._features = remembered.then(whitening(remembered(self._seen), _FRAME_FLOOR))
+        self._controls = standardising(np.array(model.action_set.bounds))
+        # What the law is added to.
+        self._base = Frame.linear(np.zeros((task.memory.size, task.memory.controls)))
+        if task.memory.advised:
+            advice = np.eye(task.memory.size, task.memory.controls, -task.memory.remembered)
+            self._base = Frame.linear(advice).then(self._controls)
+
+    def starts(self, count: int) -> Array:
+        return practice_starts(self._task.model, count, self._rng)
+
+    def copies(self) -> Array:
+        """The law that does nothing, and the nearest one to each rival."""
+        features = with_constant(self._features(self._seen))
+        laws = [np.zeros((features.shape[1], self._task.memory.controls))]
+        for rival in self._task.rivals:
+            actions = self._controls(rival.act(self._seen))
+            # An action at a bound says little about the law behind it.
+            weights = np.where((np.abs(actions) < 1 - 1e-9).all(1), 1, 1e-3)
+            laws.append(ridge(features, actions - self._base(self._seen), 1e-6, weights))
+        return np.array(laws).reshape(len(laws), -1)
+
+    def actor(self, law: Array) -> LinearActor:
+        gains, base = law.reshape(-1, self._task.memory.controls), self._base
+        own = self._features.then(Frame(gains[:-1], gains[-1]))
+        memory, rows = self._reads, self._task.memory.columns_of(self._reads)
+        outputs = Frame((own.matrix + base.matrix)[rows], own.offset + base.offset)
+        return LinearActor.of(outputs, self._controls.inverse, memory.action_set, memory.advised)
+
+    def costs(self, laws: Array, starts: Array) -> Array:
+        gains = laws.reshape(len(laws), -1, self._task.memory.controls).repeat(len(starts), 0)
+
+        def act(situations: Array, lanes: Array) -> Array:
+            own = np.vecmat(with_constant(self._features(situations)), gains[lanes])
+            return self._controls.inverse((own + self._base(situations)).clip(-1, 1))
+
+        return self._costs(act, np.tile(starts, (len(laws), 1))).reshape(len(laws), -1).mean(1)
+
+    def cost_of(self, policy: Actor, starts: Array) -> float:
+        return float(self._costs(lambda situations, _: policy.act(situations), starts).mean())
+
+    def _costs(self, act: Callable[[Array, Array], Array], starts: Array) -> Array:
+        """How far each lane falls short of the best reward at every step, raised for moving."""
+        model, horizon = self._task.model, min(self._task.model.horizon, PRACTICE_HORIZON)
+        played = play(
+            model,
+            lambda states, lanes: act(model.frame.inverse(states), lanes),
+            starts,
+            horizon,
+            self._rng,
+        )
+        shortfalls = horizon * self._task.best_reward - played.rewards.sum(1)
+        return shortfalls + np.abs(shortfalls) * _PRICE_OF_MOVING * played.moves

@@ -1,0 +1,116 @@
+"""What each round of learning starts from: the steps so far, their memory, and models of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from distrl.alignment.probe import Coordinates
+from distrl.core.privileges import FiniteModel
+from distrl.core.samples import Experience
+from distrl.core.seeds import generator
+from distrl.core.workers import Workers
+from distrl.envs.checked import CheckedEnv
+from distrl.learners import AUTO
+from distrl.loop.entrants import Round
+from distrl.loop.ledger import Ledger
+from distrl.loop.methods import Methods
+from distrl.loop.race import Judge
+from distrl.models.denoising import denoised
+from distrl.models.dynamics import Dynamics, relative_miss
+from distrl.models.memory_length import FEW_LENGTHS, LENGTHS, memory_need
+from distrl.models.past import Past
+
+
+@dataclass(frozen=True)
+class Privileges:
+    """What the chosen methods may have of the target, beyond its steps. By default, nothing."""
+
+    sensor_names: tuple[str, ...] = ()
+    table: FiniteModel | None = None
+    simulator: Callable[[], CheckedEnv] | None = None
+
+
+def cleaned_experience(ledger: Ledger, privileges: Privileges, workers: Workers) -> Experience:
+    """The steps so far without sensor noise, and with what the methods were granted."""
+    granted = replace(
+        ledger.experience, sensor_names=privileges.sensor_names, table=privileges.table
+    )
+    rng = generator(ledger.seed, "noise", ledger.history.rows)
+    return workers.submit(denoised, granted, rng).result()
+
+
+@dataclass
+class Rounds:
+    """It also holds what one round leaves to the next.
+
+    Attributes:
+        smooth_model: the latest plant model of that kind, if it fits the present memory.
+        learned_rows: the steps that the last round had.
+        lacked_memory: the length that the steps plainly call for, if the policies may not have it.
+    """
+
+    ledger: Ledger
+    methods: Methods
+    workers: Workers
+    privileges: Privileges
+    smooth_model: Dynamics | None = None
+    learned_rows: int = 0
+    lacked_memory: int = 0
+
+    def begin(self, coordinates: Coordinates | None, length: int = 0) -> Round:
+        """With the run's own memory, unless another `length` is given."""
+        ledger, workers = self.ledger, self.workers
+        memory = replace(ledger.memory.unadvised, length=length or ledger.memory.length)
+        cleaned = cleaned_experience(ledger, self.privileges, workers)
+        # With a memory, models and policies learn to filter the noise themselves.
+        raw = replace(cleaned, steps=ledger.steps, sensor_noise=None)
+        past, experience = Past(raw if memory.length else cleaned, memory), workers.share(cleaned)
+        return Round(
+            ledger.history.rows,
+            experience,
+            workers.share(past),
+            workers.share(past.situations) if memory.length else experience,
+            memory,
+            coordinates,
+            self.privileges.simulator,
+            self.methods,
+            ledger.seed,
+            workers,
+        )
+
+    def size_memory(self) -> None:
+        """Under `auto` it grows to what the steps call for. Without any, that is noted once."""
+        ledger, wanted = self.ledger, self.methods.memory
+        if wanted != AUTO and (wanted or self.learned_rows):
+            return
+        rng = generator(ledger.seed, "memory", ledger.history.rows)
+        tried = LENGTHS if wanted else FEW_LENGTHS
+        need = self.workers.submit(memory_need, ledger.experience, tried, rng).result()
+        if need.length > ledger.memory.length:
+            if wanted:
+                ledger.remember(need.length)
+                self.smooth_model = None
+            elif need.plain:
+                self.lacked_memory = need.length
+
+    def smooth_miss(self) -> float:
+        """How far the last smooth model missed the steps taken since; 0 before there was one."""
+        if not self.smooth_model:
+            return 0.0
+        past = Past(self.ledger.experience, self.ledger.memory.unadvised)
+        new = past.for_plant.steps[self.learned_rows :]
+        predicted = self.workers.submit(self.smooth_model.predicted_changes, new).result()
+        return relative_miss(predicted, new.changes)
+
+    def judges(self, this_round: Round, best: Judge, for_laws: bool) -> list[Judge]:
+        """The `best` model, and then the same with the baseline's advice if there is any.
+
+        One `for_laws` has the memory that the policies lack, or a law would learn to swing.
+        """
+        if self.lacked_memory and for_laws:
+            this_round = self.begin(None, self.lacked_memory)
+            model = this_round.of_situations(this_round.smooth_model().result())
+            best = Judge(model, this_round.memory, {})
+        if not self.ledger.memory.advised:
+            return [best]
+        advised = this_round.advised(best.model, self.ledger.advice)
+        return [best, Judge(advised, replace(best.memory, advised=True), best.sources)]

@@ -1,0 +1,100 @@
+"""One episode on the target while it is being played, whoever drives the plant."""
+
+import numpy as np
+
+from distrl.core.arrays import Array
+from distrl.core.episodes import History, episode_steps
+from distrl.core.memory import Memory
+from distrl.envs.checked import CheckedEnv
+from distrl.loop.episodes import EpisodeRequest
+from distrl.store.journal import Journal
+
+
+class Trial:
+    """`ask` and `tell` take turns until there is an `ending`. Neither does anything slow.
+
+    It may take `allowed` steps. `advice` has the baseline's action at each of them.
+    """
+
+    def __init__(
+        self,
+        request: EpisodeRequest,
+        env: CheckedEnv,
+        memory: Memory,
+        history: History,
+        journal: Journal | None,
+        allowed: int,
+    ) -> None:
+        self._request, self._env, self._memory = request, env, memory
+        self._history, self._journal, self._allowed = history, journal, allowed
+        self._floors = [] if request.floors is None else request.floors.tolist()
+        self._observations, self._actions, self.advice = list[Array](), list[Array](), list[Array]()
+        self._rewards, self._total, self.ending = list[float](), 0.0, ""
+        self._slots = self._situation = np.zeros(0)
+
+    @property
+    def steps(self) -> int:
+        return len(self._rewards)
+
+    def ask(self, observation: Array) -> Array:
+        """The action to apply. It counts as a step from now on, whether or not a result comes."""
+        env, memory, request = self._env, self._memory, self._request
+        baseline, first = env.safety.baseline, not self._actions
+        if baseline and first:
+            baseline.reset()
+        advice = [baseline.advice(env.observed, env.spaces)] if baseline else []
+        slots = memory.blank(observation) if first else self._slots
+        situation = np.concatenate([observation, slots, *advice])
+        wanted = request.controller(situation) if request.controller else env.explored()
+        action = env.filtered(memory.limited(situation, wanted))
+        if self._journal:
+            if first:
+                self._journal.reset(observation, request.purpose, request.contestant)
+            self._journal.action(action, self._history.spent + 1)
+        self._history.spent += 1
+        self._situation = situation
+        self._observations += [observation] * first
+        self._actions.append(action)
+        self.advice += advice
+        return action
+
+    def tell(
+        self,
+        observation: Array,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        applied: Array | None = None,
+    ) -> None:
+        """The result of the last action, or of the one that was `applied` in its place."""
+        total, ending = self._total + reward, ""
+        if terminated or truncated:
+            ending = "terminated" if terminated else "truncated"
+        elif self._is_lost(observation, total):
+            ending = "abandoned"
+        elif self.steps + 1 == self._allowed:
+            ending = "cut"
+        if self._journal:
+            self._journal.result(observation, reward, ending, applied)
+        if applied is not None:
+            self._actions[-1] = applied
+        self._slots = self._memory.after(self._situation, self._actions[-1])
+        self._observations.append(observation)
+        self._total, self.ending = total, ending
+        self._rewards.append(reward)
+
+    def _is_lost(self, observation: Array, total: float) -> bool:
+        if self.steps < len(self._floors) and total < self._floors[self.steps]:
+            return True
+        bounds = self._request.envelope
+        return bool(bounds and ((observation < bounds[0]) | (observation > bounds[1])).any())
+
+    def close(self) -> None:
+        """Add the steps that have a result to the history."""
+        if count := self.steps:
+            request, ending = self._request, self.ending or "cut"
+            seen, taken = self._observations[: count + 1], self._actions[:count]
+            steps = episode_steps(seen, taken, self._rewards, ending)
+            self._history.add(steps, request.purpose, request.contestant, ending)
+        if self._journal:
+            self._journal.sync()

@@ -1,0 +1,86 @@
+"""A model in which a copy of the baseline gives its advice.
+
+The copy only serves practice and forecasts. On the target, the baseline itself advises.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.frames import Frame, Whitening, side_by_side
+from distrl.core.transitions import Transitions
+from distrl.models.dynamics import Dynamics
+from distrl.models.past import Past
+from distrl.policies.actors import Actor
+from distrl.policies.imitation import clone, linear_clone
+
+# A linear copy that misses by less than this share of the range, in the median, is the law itself.
+_EXACT = 1e-4
+
+
+def copy_baseline(
+    steps: Transitions, advice: Array, action_set: ActionSet, rng: np.random.Generator
+) -> Actor:
+    """The next advice, from the next observation, this one and this advice.
+
+    That covers a law without state, and one with an integrator for each control.
+    """
+    inside = np.flatnonzero(~steps.first_rows) - 1
+    # Where every episode has one step, no next advice is ever needed.
+    rows, wanted = (inside, advice[inside + 1]) if inside.size else (slice(None), advice)
+    inputs = np.hstack([steps.next_observations, steps.observations, advice])[rows]
+    if not action_set.continuous:
+        return clone(inputs, wanted, action_set, rng)
+    copies: list[Actor] = [linear_clone(inputs, wanted, action_set)]
+    if np.median(action_set.gaps(copies[0].act(inputs), wanted)) > _EXACT:
+        copies.append(clone(inputs, wanted, action_set, rng))
+    return min(copies, key=lambda copy: action_set.gaps(copy.act(inputs), wanted).mean())
+
+
+@dataclass(frozen=True)
+class Advised:
+    """`Dynamics` whose state is that of `model`, and then the advice as it is."""
+
+    model: Dynamics
+    advisor: Actor
+    sensors: int
+    frame: Whitening
+    starts: Array
+    visited: Array
+
+    @classmethod
+    def of(cls, model: Dynamics, past: Past, advice: Array, rng: np.random.Generator) -> "Advised":
+        advisor = copy_baseline(past.experience.steps, advice, past.memory.action_set, rng)
+        steps, as_it_is = past.situations.steps, Frame.linear(np.eye(advice.shape[1]))
+        there, back = (side_by_side(f, as_it_is) for f in (model.frame, model.frame.inverse))
+        visited = there(np.hstack([steps.observations, advice]))
+        frame = Whitening(there.matrix, there.offset, back)
+        return cls(model, advisor, past.memory.sensors, frame, visited[steps.first_rows], visited)
+
+    @property
+    def action_set(self) -> ActionSet:
+        return self.model.action_set
+
+    @property
+    def horizon(self) -> int:
+        return self.model.horizon
+
+    def sensed(self, states: Array, rng: np.random.Generator) -> Array:
+        size = self.model.frame.size
+        return np.hstack([self.model.sensed(states[:, :size], rng), states[:, size:]])
+
+    def step(
+        self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array, Array]:
+        frame = self.model.frame
+        now, advice = states[:, : frame.size], states[:, frame.size :]
+        following, rewards, ended, lost = self.model.step(now, actions, steps_left, rng)
+        seen = [frame.inverse(each)[:, : self.sensors] for each in (following, now)]
+        advice = self.advisor.act(np.hstack([*seen, advice]))
+        return np.hstack([following, advice]), rewards, ended, lost
+
+    def predicted_changes(self, steps: Transitions) -> Array:
+        """Of situations without the advice, which is no part of the target."""
+        return self.model.predicted_changes(steps)

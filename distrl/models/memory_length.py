@@ -1,0 +1,62 @@
+"""How much of the past helps to predict the next observation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distrl.core.arrays import Array
+from distrl.core.frames import standardising, varying
+from distrl.core.memory import Memory
+from distrl.core.samples import Experience
+from distrl.models.cross_validation import cross_validated_ridge
+from distrl.models.features import SMOOTHNESS_PRIORS, Features
+
+# Those to choose from; and those that are enough to tell whether any is needed.
+LENGTHS, FEW_LENGTHS = (0, 1, 2, 3, 4, 6, 8, 12, 16), (0, 2, 8)
+_MOST_ROWS, _ROWS_PER_INPUT = 3000, 5
+# An error that is under this share of a sensor's typical change hardly matters to a policy.
+_NEGLIGIBLE = 0.1
+# The shortest memory is taken whose error is within this factor of the least.
+_AS_GOOD = 1.03
+# Memory is plainly needed if it divides some sensor's error by this.
+_PLAIN_GAIN = 1.6
+
+
+@dataclass(frozen=True)
+class MemoryNeed:
+    """`length` is the best one, and `plain` says whether a run does badly to go without."""
+
+    length: int
+    plain: bool
+
+
+def memory_need(
+    experience: Experience, tried: tuple[int, ...], rng: np.random.Generator
+) -> MemoryNeed:
+    """By held-out errors of a smooth model of the present, plus a linear one of the slots."""
+    steps, action_set = experience.steps[:_MOST_ROWS].closed(), experience.action_set
+    sensors, moving = steps.observations.shape[1], varying(steps.changes)
+    slot = Memory(sensors, action_set).slot
+    lengths = [n for n in tried if n * slot * _ROWS_PER_INPUT <= len(steps)]
+    if len(lengths) < 2 or not moving.any():
+        return MemoryNeed(0, False)
+    states, actions = standardising(steps.observations), action_set.features(steps.actions)
+    features = Features.draw(sensors, actions.shape[1], rng)
+    present = np.hstack(features.blocks(states(steps.observations), actions), dtype=float)
+    changes = steps.changes[:, moving] / steps.changes[:, moving].std(0)
+    slots = Memory(sensors, action_set, lengths[-1]).situated(steps).observations[:, sensors:]
+    slots = standardising(slots)(slots)
+
+    def errors(length: int) -> Array:
+        design = np.hstack([present, slots[:, : length * slot]])
+        penalties = [
+            np.pad(features.penalties(prior), (0, length * slot), constant_values=0.01)
+            for prior in SMOOTHNESS_PRIORS[:2]
+        ]
+        missed = cross_validated_ridge(design, changes, np.ones(len(steps)), penalties, None)[1]
+        return np.hypot(np.abs(missed).mean(0), _NEGLIGIBLE * np.abs(changes).mean(0))
+
+    by_length = np.array([errors(length) for length in lengths])
+    overall = np.exp(np.log(by_length).mean(1))
+    best = int(np.argmax(overall <= _AS_GOOD * overall.min()))
+    return MemoryNeed(lengths[best], bool((by_length[0] > _PLAIN_GAIN * by_length[best]).any()))

@@ -1,0 +1,136 @@
+"""A run's real steps with their past, and models that predict from that past."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.frames import Frame, Whitening, side_by_side, standardising, varying
+from distrl.core.memory import Memory
+from distrl.core.samples import Experience
+from distrl.core.transitions import Transitions
+from distrl.models.dynamics import Dynamics
+
+
+@dataclass(frozen=True)
+class _ActionsAndSlots(ActionSet):
+    """Rows that hold an action and then slots. `scales` standardises the slots."""
+
+    scales: Frame
+
+    @cached_property
+    def _alone(self) -> ActionSet:
+        return ActionSet(self.controls)
+
+    @cached_property
+    def menu_features(self) -> Array:
+        return np.pad(self._alone.menu_features, ((0, 0), (0, self.scales.size)))
+
+    def features(self, actions: Array) -> Array:
+        count = len(self.controls)
+        return np.hstack(
+            [self._alone.features(actions[:, :count]), self.scales(actions[:, count:])]
+        )
+
+
+@dataclass(frozen=True)
+class Past:
+    """`experience` holds whole episodes, and `memory` has no advice.
+
+    A *plant model* is any `Dynamics` that was fitted to `for_plant`. To it the slots are further
+    inputs beside the action, so it needs to know nothing of memory.
+    """
+
+    experience: Experience
+    memory: Memory
+
+    @cached_property
+    def situations(self) -> Experience:
+        """What a learner learns from."""
+        return replace(self.experience, steps=self.memory.situated(self.experience.steps))
+
+    @property
+    def slots(self) -> Array:
+        return self.situations.steps.observations[:, self.memory.sensors :]
+
+    @cached_property
+    def steady(self) -> Array:
+        """A mask of the sensors that differ between episodes alone, such as a set-point."""
+        steps = self.experience.steps
+        still = np.abs(steps.changes).max(0) <= 1e-9 * np.abs(steps.observations).max(0)
+        return still & varying(steps.observations)
+
+    @cached_property
+    def for_plant(self) -> Experience:
+        experience = self.experience
+        if not self.memory.length:
+            return experience
+        steps = replace(experience.steps, actions=np.hstack([experience.steps.actions, self.slots]))
+        inputs = _ActionsAndSlots(experience.action_set.controls, standardising(self.slots))
+        return replace(experience, steps=steps, action_set=inputs)
+
+    def with_blank_slots(self, steps: Transitions) -> Transitions:
+        """Single steps, such as a source's samples, in the form of `for_plant`."""
+        actions = steps.actions[:, : self.memory.controls]
+        return replace(steps, actions=np.hstack([actions, self.memory.blank(steps.observations)]))
+
+    def model(self, plant: Dynamics) -> Dynamics:
+        """The plant model as a model of situations."""
+        return Remembering.of(plant, self) if self.memory.length or self.steady.any() else plant
+
+
+@dataclass(frozen=True)
+class Remembering:
+    """`Dynamics` of situations. It moves the slots on exactly, and applies the limit on changes.
+
+    A state is the plant model's, and then the slots as they are. The plant model's noise
+    leaves the `steady` sensors alone.
+    """
+
+    plant: Dynamics
+    memory: Memory
+    frame: Whitening
+    steady: Array
+    starts: Array
+    visited: Array
+
+    @classmethod
+    def of(cls, plant: Dynamics, past: Past) -> "Remembering":
+        steps, as_they_are = past.situations.steps, Frame.linear(np.eye(past.slots.shape[1]))
+        there, back = (side_by_side(f, as_they_are) for f in (plant.frame, plant.frame.inverse))
+        real, frame = there(steps.observations), Whitening(there.matrix, there.offset, back)
+        visited = real if past.memory.length else plant.visited
+        return cls(plant, past.memory, frame, past.steady, real[steps.first_rows], visited)
+
+    @property
+    def action_set(self) -> ActionSet:
+        return self.memory.action_set
+
+    @property
+    def horizon(self) -> int:
+        return self.plant.horizon
+
+    def sensed(self, states: Array, rng: np.random.Generator) -> Array:
+        size = self.plant.frame.size
+        return np.hstack([self.plant.sensed(states[:, :size], rng), states[:, size:]])
+
+    def step(
+        self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array, Array]:
+        frame, memory = self.plant.frame, self.memory
+        now, slots = states[:, : frame.size], states[:, frame.size :]
+        situations = np.hstack([seen := frame.inverse(now), slots])
+        actions = memory.limited(situations, actions)
+        following, *outcome = self.plant.step(now, np.hstack([actions, slots]), steps_left, rng)
+        if self.steady.any():
+            following = frame(np.where(self.steady, seen, frame.inverse(following)))
+        rewards, ended, lost = outcome
+        return np.hstack([following, memory.after(situations, actions)]), rewards, ended, lost
+
+    def predicted_changes(self, steps: Transitions) -> Array:
+        now, slots = np.split(steps.observations, [self.memory.sensors], axis=1)
+        inputs = replace(steps, observations=now, actions=np.hstack([steps.actions, slots]))
+        moved = self.memory.after(steps.observations, steps.actions) - slots
+        return np.hstack([self.plant.predicted_changes(inputs), moved])

@@ -1,0 +1,56 @@
+"""A policy as plain data, from which it is run and from which every export is written.
+
+All of them compute in 64 bits, so that they agree however each orders its sums.
+"""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from distrl.core.memory import Memory
+from distrl.envs.spaces import Spaces
+from distrl.policies.actors import Actor, ContinuousActor, LinearActor, MenuActor
+
+_NO_BOUND = 1e300
+
+
+def program_of(actor: Actor, spaces: Spaces, max_change: float | None) -> dict[str, Any]:
+    """Its keys are:
+
+    layers, activations: weights and biases on a situation, and what follows each layer.
+    menu: the actions that the last outputs score. Without one they are the action itself, which is
+        then held between `low` and `high`.
+    state_size, middle, advised: the slots, the action in a blank one, and whether advice follows.
+    largest_move: of each control in one step, or nothing if there is no limit.
+    single_precision: whether the action is rounded to 32 bits, as its space asks.
+    """
+    layout = actor.layout(Memory(spaces.sensors, spaces.action_set, max_change=max_change))
+    if max_change and not layout.length:
+        layout = Memory(layout.sensors, layout.action_set, 1, layout.advised, max_change)
+    network = actor.within(layout).network
+    layers = [(network.frame.matrix, network.frame.offset)]
+    layers += zip(network.weights, network.biases, strict=True)
+    hidden = ["softmax" if network.radial else "relu"] * (len(layers) - 2)
+    activations, bounds = ["", *hidden, ""], spaces.action_bounds
+    if isinstance(actor, ContinuousActor):
+        layers.append((actor.readout.matrix, actor.readout.offset))
+        activations[-1:] = ["" if isinstance(actor, LinearActor) else "tanh", ""]
+        bounds = np.array([actor.low, actor.high])
+    low, high = bounds.clip(-_NO_BOUND, _NO_BOUND).tolist()
+    space = spaces.action_space
+    return {
+        "observation_space": spaces.description["observation_space"],
+        "action_space": spaces.description["action_space"],
+        "sensors": layout.sensors,
+        "layers": [(weights.tolist(), bias.tolist()) for weights, bias in layers],
+        "activations": activations,
+        "menu": actor.menu.tolist() if isinstance(actor, MenuActor) else [],
+        "low": low,
+        "high": high,
+        "state_size": layout.length * layout.slot,
+        "middle": layout.middle_action.tolist(),
+        "advised": layout.advised,
+        "largest_move": layout.largest_move.tolist() if max_change else [],
+        "single_precision": isinstance(space, Box) and space.dtype == np.float32,
+    }

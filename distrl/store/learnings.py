@@ -1,0 +1,39 @@
+"""What a run's actor-critics have learned, kept so that another process can go on from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from distrl.models.ensemble import Ensemble
+from distrl.policies.actor_critic import ActorCritic
+from distrl.store.files import write_whole, writing_to
+from distrl.store.runs import reading
+from distrl.store.tensors import decode_model, encode_model
+
+_FOLDER = "learners"
+
+
+@dataclass(frozen=True)
+class Learnings:
+    """An actor-critic and its model, both in the target's terms."""
+
+    actor_critic: ActorCritic
+    ensemble: Ensemble
+
+
+def write_learnings(folder: Path, by_source: Mapping[str | None, Learnings]) -> None:
+    """The plain learner's source is None."""
+    with writing_to(folder):
+        for source, learnings in by_source.items():
+            (folder / _FOLDER).mkdir(exist_ok=True)
+            name = f"from-{source}" if source else "plain"
+            write_whole(folder / _FOLDER / f"{name}.safetensors", encode_model(learnings))
+
+
+def read_learnings(folder: Path) -> dict[str | None, Learnings]:
+    found = {}
+    for path in sorted((folder / _FOLDER).glob("[!.]*.safetensors")):
+        with reading(path):
+            source = path.stem.partition("-")[2] or None
+            found[source] = decode_model(Learnings, path.read_bytes())
+    return found
