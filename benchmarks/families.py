@@ -25,7 +25,7 @@ _BODY_RANGES = {
     "friction": (0.5, 1.5),
     "damping": (0.5, 2.0),
 }
-SEEDS = range(201, 204)
+SEEDS, _SAMPLES_SEEDS = range(201, 204), range(201, 211)
 _TARGETS, _PROBE = 40, 300
 LAG = {"actuator.lag": 0.5}
 
@@ -79,7 +79,7 @@ def job(work, *arguments):
 
 def later_jobs(names):
     jobs = [job(work, name) for name in names for work in (calibrations, reference, models)]
-    jobs += [job(samples, name, seed) for name in names for seed in SEEDS]
+    jobs += [job(samples, name, seed) for name in names for seed in _SAMPLES_SEEDS]
     return jobs + [job(run, name, arm, seed) for name in names for arm in ARMS for seed in SEEDS]
 
 
