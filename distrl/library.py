@@ -19,7 +19,7 @@ from distrl.core.settings import require_whole
 from distrl.core.workers import Progress, Workers, silent
 from distrl.distances import MEASURES
 from distrl.distances.protocol import Measure
-from distrl.envs.checked import DEFAULT_TIME_LIMIT, Safety
+from distrl.envs.checked import Safety
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Task
 from distrl.loop.schedule import MAX_BUDGET, MIN_BUDGET
@@ -283,7 +283,7 @@ class Library:
         self,
         observation_space: Space[Any],
         action_space: Space[Any],
-        max_episode_steps: int = DEFAULT_TIME_LIMIT,
+        max_episode_steps: int | None = None,
         *,
         sensor_names: Sequence[str] | None = None,
         name: str = "experiment",
@@ -325,7 +325,7 @@ class Library:
         """
         require_whole("episodes", episodes, 1, 10_000)
         require_whole("seed", seed, 0, MAX_SEED)
-        stored = StoredPolicy.find(Path(run), self._context.shelf)
+        stored = StoredPolicy.find(Path(run), self.path)
         other = None if task is None else self._context.task(task, None)
         safety = Safety(
             None, action_filter, rest, stored.baseline(baseline), None, stored.max_change
@@ -335,7 +335,7 @@ class Library:
     def export(self, run: PathLike, file: PathLike) -> None:
         """Write the policy of a run or of an entry as `.py`, `.c` or `.onnx`; or a run's samples
         as `.parquet` or as a Minari folder."""
-        exporting.export(StoredPolicy.find(Path(run), self._context.shelf), Path(file))
+        exporting.export(StoredPolicy.find(Path(run), self.path), Path(file))
 
     def report(self, run: PathLike) -> Path:
         """Rebuild the page of a run, or of a saved ranking or calibration, and return its path."""

@@ -1,5 +1,7 @@
 """Starting from the user's controller, and protecting the plant."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -74,6 +76,31 @@ def test_the_baseline_is_given_up_only_when_clearly_beaten(returns, winner):
     assert finished_race(probed("Pendulum-v1"), baseline, rival).leader().name == winner
 
 
+@pytest.mark.parametrize("flaw", ["abandoned", "cut", "failed"])
+def test_a_forecast_cannot_stand_in_for_whole_episodes_without_a_failure(flaw):
+    baseline = contestant("plain", [-480, -500, -520], -500, name="baseline")
+    baseline.kind, rival = "baseline", contestant("plain", [-100] * 12, -100)
+    if flaw == "failed":
+        rival.failed = 1 / 12
+    else:
+        rival.episodes = [
+            replace(e, steps=2, episode_return=-1, ending=flaw) for e in rival.episodes
+        ]
+    assert finished_race(probed("Pendulum-v1"), baseline, rival).leader() is baseline
+
+
+def test_a_trip_without_a_penalty_is_a_failure_on_a_protected_plant(empty):
+    env = gym.wrappers.TransformReward(Heater(power=30), lambda reward: reward * (reward > -999))
+    run = empty.transfer(env, budget=1000, max_failures=1, **ALONE)
+    assert run.summary["failures"] == (run.episodes.ending == "terminated").sum() == 1
+    with pytest.raises(distrl.InputError, match="max_failures was 1"):
+        empty.transfer(env, extend=100, out=run.path, **ALONE)
+    more = empty.transfer(
+        env, extend=1000 - run.target_steps, max_failures=3, out=run.path, **ALONE
+    )
+    assert more.target_steps > run.target_steps
+
+
 def test_a_discrete_baseline_from_the_command_line(library, tmp_path):
     (tmp_path / "law.py").write_text("def law(o):\n    return int(o[2] + 0.3 * o[3] > 0)\n")
     options = ["--budget", 600, "--inline", "--settings", "quick.yaml", "--source", "pole"]
@@ -140,6 +167,8 @@ def test_those_that_the_model_expects_to_fail_are_barred():
     assert barred(field, True, 100, 0).tolist() == [False, True, True, True]
     safe.failing = lost.failing = 1.0
     assert not barred(field, True, 100, 0).all()
+    safe.kind = "baseline"
+    assert barred(field, True, 100, 0).tolist() == [False, True, True, True]
 
 
 def test_its_own_simulator_is_close_under_a_controller_and_keeps_strangers_off(library):

@@ -79,7 +79,8 @@ def test_misuse_is_refused_and_loses_no_step(empty):
         for number, episode in enumerate(experiment):
             play(episode, plant(), number)
     assert steps_of("run").action[0] == 0.125
-    assert (len(steps_of("run")), experiment.run.summary["failures"]) == (400, 1)
+    assert len(steps_of("run")) == experiment.run.target_steps == 400
+    assert experiment.run.summary["failures"] == steps_of("run").terminated.sum() > 0
 
 
 def test_leaving_the_block_is_a_pause_and_a_finished_experiment_can_be_extended(empty):
@@ -95,6 +96,25 @@ def test_leaving_the_block_is_a_pause_and_a_finished_experiment_can_be_extended(
     assert visit(99, resume=True) == visit(99, resume=True) == (400, True)
     assert visit(2, extend=200) == (480, False)
     assert visit(99, resume=True) == (600, True)
+
+
+def test_an_operators_stop_is_no_whole_episode(empty):
+    with empty.experiment(*SPACES, out="run", **OPTIONS) as experiment:
+        (episode := next(experiment)).ask([30, 50])
+        episode.tell([30, 50], -20, truncated=True)
+        assert episode.over
+    assert pd.read_parquet("run/episodes.parquet").ending.tolist() == ["cut"]
+    with pytest.raises(distrl.InputError, match="max_episode_steps was 40"):
+        empty.experiment(*SPACES[:2], 7, out="run", resume=True, **OPTIONS).__enter__()
+
+
+def test_another_baseline_is_measured_again(empty, caplog):
+    empty.transfer(PLANT, out="run", baseline=PI, **OPTIONS)
+    empty.transfer(PLANT, out="run", baseline=PI, extend=80, **OPTIONS)
+    assert "another controller" not in caplog.text
+    run = empty.transfer(PLANT, out="run", baseline=lambda seen: [0.0], extend=120, **OPTIONS)
+    assert "another controller" in caplog.text
+    assert run.summary["baseline"]["action_movement"] == 0
 
 
 def test_an_extended_run_keeps_its_steps_its_winner_and_its_learners():

@@ -67,6 +67,9 @@ def test_memory_handles_a_delay_and_a_run_without_it_says_so(empty):
         np.testing.assert_array_equal(actions, [taken[step] for _, taken, _ in played])
     restarted, _ = policy.predict([seen[0] for seen, _, _ in played], state, [True, False])
     assert restarted[0] == played[0][1][0]
+    policy.predict([30, 50])
+    with pytest.warns(match="no state"):
+        policy.predict([30, 50])
 
 
 def test_the_stored_policy_takes_the_actions_that_were_raced(empty):

@@ -9,6 +9,9 @@ import numpy as np
 from distrl.core.arrays import Array
 from distrl.core.transitions import Transitions
 
+# The contestant that is the user's own controller.
+BASELINE = "baseline"
+
 
 @dataclass(frozen=True)
 class Episode:

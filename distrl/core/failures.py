@@ -6,11 +6,14 @@ from distrl.core.goals import worth_of_going_on
 from distrl.core.transitions import Transitions
 
 
-def least_prize(steps: Transitions) -> float:
+def least_prize(steps: Transitions, protective: bool) -> float:
     """The lowest last reward at which an ending is the task's goal. Any lower one is a failure.
 
-    A goal pays more than going on would, and no less than a usual step.
+    A goal pays more than going on would, and no less than a usual step. Where failures
+    matter, it must also be a prize, unless every step costs the same so that only speed counts.
     """
     running = steps.rewards[~steps.terminated]
     usual = np.median(running) if running.size else 0.0
-    return float(max(np.nextafter(worth_of_going_on(running), np.inf), usual))
+    timed = running.size and not np.ptp(running)
+    to_beat = max(worth_of_going_on(running), 0 if protective and not timed else -np.inf)
+    return float(max(np.nextafter(to_beat, np.inf), usual))

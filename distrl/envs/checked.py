@@ -154,7 +154,7 @@ class CheckedEnv:
             raise self.refusal(
                 f"step must return (observation, reward, terminated, truncated, info). {OLD_GYM}"
             )
-        reward, terminated, truncated = self.call(_scalars, *result[1:4])
+        reward, terminated, truncated = self.call(scalars, *result[1:4])
         if not abs(reward) <= LARGEST_VALUE:
             raise self.refusal(f"the reward is {reward}; rewards must be {_IN_RANGE}")
         truncated = not terminated and (truncated or self.age >= self.time_limit)
@@ -220,5 +220,5 @@ class CheckedEnv:
 _ONE_ARGUMENT = [inspect.Parameter.POSITIONAL_ONLY], [inspect.Parameter.POSITIONAL_OR_KEYWORD]
 
 
-def _scalars(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
+def scalars(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:
     return float(np.asarray(reward).item()), bool(terminated), bool(truncated)

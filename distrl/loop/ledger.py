@@ -87,6 +87,12 @@ class Ledger:
         ended = self.history.terminations
         return [e for e, prize in ended if not e.brought and prize < self.least_prize]
 
+    @property
+    def probe_has_failed(self) -> bool:
+        """Whether the probe has used its share of the failures that are allowed."""
+        limit = self.safety.max_failures
+        return bool(limit and len(self.failures) >= _FAILURES_OF_PROBE * limit)
+
     def remember(self, length: int) -> None:
         """Lengthen the memory to so many steps. It never shrinks, since policies rely on it."""
         self.memory = replace(self.memory, length=max(length, self.memory.length))
@@ -156,7 +162,11 @@ class Ledger:
         rows = self.history.rows
         if self._goal is None or rows > (1 + _GROWTH) * self._goal[0]:
             steps = self.history.steps
-            self._goal = rows, Goal.of(steps, self.action_set), least_prize(steps)
+            self._goal = (
+                rows,
+                Goal.of(steps, self.action_set),
+                least_prize(steps, self.safety.protective),
+            )
         return self._goal
 
     def explorer(
@@ -249,10 +259,7 @@ class Ledger:
         until = min(self.budget, self.spent + missing)
         rng = generator(self.seed, "probe", self.history.rows)
         controller, name = self.explorer(Explorer(self.action_set, rng), rng)
-        limit = self.safety.max_failures
-        while self.remaining and self.spent < until:
-            if limit and len(self.failures) >= _FAILURES_OF_PROBE * limit:
-                break
+        while self.remaining and self.spent < until and not self.probe_has_failed:
             yield EpisodeRequest(controller, "probe", name, until - self.spent)
         # Only a reset tells a clock from a sensor that has happened to move one way.
         while self.remaining and Clocks.in_doubt(self.history.probe_steps):

@@ -1,5 +1,6 @@
 """Spend real episodes on finding the best contestant. Every choice is read from the standings."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,7 +36,7 @@ _PROMISING, _CREDITED = 0.25, 0.9
 _PERFECT_EPISODES = 10
 _STALE_SHARE = 0.01
 # Moving a control over its whole range at every step counts as this share of the spread of returns.
-_PRICE_OF_MOVING = 0.4
+_CHARGE_FOR_MOVING = 0.4
 # The baseline plays this many episodes before any rival does, within this share of the budget.
 _BASELINE_EPISODES, _BASELINE_SHARE = 3, 0.15
 
@@ -163,16 +164,16 @@ class Race:
         ledger, policy = self._ledger, contestant.policy.within(self._ledger.memory)
         sure_cut = longest < ledger.horizon and not ledger.goal.ends
         dither = sure_cut and ledger.may_act_at_random and isinstance(policy, ContinuousActor)
+        dither &= not ledger.safety.protective
         controller = dithered(policy, _DITHER, self._rng) if dither else policy.act
+        if dither:
+            contestant.dithered.add(len(ledger.history.episodes))
         request = EpisodeRequest(controller, "race", contestant.name, longest, floors)
         if contestant is self.baseline:
             request = replace(request, floors=None)
         elif self.baseline:
             request = replace(request, envelope=envelope(ledger.steps))
         contestant.episodes.append((yield request))
-        if contestant.episodes[-1].ending == "terminated" and ledger.safety.protective:
-            failures = sum(episode in contestant.episodes for episode in ledger.failures)
-            contestant.failed = failures / len(contestant.episodes)
         # Among very many short episodes one changes little, and weighing them all again is slow.
         self._unweighed += 1
         if self._unweighed > len(ledger.history.episodes) * _STALE_SHARE:
@@ -233,13 +234,18 @@ class Race:
 
     def _allowed(self) -> Array:
         best, protective = self.standings.means.max(), self._ledger.safety.protective
+        if protective:
+            failures = Counter(episode.contestant for episode in self._ledger.failures)
+            for each in self.contestants:
+                each.failed = min(1, failures[each.name] / max(1, len(each.episodes)))
         return ~barred(self.contestants, protective, best, self.random_return)
 
     def leader(self) -> Contestant:
         """The contestant that the run would return now."""
         field, allowed = self.contestants, self._allowed()
         if baseline := self.baseline:
-            allowed &= may_replace(self._place(baseline), field, self.standings)
+            whole = min(self._ledger.horizon, _BASELINE_SHARE * self._ledger.budget)
+            allowed &= may_replace(self._place(baseline), field, self.standings, whole)
         return self._best_of(allowed)
 
     def _best_of(self, allowed: Array) -> Contestant:
@@ -251,7 +257,7 @@ class Race:
         unproved = np.array([bool(c.sources.keys() - self.credited.keys()) for c in field])
         doubts = standings.deviations + 1e-6 * standings.scale
         cautious = standings.means - (1 + 2 * untried + unproved / 2) * doubts
-        cautious -= _PRICE_OF_MOVING * standings.scale * np.array([c.moves for c in field])
+        cautious -= _CHARGE_FOR_MOVING * standings.scale * np.array([c.moves for c in field])
         if (perfect := self.perfect()) and allowed[self._place(perfect)]:
             return perfect
         return field[int(np.where(allowed, cautious, -np.inf).argmax())]

@@ -54,6 +54,7 @@ class Contestant:
         failing: the share of the rollouts that failed.
         moves: the share of its range by which a control moves in a step, in those rollouts.
         failed: the share of its real episodes that failed.
+        dithered: the numbers of those in which noise was added to its actions.
         estimate: its expected return when the race last weighed it.
         unchanged: whether it is a source's own policy, with nothing mapped or tuned.
         simulated: whether it was learned in a source's own simulator.
@@ -71,6 +72,7 @@ class Contestant:
     failing: float = 0.0
     moves: float = 0.0
     failed: float = 0.0
+    dithered: set[int] = field(default_factory=set)
     estimate: float = np.nan
     unchanged: bool = False
     simulated: bool = False

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from distrl.core.episodes import BASELINE
 from distrl.core.workers import Progress, Workers, silent
 from distrl.loop.actor_critics import ActorCritics, Practice, assignments
 from distrl.loop.entrants import Learning, Round
@@ -23,8 +24,6 @@ from distrl.mappings.translation import Translation
 from distrl.models.support import Supported
 from distrl.policies.actors import Actor, LinearActor
 from distrl.ranking.ranker import Shortlist
-
-BASELINE = "baseline"
 
 
 @dataclass
@@ -137,6 +136,8 @@ class Loop:
                 while ledger.remaining and (ledger.history.rows < steps or not guide.episodes):
                     longest = stage.longest_episode(ledger.spent, ledger.budget, ledger.horizon)
                     yield from self.race.try_out(guide, longest)
+                    if ledger.probe_has_failed and guide.episodes[-1] in ledger.failures:
+                        break
                 return
         yield from ledger.probe(steps)
 
@@ -223,7 +224,8 @@ class Loop:
         forecaster = None
         if rehearsal:
             entrants += self.simulators.finish(rehearsal, this_round.steps)
-            if ledger.memory.size == ledger.memory.sensors:
+            # A simulator takes no memory or advice, and says nothing of a policy's risks.
+            if ledger.memory.size == ledger.memory.sensors and not ledger.safety.protective:
                 forecaster = self.simulators.forecaster(rehearsal, this_round)
         if not ledger.env:
             steps, rng = judge.memory.situated(ledger.steps), this_round.rng("support")

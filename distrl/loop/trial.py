@@ -65,14 +65,18 @@ class Trial:
         terminated: bool,
         truncated: bool,
         applied: Array | None = None,
+        stopped: bool = False,
     ) -> None:
-        """The result of the last action, or of the one that was `applied` in its place."""
+        """The result of the last action, or of the one that was `applied` in its place.
+
+        An episode that the user has `stopped` is not a whole one.
+        """
         total, ending = self._total + reward, ""
         if terminated or truncated:
             ending = "terminated" if terminated else "truncated"
         elif self._is_lost(observation, total):
             ending = "abandoned"
-        elif self.steps + 1 == self._allowed:
+        elif stopped or self.steps + 1 == self._allowed:
             ending = "cut"
         if self._journal:
             self._journal.result(observation, reward, ending, applied)

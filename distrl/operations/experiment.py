@@ -12,7 +12,7 @@ from distrl.core.arrays import LARGEST_VALUE, Array
 from distrl.core.errors import InputError
 from distrl.core.settings import require_whole
 from distrl.core.workers import Workers
-from distrl.envs.checked import CheckedEnv
+from distrl.envs.checked import CheckedEnv, scalars
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import MAX_TIME_LIMIT, Task
 from distrl.loop.trial import Trial
@@ -27,11 +27,12 @@ class Rig(gym.Env[Any, Any]):
     def task(
         cls,
         spaces: Spaces,
-        max_episode_steps: int,
+        max_episode_steps: int | None,
         sensor_names: Sequence[str] | None,
         name: str,
     ) -> Task:
-        require_whole("max_episode_steps", max_episode_steps, 1, MAX_TIME_LIMIT)
+        if max_episode_steps is not None:
+            require_whole("max_episode_steps", max_episode_steps, 1, MAX_TIME_LIMIT)
         if sensor_names is not None and len(sensor_names) != spaces.sensors:
             raise InputError(
                 f"sensor_names has {len(sensor_names)} names for {spaces.sensors} sensors."
@@ -39,7 +40,8 @@ class Rig(gym.Env[Any, Any]):
         rig = cls()
         rig.observation_space, rig.action_space = spaces.observation_space, spaces.action_space
         vars(rig)["sensor_names"] = None if sensor_names is None else list(sensor_names)
-        return Task(gym.wrappers.TimeLimit(rig, int(max_episode_steps)), name=name)
+        timed = gym.wrappers.TimeLimit(rig, int(max_episode_steps)) if max_episode_steps else rig
+        return Task(timed, name=name)
 
 
 class Episode:
@@ -79,15 +81,15 @@ class Episode:
     ) -> None:
         """The result of the last action. `applied` is what the plant really did, if that differs.
 
-        `terminated` says that the task ended, as by a trip. `truncated` says that you stopped it.
+        `terminated` says that the task ended, as by a trip. `truncated` says that you stopped the
+        episode: as unfinished if the experiment has `max_episode_steps`, and otherwise as whole.
         """
         self._require_running("tell")
         if not self._asked:
             raise InputError("tell has no action to report on. Call ask first.")
         vector = self._vector(observation, "tell")
         try:
-            paid, ended = float(np.asarray(reward).item()), bool(terminated)
-            stopped = bool(truncated) or self._trial.steps + 1 == self._env.time_limit
+            paid, ended, stopped = scalars(reward, terminated, truncated)
             if not abs(paid) <= LARGEST_VALUE:
                 raise ValueError(f"the reward is {paid}")
             action = None if applied is None else self._env.spaces.action_vector(applied)
@@ -96,7 +98,9 @@ class Episode:
                 f"tell takes one finite reward, true or false for the ending, and as `applied` an "
                 f"action of the action space: {error}. Call it again."
             ) from error
-        self._trial.tell(vector, paid, ended, stopped, action)
+        unlimited = isinstance(self._env.env, Rig)
+        whole = self._trial.steps + 1 == self._env.time_limit or (stopped and unlimited)
+        self._trial.tell(vector, paid, ended, whole, action, stopped)
         self._asked = False
 
     def _require_running(self, call: str) -> None:

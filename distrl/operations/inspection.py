@@ -37,6 +37,7 @@ class Inspected:
     stored_table: FiniteModel | None = None
     kept: Kept | None = None
     step_seconds: float | None = None
+    time_limit: int | None = None
 
     @classmethod
     def of(cls, task: Resolved, settings: Settings, keep: ExitStack | None = None) -> "Inspected":
@@ -54,7 +55,8 @@ class Inspected:
                 logging.getLogger("distrl").warning("%s", note)
             shape = outline(task.name, stored, copyable and simulates(env))
             seconds = getattr(env.env.unwrapped, "dt", None)
-            return cls(task, stored, shape, None, kept, seconds if type(seconds) is float else None)
+            seconds = seconds if type(seconds) is float else None
+            return cls(task, stored, shape, None, kept, seconds, env.time_limit)
 
         def look_and_close() -> "Inspected":
             with task.build() as env:

@@ -40,6 +40,7 @@ def summary(loop: Loop) -> dict[str, Any]:
         "return_basis": "race episodes" if returns else "untried",
         "random_return": loop.race.random_return if history.probes else None,
         "failures": len(loop.ledger.failures),
+        "winner_failures": sum(e.contestant == winner.name for e in loop.ledger.failures),
         "memory": loop.ledger.memory.length,
         "action_movement": _movement(loop, winner),
         "baseline": _against_baseline(loop),
@@ -53,6 +54,7 @@ def summary(loop: Loop) -> dict[str, Any]:
 def _movement(loop: Loop, contestant: Contestant) -> float | None:
     """The mean share of its range by which a control moved in a step of its real episodes."""
     ledger, own = loop.ledger, {episode.episode for episode in contestant.episodes}
+    own -= contestant.dithered
     episodes, steps = ledger.history.episodes, ledger.history.steps
     rows = np.repeat([e.episode in own for e in episodes], [e.steps for e in episodes])
     if not (later := np.flatnonzero(rows & ~steps.first_rows)).size:
@@ -139,6 +141,12 @@ def _warnings(loop: Loop) -> list[str]:
         warnings.append(
             f"The trials ended at failure {len(loop.ledger.failures)}, as --max-failures asks. The "
             "policy is the best so far."
+        )
+    ended = sum(not episode.brought for episode, _ in loop.ledger.history.terminations)
+    if loop.ledger.safety.protective and (goals := ended - len(loop.ledger.failures)):
+        warnings.append(
+            f"The last reward of {goals:,} of the terminated episodes was taken for the task's "
+            "goal, so they do not count as failures."
         )
     if loop.rounds.lacked_memory:
         warnings.append(

@@ -1,8 +1,11 @@
 """`--resume`: whether a folder holds the same run, and what to go on from."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from distrl.core.errors import InputError
 from distrl.core.settings import require_whole
@@ -19,9 +22,15 @@ from distrl.store.tasks import without_addresses
 # These do not shape the result, and the mend for a fault may be to change them.
 _FREE = {"step_timeout", "rest", "parallel_episodes", "max_failures"}
 # An extension records these, and no command gives them.
-_OF_AN_EXTENSION = ("extended_at", "measured_before")
+_OF_AN_EXTENSION = ("extensions", "extended_at", "measured_before")
+_SAME_ACTION = 1e-4
 # A format 1 run had none of these.
 _ADDED = {"memory": 0, "baseline": False, "max_action_change": None}
+
+
+def is_finished(summary: dict[str, Any], options: dict[str, Any]) -> bool:
+    """A finished run whose request has since been extended is unfinished again."""
+    return summary["finished"] and summary.get("extensions", 0) == options.get("extensions", 0)
 
 
 def never_began(folder: Path) -> bool:
@@ -49,6 +58,8 @@ def same_request(folder: Path, request: RequestManifest, extending: bool) -> Req
         ),
         *_differences(_ADDED | stored.options, now.options),
     ]
+    if now.options["max_failures"] is None and stored.options.get("max_failures") is not None:
+        changes.append(f"max_failures was {stored.options['max_failures']}, and is now left out")
     if stored.task.code != now.task.code:
         changes.append(f"the code of {stored.task.env} has changed")
     for name, content_hash in stored.sources.items() if not changes else ():
@@ -70,9 +81,9 @@ def extended(folder: Path, request: RequestManifest, steps: int, resume: bool) -
     """The request with so many steps beyond those spent. With `resume`, an extension that was
     stopped is only finished."""
     summary, options = read_summary(folder), request.options
-    if not options["budget"] or not summary["budget"]:
+    if not summary["budget"]:
         raise InputError(f"{folder} was learned from a log, so it has no steps to extend.")
-    if not summary["finished"] or summary["budget"] != options["budget"]:
+    if not is_finished(summary, options):
         if resume and "extended_at" in options:
             return request
         raise InputError(f"{folder} is not finished. Go on with it by --resume, without --extend.")
@@ -85,6 +96,7 @@ def extended(folder: Path, request: RequestManifest, steps: int, resume: bool) -
     require_whole("The steps spent and --extend together", spent + steps, 1, MAX_BUDGET)
     raised = {
         "budget": spent + steps,
+        "extensions": options.get("extensions", 0) + 1,
         "extended_at": spent,
         "measured_before": summary["measuring_steps"],
     }
@@ -111,6 +123,7 @@ def _alike(old: object, new: object) -> bool:
 
 def restore(loop: Loop, folder: Path) -> None:
     """Enter the earlier leader with its episodes, and give the actor-critics what they had."""
+    _check_baseline(loop)
     if not (folder / RUN).exists():
         return
     summary = read_summary(folder)
@@ -129,3 +142,17 @@ def restore(loop: Loop, folder: Path) -> None:
         for saved in loop.actor_critics.saved.values():
             inputs = len(saved.actor_critic.frame.matrix)
             ledger.remember(ledger.memory.of_inputs(inputs, False).length)
+
+
+def _check_baseline(loop: Loop) -> None:
+    """A baseline that no longer opens its recorded episodes as it did is not credited with them."""
+    ledger = loop.ledger
+    for baseline in (each for each in loop.waiting if each.episodes):
+        steps, own = ledger.history.steps, [episode.episode for episode in baseline.episodes]
+        rows = np.flatnonzero(steps.first_rows)[own]
+        if ledger.action_set.gaps(ledger.advice[rows], steps.actions[rows]).max() > _SAME_ACTION:
+            baseline.episodes = []
+            logging.getLogger("distrl").warning(
+                "The baseline does not take the actions that were recorded for it, so it is taken "
+                "for another controller and measured again."
+            )

@@ -27,7 +27,7 @@ from distrl.operations import results
 from distrl.operations.catalogue import Catalogue
 from distrl.operations.inspection import Inspected
 from distrl.operations.journalling import journalled_ledger
-from distrl.operations.resuming import restore
+from distrl.operations.resuming import is_finished, restore
 from distrl.sources.solution import Solution
 from distrl.store import runs
 from distrl.store.histories import read_history
@@ -51,12 +51,10 @@ class Plan:
 
     @property
     def finished(self) -> bool:
-        """A finished run whose request has since been extended is unfinished again."""
         if not (self.folder / runs.RUN).exists():
             return False
         summary, options = runs.read_summary(self.folder), self.request.options
-        extended = "extended_at" in options and summary["budget"] != options["budget"]
-        return summary["finished"] and not extended
+        return is_finished(summary, options)
 
     def run(self, opened: CheckedEnv | Log, workers: Workers, progress: Progress) -> None:
         with self.running(opened, workers, progress) as loop:
@@ -106,7 +104,10 @@ class Plan:
             write_learnings(self.folder, loop.actor_critics.learnings())
         on_plant = loop.ledger.plant_seconds
         write_timing(self.folder, earlier, time.monotonic() - started - on_plant, on_plant)
-        measured = {"measuring_steps": self.request.options.get("measured_before", 0)}
+        measured = {
+            "measuring_steps": self.request.options.get("measured_before", 0),
+            "extensions": self.request.options.get("extensions", 0),
+        }
         runs.write_summary(self.folder, identity | results.summary(loop) | measured)
 
     def solution(self) -> Solution:

@@ -27,7 +27,7 @@ _MAX_SEEDS = 1000
 # Each flag, the flags that it cannot go with, and why.
 _CONFLICTS = [
     ("no_transfer", "compare source exclude same_sensors simulate", "uses no source"),
-    ("compare", "max_failures", "plays many episodes beyond the run's own"),
+    ("compare", "max_failures baseline", "plays many episodes without protecting the plant"),
     ("extend", "compare", "goes on with one run, and not with its control"),
     ("add_as", "memory baseline max_action_change", "stores a policy of the observation alone"),
 ]

@@ -181,7 +181,8 @@ class Transfer:
         if options.add_as is not None:
             if targets * seeds > 1:
                 raise InputError("--add-as stores one run. Give one target and one seed.")
-            if options.add_as in self.context.shelf and not self._already_added(root):
+            own_entry = options.extend is None and self._already_added(root)
+            if options.add_as in self.context.shelf and not own_entry:
                 raise InputError(
                     f"The library has an entry '{options.add_as}'. Give --add-as another."
                 )
@@ -247,6 +248,7 @@ class Transfer:
             "source": listed(given.source),
             "exclude": listed(given.exclude),
             "data": digest(fingerprint(brought.steps)) if brought.episodes else None,
+            "max_episode_steps": target.time_limit,
             "memory": self.methods.memory,
             **given.safety.recorded,
             "settings": asdict(self.methods.settings),

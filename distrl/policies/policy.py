@@ -17,6 +17,8 @@ class Policy(Runner):
     Call `reset()` before each episode if it has a memory, a limit on changes or a baseline.
     """
 
+    _error = InputError
+
     def __init__(
         self,
         actor: Actor,
@@ -26,15 +28,6 @@ class Policy(Runner):
     ) -> None:
         super().__init__(program_of(actor, spaces, max_change), baseline)
         self._spaces = spaces
-
-    def _prepare_baseline(self, starting: Array) -> None:
-        if self.baseline and self.baseline.has_state:
-            if len(starting) > 1:
-                raise InputError(
-                    "The baseline has a state, so the policy follows one episode and cannot take "
-                    "a batch of observations. Load one policy for each environment."
-                )
-            super()._prepare_baseline(starting)
 
     def _advice(self, observation: Any) -> Array:
         return self.baseline.advice(observation, self._spaces)

@@ -3,6 +3,7 @@
 This module needs NumPy and the codec alone, because its text is part of every exported `.py`.
 """
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,13 @@ class Runner:
     A policy that corrects a controller calls `baseline` once at every step.
     """
 
+    _error: type[Exception] = ValueError
+
     def __init__(self, program: dict[str, Any], baseline: Any = None) -> None:
         self._program, self.baseline = program, baseline
         self._layers = [(np.array(w, float), np.array(b, float)) for w, b in program["layers"]]
         self._state = np.zeros(program["state_size"])
+        self._untold = False
 
     def reset(self) -> None:
         """Start an episode: forget the past, and reset the baseline."""
@@ -51,6 +55,15 @@ class Runner:
             if state is not None:
                 states[~starting] = np.reshape(state, states.shape)[~starting]
             self._prepare_baseline(starting)
+            untold = state is None and episode_start is None
+            if untold and self._untold:
+                warnings.warn(
+                    "predict starts a new episode whenever it is given no state, so the policy's "
+                    "memory, limit on changes and baseline were reset. Pass back the state that it "
+                    "returns, or call policy(observation).",
+                    stacklevel=2,
+                )
+            self._untold = untold
             state = states
         actions = []
         for index, row in enumerate(rows):
@@ -60,9 +73,12 @@ class Runner:
         return result if "spaces" in program["action_space"] else np.asarray(result), state
 
     def _prepare_baseline(self, starting: Any) -> None:
-        if hasattr(self.baseline, "reset"):
+        if getattr(self.baseline, "has_state", hasattr(self.baseline, "reset")):
             if len(starting) > 1:
-                raise ValueError("a baseline with a state follows one episode, not a batch")
+                raise self._error(
+                    "The baseline has a state, so the policy follows one episode and cannot take "
+                    "a batch of observations. Load one policy for each environment."
+                )
             if starting[0]:
                 self.baseline.reset()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from distrl.core.episodes import BASELINE
 from distrl.report import figures
 from distrl.store.runs import read_table
 from distrl.store.timing import read_timing
@@ -20,7 +21,7 @@ def sign_off(folder: Path, summary: dict[str, Any], sensor_names: list[str]) -> 
         numbers = raced.loc[raced["contestant"] == contestant, "episode"]
         return steps[steps["episode"].isin(numbers.tail(latest or len(numbers)))]
 
-    shown = {"baseline": "baseline"} if summary.get("baseline") else {}
+    shown = {"baseline": BASELINE} if summary.get("baseline") else {}
     if summary["chosen_kind"] != "baseline":
         shown["winner"] = summary["chosen"]
     actions = [column for column in steps.columns if column.startswith("action")]

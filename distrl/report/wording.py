@@ -93,7 +93,8 @@ def plant_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     """Headings and sentences on what a run did to the plant. A format 1 run recorded none."""
     facts, baseline = [], summary.get("baseline")
     if "failures" in summary and summary["budget"]:
-        facts.append(("Failures", f"{summary['failures']:,} during the run"))
+        own = f", {summary['winner_failures']:,} of them the winner's" * bool(summary["failures"])
+        facts.append(("Failures", f"{summary['failures']:,} during the run{own}"))
     if (moved := summary.get("action_movement")) is not None:
         text = f"{share(moved)} of the range in a step"
         if baseline and baseline["action_movement"] is not None:

@@ -29,10 +29,10 @@ class StoredPolicy:
     options: dict[str, Any]
 
     @classmethod
-    def find(cls, path: Path, shelf: Shelf) -> "StoredPolicy":
-        """`path` is a run's folder, an entry's name in `shelf`, or an entry's folder."""
+    def find(cls, path: Path, library: str | os.PathLike[str] | None) -> "StoredPolicy":
+        """`path` is a run's folder, an entry's name in `library`, or an entry's folder."""
         if not (path / REQUEST).exists():
-            if str(path) in shelf:
+            if str(path) in (shelf := Shelf.at(library)):
                 return cls._of_entry(shelf, str(path))
             if (whole := path.absolute()).is_dir() and whole.name in Shelf(whole.parent):
                 return cls._of_entry(Shelf(whole.parent), whole.name)
@@ -79,5 +79,5 @@ def load_policy(
 
     `baseline` is the controller that the run was given. It is ignored if it is not needed.
     """
-    stored = StoredPolicy.find(Path(path), Shelf.at(library))
+    stored = StoredPolicy.find(Path(path), library)
     return Policy(stored.actor, stored.spaces, stored.max_change, stored.baseline(baseline))

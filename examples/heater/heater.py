@@ -66,5 +66,5 @@ if __name__ == "__main__":
     block.reset(seed=int(sys.argv[1]))
     for line in sys.stdin:
         command = json.loads(line)
-        observation, *rest = block.reset() if command == "start" else block.step(command)
+        observation, *rest = block.reset() if command in ("start", "stop") else block.step(command)
         print(json.dumps([observation.tolist(), *rest[:2]]), flush=True)

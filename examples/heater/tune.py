@@ -40,7 +40,8 @@ with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, te
             while not episode.over:
                 observation, reward, blown = send(episode.ask(observation).tolist())
                 episode.tell(observation, reward, blown)
+            send("stop")  # the heater is off while distrl learns
 
 print(experiment.run.summary["verdict"])
-if experiment.run.summary["chosen_kind"] != "baseline":
+if experiment.run.summary["chosen_kind"] != "baseline" and not Path("heater.c").exists():
     library.export("run", "heater.c")
