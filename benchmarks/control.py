@@ -14,7 +14,7 @@ from benchmarks import loops
 from benchmarks.cache import run_all, versioned
 
 FOLDER = versioned("control")
-SEEDS = range(301, 306)
+SEEDS = range(311, 316)
 _BUDGET, _EPISODES = 2000, 40
 
 
@@ -54,7 +54,6 @@ ARMS = {
     "--memory auto": (None, "auto"),
     "--memory auto, tuned PI as baseline": ("tuned", "auto"),
     "--memory auto, sluggish PI as baseline": ("sluggish", "auto"),
-    "sluggish PI as baseline": ("sluggish", 0),
     "no flags": (None, 0),
 }
 
@@ -98,12 +97,12 @@ def played(loop, controller):
 
 def run(name, arm, seed):
     loop, (tuning, memory), out = LOOPS[name], ARMS[arm], FOLDER / "runs" / f"{name}-{arm}-{seed}"
-    baseline, started = tuning and loop.controller(tuning), time.perf_counter()
+    baseline, started = tuning and loop.controller(tuning), time.process_time()
     shutil.rmtree(out, ignore_errors=True)
     options = {"budget": _BUDGET, "seed": seed, "memory": memory, "baseline": baseline}
     summary = _library().transfer(loop.env, set=loop.changes, out=out, **options).summary
     row = {"table": "runs", "task": name, "arm": arm, "seed": seed}
-    row |= {"seconds": time.perf_counter() - started}
+    row |= {"seconds": time.process_time() - started}
     row |= {key: summary[key] for key in ("failures", "chosen", "chosen_kind", "memory")}
     if gain := (summary["baseline"] or {}).get("gain"):
         row |= {"gain_low": gain["low"], "gain_high": gain["high"]}

@@ -20,7 +20,7 @@ from distrl.models.simulation import PRACTICE_HORIZON, play, practice_starts
 from distrl.policies.actors import Actor, LinearActor
 
 _POPULATION, _STARTS, _FINAL_STARTS = 24, 12, 48
-_FIRST_SPREAD = 0.05
+_FIRST_SPREAD, _RANDOM_LAWS = 0.05, 96
 _FRAME_FLOOR = 1e-3
 # Past so many gains, the search keeps no correlations between them.
 _MOST_CORRELATED = 100
@@ -47,10 +47,12 @@ class Regulator:
     rivals: Sequence[Actor]
     best_reward: float
 
-    def learn(self, generations: int, rng: np.random.Generator) -> LinearActor:
+    def learn(self, generations: int, rng: np.random.Generator) -> tuple[LinearActor, int | None]:
+        """The law, and the rival that it began as a copy of, if it did."""
         search = _Search(self, rng)
-        copies, starts = search.copies(), search.starts(_FINAL_STARTS)
-        first = copies[search.costs(copies, starts).argmin()]
+        guesses, starts = search.guesses(), search.starts(_FINAL_STARTS)
+        place = int(search.costs(guesses, starts[:: _FINAL_STARTS // _STARTS]).argmin())
+        first, copied = guesses[place], place - 1 if 0 < place <= len(self.rivals) else None
         to_beat = min((search.cost_of(rival, starts) for rival in self.rivals), default=np.inf)
         kind = CMA if first.size <= _MOST_CORRELATED else SepCMA
         strategy = kind(first, _FIRST_SPREAD, population_size=_POPULATION, seed=draw_seed(rng))
@@ -64,7 +66,7 @@ class Regulator:
                 break
         # The mean wanders with the luck of the starts, and an average of it wanders less.
         finalists = np.array([first, means[-1], np.mean(means[-1 - len(means) // 4 :], axis=0)])
-        return search.actor(finalists[search.costs(finalists, starts).argmin()])
+        return search.actor(finalists[search.costs(finalists, starts).argmin()]), copied
 
 
 class _Search:
@@ -87,8 +89,11 @@ class _Search:
     def starts(self, count: int) -> Array:
         return practice_starts(self._task.model, count, self._rng)
 
-    def copies(self) -> Array:
-        """The law that does nothing, and the nearest one to each rival."""
+    def guesses(self) -> Array:
+        """The law that does nothing, the nearest one to each rival, and some at random.
+
+        Where every law nearby fails alike, a search would have nothing to climb.
+        """
         features = with_constant(self._features(self._seen))
         laws = [np.zeros((features.shape[1], self._task.memory.controls))]
         for rival in self._task.rivals:
@@ -96,7 +101,12 @@ class _Search:
             # An action at a bound says little about the law behind it.
             weights = np.where((np.abs(actions) < 1 - 1e-9).all(1), 1, 1e-3)
             laws.append(ridge(features, actions - self._base(self._seen), 1e-6, weights))
-        return np.array(laws).reshape(len(laws), -1)
+        # Chance finds a good law only among few gains, so these read the present alone.
+        now = self._seen[:, : self._task.memory.sensors]
+        present = ridge(features, with_constant(standardising(now)(now)), 1e-6, np.ones(len(now)))
+        gains = self._rng.normal(size=(_RANDOM_LAWS, present.shape[1], self._task.memory.controls))
+        drawn = present @ gains * np.geomspace(_FIRST_SPREAD, 1, _RANDOM_LAWS)[:, None, None]
+        return np.concatenate([laws, drawn]).reshape(len(laws) + _RANDOM_LAWS, -1)
 
     def actor(self, law: Array) -> LinearActor:
         gains, base = law.reshape(-1, self._task.memory.controls), self._base

@@ -19,34 +19,33 @@ _GENERATIONS = 6
 
 @dataclass(frozen=True)
 class Search:
-    """A search at work. `sources` holds the share that each has in its model."""
+    """A search at work. It holds the shares that sources have in its model, and in each rival."""
 
-    job: Future[LinearActor]
-    sources: dict[str, float]
+    job: Future[tuple[LinearActor, int | None]]
+    of_model: dict[str, float]
+    of_rivals: list[dict[str, float]]
     steps: int
 
     def contestant(self) -> Contestant:
-        policy, origin = self.job.result(), "".join(f" from {name}" for name in self.sources)
+        policy, copied = self.job.result()
+        sources = self.of_model or ({} if copied is None else self.of_rivals[copied])
+        origin = f" from {' + '.join(sources)}" if sources else ""
         if policy.advised:
             name = f"baseline with a correction{origin} ({self.steps:,} steps)"
-            return Contestant(name, "corrected", policy, self.sources)
-        kind = "seeded" if self.sources else "plain"
+            return Contestant(name, "corrected", policy, sources)
+        kind = "seeded" if sources else "plain"
         name = f"{kind} learner{origin} (linear law, {self.steps:,} steps)"
-        return Contestant(name, kind, policy, self.sources)
+        return Contestant(name, kind, policy, sources)
 
 
 def search(
     this_round: Round, judge: Judge, field: Sequence[Contestant], real: Transitions
 ) -> Search:
-    """It may begin from any of the `field` that owes nothing to other sources than the judge's."""
-    rivals = [
-        contestant.policy.within(judge.memory)
-        for contestant in field
-        if contestant.sources.keys() <= judge.sources.keys()
-        and contestant.policy.reads_advice <= judge.memory.advised
-    ]
+    """It may begin from any of the `field`, and then owes something to that one's sources."""
+    usable = [each for each in field if each.policy.reads_advice <= judge.memory.advised]
+    rivals = [contestant.policy.within(judge.memory) for contestant in usable]
     best_reward = float(np.quantile(real.rewards, 0.99))
     learner = Regulator(judge.model, judge.memory, this_round.memory.length, rivals, best_reward)
     generations = _GENERATIONS * this_round.methods.settings.tuning_generations
     job = this_round.workers.submit(learner.learn, generations, this_round.rng("law"))
-    return Search(job, judge.sources, this_round.steps)
+    return Search(job, judge.sources, [each.sources for each in usable], this_round.steps)

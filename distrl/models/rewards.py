@@ -12,8 +12,11 @@ from distrl.policies.regressor import QRegressor
 _RATES = (1e-2, 1e-2, 1e-2, 3e-3, 1e-3)
 _UPDATES_PER_RATE = 160
 _BATCH = 128
-# The network starts on magnified states, where a narrow band is within its reach.
-_MAGNIFICATION = 3.0
+# The states' magnification and the loss's Huber width. A narrow band of prizes is within reach on
+# magnified states. The kink of a cost such as |error| is placed far better by absolute errors.
+_FOR_PRIZES, _FOR_KINKS = (3.0, 1.0), (1.0, 0.1)
+# The second is kept unless its squared error is this many times the first's.
+_MISSES_PRIZES = 1.5
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,21 @@ class RewardNetwork:
         rng: np.random.Generator,
     ) -> "RewardNetwork":
         size, centre, spread = reached.shape[1], rewards.mean(), rewards.std() or 1.0
-        frame = Frame(_MAGNIFICATION * np.eye(size), np.zeros(size))
-        regressor = QRegressor(frame, menu_size, 32, rng, advantage_scale=0.02)
-        inputs = frame(reached).astype(np.float32)
         targets = ((rewards - centre) / spread).astype(np.float32)
         # Unusual rewards are drawn more often, or a rare prize would be fitted away as an outlier.
         chances = weights * (1 + np.abs(targets))
-        for rate in _RATES:
-            rows = rng.choice(len(inputs), (_UPDATES_PER_RATE, _BATCH), p=chances / chances.sum())
-            regressor.descend(inputs[rows], choices[rows], targets[rows], rate)
-        return cls(regressor.network(), float(centre), float(spread))
+        chances /= chances.sum()
+        fits, misses = [], []
+        for magnification, huber in (_FOR_PRIZES, _FOR_KINKS):
+            frame = Frame.linear(magnification * np.eye(size))
+            regressor = QRegressor(frame, menu_size, 32, rng, advantage_scale=0.02)
+            inputs = frame(reached).astype(np.float32)
+            for rate in _RATES:
+                rows = rng.choice(len(inputs), (_UPDATES_PER_RATE, _BATCH), p=chances)
+                regressor.descend(inputs[rows], choices[rows], targets[rows], rate, huber)
+            fits.append(cls(regressor.network(), float(centre), float(spread)))
+            misses.append(chances @ (fits[-1].predict(reached, choices) - rewards) ** 2)
+        return fits[bool(misses[1] < _MISSES_PRIZES * misses[0])]
 
     def predict(self, reached: Array, choices: Array) -> Array:
         values = self.network(reached)[np.arange(len(reached)), choices]

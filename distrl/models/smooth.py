@@ -25,8 +25,9 @@ _MOST_ROWS = 6000
 _MARGIN = 0.15
 # What a transferred ending or reward counts for, beside a real one.
 _TRANSFERRED_WEIGHT = 0.1
-# The share of the reward's variance past which the smooth features have failed to follow it.
-_ROUGH_REWARD = 0.1
+# The share of the reward's variance past which the smooth features have failed to follow it,
+# and that past which a network is tried, and kept if it halves their error.
+_ROUGH_REWARD, _INEXACT_REWARD = 0.1, 0.003
 
 
 @dataclass(frozen=True)
@@ -94,11 +95,15 @@ class SmoothModel:
         prior = (design[len(real) :], outputs[len(real) :], samples.weights) if samples else None
         fit, errors = cross_validated_ridge(design[rows], outputs[rows], inliers, penalties, prior)
 
-        rough_reward = None
-        if goal.reward_varies and np.mean(errors[:, -1] ** 2) > _ROUGH_REWARD * rewards[rows].var():
+        rough_reward, missed = None, errors[:, -1]
+        if goal.reward_varies and np.mean(missed**2) > _INEXACT_REWARD * rewards[rows].var():
             # A sharp reward that φ has moved even a little would contradict the real one.
             told = np.arange(len(steps)) < len(real) if seen.reward_varies else trust
-            rough_reward = RewardNetwork.fit(reached, choices, rewards, told, len(action_set), rng)
+            network = RewardNetwork.fit(reached, choices, rewards, told, len(action_set), rng)
+            left = network.predict(reached[rows], choices[rows]) - rewards[rows]
+            rough = np.mean(missed**2) > _ROUGH_REWARD * rewards[rows].var()
+            if rough or np.abs(left).mean() < np.abs(missed).mean() / 2:
+                rough_reward = network
         low, high = np.vstack([visited, reached]).min(0), np.vstack([visited, reached]).max(0)
         noisy = experience.sensor_noise
         return cls(

@@ -108,7 +108,7 @@ def _verdict(loop: Loop) -> str:
     if winner.kind == "baseline":
         return "Keep the baseline: nothing clearly beat it."
     if winner.kind == "corrected":
-        helped = f"in a model that began as that of {names}" if names else "with no source's help"
+        helped = f"with the help of {names}" if names else "with no source's help"
         return f"The baseline did better with a correction, which was learned {helped}."
     if loop.shortlist is None:
         return "The policy was learned from the target's own steps, without transfer."
@@ -118,6 +118,8 @@ def _verdict(loop: Loop) -> str:
         return f"No source helped: the best policy, from {names}, is no better than the probe."
     if winner.unchanged:
         return f"The policy of {names} won, unchanged."
+    if winner.kind == "seeded" and winner.policy.kind == "linear":
+        return f"The policy is a linear law, tuned on real steps from a start that {names} gave."
     if winner.simulated:
         return f"The policy was learned in the simulator of {names}, fitted to the real steps."
     return {

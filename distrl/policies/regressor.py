@@ -13,8 +13,6 @@ from distrl.core.frames import Frame
 from distrl.policies.adam import Adam
 from distrl.policies.network import Network
 
-_HUBER = 1.0
-
 
 class QRegressor:
     def __init__(
@@ -52,7 +50,9 @@ class QRegressor:
         weights[-1], biases[-1] = weights[-1] @ self._dueling, biases[-1] @ self._dueling
         return Network(self.frame, tuple(weights), tuple(biases))
 
-    def descend(self, framed: Array, choices: Array, targets: Array, rate: float) -> None:
+    def descend(
+        self, framed: Array, choices: Array, targets: Array, rate: float, huber: float = 1.0
+    ) -> None:
         """One Adam step on the mean Huber loss of Q(x, a) - target, for each of (batches, rows)."""
         (w1, w2, w3), (b1, b2, b3) = self._layers(self.parameters)
         gradient = np.empty_like(self.parameters)
@@ -62,7 +62,7 @@ class QRegressor:
             h1 = np.maximum(x @ w1 + b1, 0)
             h2 = np.maximum(h1 @ w2 + b2, 0)
             error = np.einsum("ij,ij->i", h2 @ w3 + b3, readout) - target
-            error = error.clip(-_HUBER, _HUBER) / len(x)
+            error = error.clip(-huber, huber) / len(x)
             d3 = readout * error[:, None]
             d2 = (d3 @ w3.T) * (h2 > 0)
             d1 = (d2 @ w2.T) * (h1 > 0)
