@@ -3,7 +3,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test browser lint benchmark benchmark-quick benchmark-real-size benchmark-families benchmark-control benchmark-speed
+.PHONY: demo test browser lint benchmark benchmark-quick benchmark-real-size benchmark-families benchmark-control benchmark-maps benchmark-speed
 
 demo: .venv/installed
 	$(BIN)/distrl demo
@@ -36,6 +36,9 @@ benchmark-families: .venv/installed-dev
 benchmark-control: .venv/installed-dev
 	$(PIP) --editable '.[plants]'
 	$(BIN)/python -m benchmarks control
+
+benchmark-maps: .venv/installed-dev
+	$(BIN)/python -m benchmarks maps
 
 # MushroomRL pins old versions of everything, but its LSPI runs on the new ones.
 benchmark-speed: .venv/installed-dev

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 
 def main():
     parser = argparse.ArgumentParser(description="Measure, and write the docs' tables.")
-    names = ["transfer", "real_size", "families", "control", "published", "screen", "speed"]
+    names = ["transfer", "real_size", "families", "control", "maps", "published", "screen", "speed"]
     parser.add_argument("benchmark", nargs="?", default="transfer", choices=names)
     parser.add_argument(
         "--quick", action="store_true", help="a small part; the docs stay as they are"

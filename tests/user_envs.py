@@ -192,3 +192,35 @@ class Clocked(Carriage):
 
 def normalised():
     return gym.wrappers.NormalizeObservation(Carriage())
+
+
+class Chain(gym.Env):
+    """Unlike pendulums in a row, joined by springs. Each but the last has a motor. With
+    `ties`, each is also joined to that many others.
+
+    Its sensors are the angles and then their rates, and it pays for the last angle being 0.5.
+    """
+
+    def __init__(self, links=4, mass=1.0, ties=0):
+        rng, self.links = np.random.default_rng(0), links
+        self.gravity, self.springs, self.drag, self.gears = rng.uniform(0.3, 2, (4, links))
+        self.others = [rng.permutation(links) for _ in range(ties)]
+        self.mass, self.sensor_names = mass, [f"{k} {n}" for k in "qv" for n in range(links)]
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (2 * links,), np.float64)
+        self.action_space = gym.spaces.Box(-1, 1, (links - 1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.angles, self.rates = self.np_random.normal(0, 0.1, (2, self.links))
+        self.age = 0
+        return np.r_[self.angles, self.rates], {}
+
+    def step(self, action):
+        pulls = self.springs[:-1] * np.diff(self.angles)
+        torques = np.r_[pulls + 2 * self.gears[:-1] * action, 0] - np.r_[0, pulls]
+        torques -= self.drag * self.rates + 3 * np.maximum(self.angles - 0.3, 0)
+        torques += sum(0.7 * (self.angles[other] - self.angles) for other in self.others)
+        self.rates = self.rates + 0.2 * (torques / self.mass - self.gravity * np.sin(self.angles))
+        self.angles, self.age = self.angles + 0.2 * self.rates, self.age + 1
+        reward = -abs(self.angles[-1] - 0.5)
+        return np.r_[self.angles, self.rates], reward, False, self.age == 50, {}

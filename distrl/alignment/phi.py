@@ -23,6 +23,7 @@ class Phi(TaskMap):
         cost: what the fit minimised: the residual, the reward's, and the charges on W.
         solution: the fit's unknowns, from which it can go on.
         one_to_one: whether W only pairs sensors, and was not fitted.
+        sureness: of each source sensor's and control's pairing, if an ensemble chose them.
     """
 
     states: Frame
@@ -32,6 +33,12 @@ class Phi(TaskMap):
     cost: float
     solution: Unknowns
     one_to_one: bool
+    sureness: Array | None = None
+
+    @property
+    def trusted(self) -> bool:
+        """Whether the target is taken for the source's own system, sensor by sensor."""
+        return self.unchanged or self.sureness is not None
 
     def view(self, probe: Probe) -> tuple[Array, Array, Array]:
         """The target's steps as the source's (z, u, Δz)."""

@@ -60,6 +60,13 @@ class ActionMap:
             frame = unchanged if same_units else _between_ranges(source, target, identity)
         return cls(source, target, rows, np.zeros(len(rows)), frame)
 
+    @classmethod
+    def paired(cls, source: ActionSet, target: ActionSet, signs: Array) -> "ActionMap":
+        """For continuous controls. `signs` is (source's, target's), with 1 or -1 for each pair."""
+        frame = _between_ranges(source, target, signs)
+        rows = source.nearest(frame.inverse(target.menu))
+        return cls(source, target, rows, np.zeros(len(rows)), frame)
+
     def to_source(self, actions: Array) -> Array:
         if self.frame:
             return self.frame.inverse(actions).clip(*self.source.bounds)

@@ -77,11 +77,15 @@ class History:
         return [episode for episode in self.episodes if episode.purpose == "probe"]
 
     @property
+    def probed(self) -> Array | None:
+        """A mask of the probe's steps, if there was a probe."""
+        probing = [episode.purpose == "probe" for episode in self.episodes]
+        return np.repeat(probing, [e.steps for e in self.episodes]) if any(probing) else None
+
+    @property
     def probe_steps(self) -> Transitions:
         """The probe's steps, or all of them where there was no probe."""
-        probing = [episode.purpose == "probe" for episode in self.episodes]
-        lengths = [episode.steps for episode in self.episodes]
-        return self.steps[np.repeat(probing, lengths)] if any(probing) else self.steps
+        return self.steps if (probed := self.probed) is None else self.steps[probed]
 
     def rewards_since(self, first: int) -> Iterator[tuple[Episode, Array]]:
         return zip(self.episodes[first:], self._rewards[first:], strict=True)

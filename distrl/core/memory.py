@@ -92,7 +92,7 @@ class Memory:
         if not self.length:
             return steps
         rows = np.arange(len(steps))
-        firsts = np.maximum.accumulate(rows * steps.first_rows)
+        firsts = rows - steps.ages
         earlier = rows[:, None] - np.arange(1, self.length + 1)
         filled = np.column_stack([steps.observations, steps.actions, np.ones(len(steps))])
         blank = self.blank(steps.observations[firsts]).reshape(len(steps), self.length, -1)

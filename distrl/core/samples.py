@@ -1,6 +1,6 @@
 """What a learner is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,6 +21,8 @@ class Experience:
         table: the target's own, for a measure that says `reads_table`.
         simulator: the target's own, for a learner that says `needs_simulator`.
         rewarded: false for a log without rewards, which can only be ranked.
+        probed: a mask of the probe's steps, if there are others too.
+        known_pairs: the setting of that name.
     """
 
     steps: Transitions
@@ -31,6 +33,13 @@ class Experience:
     table: FiniteModel | None = None
     simulator: Simulator | None = None
     rewarded: bool = True
+    probed: Array | None = None
+    known_pairs: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def random_steps(self) -> Transitions:
+        """The probe's, or all of them where there was no probe."""
+        return self.steps if self.probed is None else self.steps[self.probed]
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ class Settings:
     features: int = 64
     fqi_regressor: Literal["linear", "trees"] = "linear"
     shared_variables: dict[str, str] = field(default_factory=dict)
+    known_pairs: dict[str, str] = field(default_factory=dict)
     step_timeout: float = 60.0
     parallel_episodes: bool = False
 

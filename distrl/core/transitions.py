@@ -52,6 +52,12 @@ class Transitions:
         """A mask of the rows that start an episode."""
         return np.concatenate([[True], (self.terminated | self.truncated)[:-1]])
 
+    @property
+    def ages(self) -> Array:
+        """How many steps of its episode came before each."""
+        rows = np.arange(len(self))
+        return rows - np.maximum.accumulate(rows * self.first_rows)
+
     def triples(self) -> Array:
         """(s, a, s') a row, as the thesis's methods take them."""
         return np.hstack([self.observations, self.actions, self.next_observations])
@@ -75,9 +81,7 @@ class Transitions:
         """At most `count` rows, as runs of steps that are spread evenly over all of them."""
         if len(self) <= count:
             return self
-        rows, firsts = np.arange(len(self)), self.first_rows
-        ages = rows - np.maximum.accumulate(rows * firsts)
-        opens = ages % max(1, count // 20) == 0
+        opens = self.ages % max(1, count // 20) == 0
         runs, share = np.cumsum(opens) - 1, count / len(self)
         kept = np.flatnonzero(np.floor(runs * share) > np.floor((runs - 1) * share))[:count]
         breaks = np.append(np.diff(kept) > 1, True)

@@ -52,7 +52,7 @@ def assignments(
     sources: dict[str, TriedSource], race: Race | None, effort: float, opens_round: bool
 ) -> list[Assignment]:
     """The plain actor-critic, and one for each leading source that can start one, through the map
-    that has done best. Before there is a `race`, an unchanged map comes first.
+    that has done best. Before there is a `race`, a trusted map comes first.
 
     The first source is not dropped for trailing, since its learner may need some rounds to adapt.
     Another practises only while it could overtake the first.
@@ -60,7 +60,7 @@ def assignments(
     if race:
         maps = [(name, c.phi) for c in race.in_order() for name in c.sources if name in sources]
     else:
-        maps = [(name, tried.unchanged) for name, tried in sources.items()]
+        maps = [(name, tried.trusted) for name, tried in sources.items()]
         maps += [(name, tried.phi) for name, tried in sources.items()]
     seeded: dict[str, Assignment] = {}
     for name, phi in maps:

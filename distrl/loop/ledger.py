@@ -114,7 +114,10 @@ class Ledger:
 
     @property
     def experience(self) -> Experience:
-        return Experience(self.steps, self.action_set, self.horizon, rewarded=self._rewarded)
+        rewarded, probed = self._rewarded, self.history.probed
+        return Experience(
+            self.steps, self.action_set, self.horizon, rewarded=rewarded, probed=probed
+        )
 
     @property
     def clocks(self) -> Clocks:

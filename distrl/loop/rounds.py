@@ -1,7 +1,7 @@
 """What each round of learning starts from: the steps so far, their memory, and models of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from distrl.alignment.probe import Coordinates
 from distrl.core.privileges import FiniteModel
@@ -27,12 +27,16 @@ class Privileges:
     sensor_names: tuple[str, ...] = ()
     table: FiniteModel | None = None
     simulator: Callable[[], CheckedEnv] | None = None
+    known_pairs: dict[str, str] = field(default_factory=dict)
 
 
 def cleaned_experience(ledger: Ledger, privileges: Privileges, workers: Workers) -> Experience:
     """The steps so far without sensor noise, and with what the methods were granted."""
     granted = replace(
-        ledger.experience, sensor_names=privileges.sensor_names, table=privileges.table
+        ledger.experience,
+        sensor_names=privileges.sensor_names,
+        table=privileges.table,
+        known_pairs=privileges.known_pairs,
     )
     rng = generator(ledger.seed, "noise", ledger.history.rows)
     return workers.submit(denoised, granted, rng).result()

@@ -56,7 +56,7 @@ class Simulators:
             if self.recipes and not self._trainings:
                 self.warnings = ["No source in the race has a simulator, so none was used."]
             return None
-        name, phi, workers = tried.name, tried.unchanged or tried.phi, this_round.workers
+        name, phi, workers = tried.name, tried.trusted or tried.phi, this_round.workers
         settings, rng = this_round.methods.settings, this_round.rng("simulate")
         if name not in self._families:
             study = Study(tried.source, settings, this_round.seed, workers)

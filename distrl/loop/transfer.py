@@ -167,10 +167,10 @@ class Loop:
         return [tried[name] for name in self.race.promising_sources() if name in tried][:SURVIVORS]
 
     def _in_order(self) -> list[TriedSource]:
-        """Every tried source. Until the race has ordered them, one that fits unchanged is first."""
+        """Every tried source. Until the race has ordered them, one with a trusted map is first."""
         tried = self.selection.tried
         if self.waiting or not self.race.contestants:
-            return sorted(tried.values(), key=lambda each: not each.unchanged)
+            return sorted(tried.values(), key=lambda each: not each.trusted)
         raced = (name for contestant in self.race.in_order() for name in contestant.sources)
         return [tried[name] for name in dict.fromkeys([*raced, *tried]) if name in tried]
 

@@ -37,8 +37,8 @@ class TriedSource:
         return self.source.name
 
     @property
-    def unchanged(self) -> Phi | None:
-        return next((phi for phi in self.maps if phi.unchanged), None)
+    def trusted(self) -> Phi | None:
+        return next((phi for phi in self.maps if phi.trusted), None)
 
     @property
     def phi(self) -> Phi:
@@ -48,9 +48,9 @@ class TriedSource:
 
 
 def sources_to_try(ranking: Ranking, count: int, same_sensors: bool) -> list[TriedSource]:
-    """The first `count` usable sources, and the first that can be tried unchanged.
+    """The first `count` usable sources, and the first that has a trusted map.
 
-    A distant source is not tried beside a close one. If the first can be tried unchanged, it is
+    A distant source is not tried beside a close one. If the first has a trusted map, it is
     taken for the target's own system, and only its like are tried.
     A source that never learned is tried only for want of another: its samples may still help.
     The goal gap rests on a smooth model, which the user's word on the sensors outweighs.
@@ -63,14 +63,14 @@ def sources_to_try(ranking: Ranking, count: int, same_sensors: bool) -> list[Tri
             ranked.comparable
             and (
                 same_sensors
-                or ranked.goal_gap < (_OPPOSED_TWIN if ranked.unchanged else _OPPOSED_GOALS)
+                or ranked.goal_gap < (_OPPOSED_TWIN if ranked.trusted else _OPPOSED_GOALS)
             )
         )
     ]
     solved = [ranked for ranked in usable if ranked.solved is not False]
-    twin = next((ranked for ranked in solved if ranked.unchanged), None)
+    twin = next((ranked for ranked in solved if ranked.trusted), None)
     if twin and twin is solved[0]:
-        solved = [ranked for ranked in solved if ranked.unchanged]
+        solved = [ranked for ranked in solved if ranked.trusted]
     elif any(ranked.close for ranked in solved):
         solved = [ranked for ranked in solved if ranked.close or ranked is twin]
     chosen = [r for place, r in enumerate(solved or usable[:1]) if place < count or r is twin]

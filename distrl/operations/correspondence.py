@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from distrl.alignment.hints import node_names
 from distrl.alignment.task_map import ActionMap
 from distrl.core.arrays import Array
 from distrl.loop.transfer import Loop
@@ -13,7 +14,7 @@ _NOTABLE = 0.25
 
 def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
     """For the sources of the result, or else for the one that ranked first."""
-    sensors, actions = [], []
+    sensors, actions, sureness = [], [], []
     if ranking := loop.selection.ranking:
         leader, observations = loop.race.leader(), loop.ledger.steps.observations
         used = [ranked for ranked in ranking.sources if ranked.source in loop.sources]
@@ -30,11 +31,15 @@ def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
                     for row in np.argsort(-np.abs(column))[:_SENSORS_NAMED]
                     if abs(column[row]) > _NOTABLE * np.abs(column).max()
                 ]
+            if phi.sureness is not None:
+                names = node_names(source.sensor_names, len(source.action_set.controls))
+                sureness += [(source.name, *pair) for pair in zip(names, phi.sureness, strict=True)]
             actions += [(source.name, *pair) for pair in _action_pairs(phi.actions)]
     return {
         "sensors": pd.DataFrame(
             sensors, columns=["source", "source_sensor", "target_sensor", "weight"]
         ),
+        "sureness": pd.DataFrame(sureness, columns=["source", "name", "sureness"]),
         "actions": pd.DataFrame(actions, columns=["source", "target_action", "source_action"]),
     }
 

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from typing import Self
 
+from distrl.alignment.hints import check_known_pairs
 from distrl.core.privileges import FiniteModel, Outline
 from distrl.core.settings import Settings
 from distrl.envs.checked import CheckedEnv
@@ -104,12 +105,15 @@ class Inspected:
         self, methods: Sequence[object], sources: Sequence[EntryManifest], settings: Settings
     ) -> None:
         """Let each method that has a `check` refuse a combination that cannot work."""
-        if checks := [method.check for method in methods if hasattr(method, "check")]:
+        checks = [method.check for method in methods if hasattr(method, "check")]
+        if checks := checks + [check_known_pairs] * bool(settings.known_pairs and sources):
             outlines = [outline(source.name, source.task) for source in sources]
             for check in checks:
                 check(self.outline, outlines, settings)
 
-    def privileges(self, opened: CheckedEnv | Log, methods: Sequence[object]) -> Privileges:
+    def privileges(
+        self, opened: CheckedEnv | Log, methods: Sequence[object], settings: Settings
+    ) -> Privileges:
         """Only what one of the methods asks for."""
         reads_table, needs_simulator = (
             any(getattr(method, wish, False) for method in methods)
@@ -124,4 +128,5 @@ class Inspected:
             self.outline.sensor_names,
             table,
             self.task.build if needs_simulator and isinstance(self.task, Recipe) else None,
+            settings.known_pairs,
         )

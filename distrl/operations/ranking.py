@@ -73,7 +73,7 @@ class Query:
                 target = stored_target(self.catalogue.entry(name))
                 assert isinstance(target.task, Log)
                 ledger = Ledger(target.task, 0, self.seed, brought_history(target, ()))
-                privileges = target.privileges(target.task, [self.measure])
+                privileges = target.privileges(target.task, [self.measure], self.settings)
                 table = self._table(ledger, privileges, workers, silent)
                 table.insert(0, "target", name)
                 done.append(name)
@@ -108,7 +108,9 @@ class Query:
                 )
             )
             ledger.follow(ledger.probe(probe_steps))
-            return self._table(ledger, target.privileges(opened, [self.measure]), workers, progress)
+            return self._table(
+                ledger, target.privileges(opened, [self.measure], self.settings), workers, progress
+            )
 
     def _table(
         self, ledger: Ledger, privileges: Privileges, workers: Workers, progress: Progress

@@ -74,7 +74,7 @@ class Plan:
         with journalled_ledger(
             self.folder, self.request, opened, self.brought, progress, label
         ) as ledger:
-            privileges = self.target.privileges(opened, asking)
+            privileges = self.target.privileges(opened, asking, self.methods.settings)
             store = partial(self._store, read_timing(self.folder), time.monotonic())
             loop = Loop(ledger, shortlist, self.methods, workers, privileges, progress, store)
             loop.simulators = Simulators(self.simulators if catalogue else {})

@@ -25,6 +25,7 @@ from distrl.models.simulation import shortfalls
 from distrl.models.smooth import SmoothModel
 from distrl.policies.actors import Actor
 from distrl.ranking.placing import Member, nearest_member
+from distrl.ranking.recognising import recognised_maps
 
 WEIGHTS = {"distance": 1.5, "misfit": 2.0, "goal_gap": 4.0, "size_gap": 0.5, "rehearsal_gap": 2.0}
 # A source that never learned has no policy to give, however alike it is.
@@ -63,9 +64,9 @@ class RankedSource:
         rehearsal_gap: in a model of the probe, 0 for the best mapped policy and 1 for a random one.
         chance_first: how often it ranked first on resampled probes.
         carried, figures: the policy and the figures of a measure that is a `Carrier`.
-        counted: whether the figures come from counting discrete steps, and not through φ.
         member: of the source's family, in words, if the figures rest on that member.
-        calibrated: whether the family's machine gave the distance, the misfit and the goal gap.
+        well_judged: whether the misfit and the goal gap come from something better than a smooth
+            model: counts of discrete steps, the source's ensemble, or its family's machine.
     """
 
     source: str
@@ -79,9 +80,13 @@ class RankedSource:
     chance_first: float = 0.0
     carried: Actor | None = None
     figures: dict[str, float] = field(default_factory=dict)
-    counted: bool = False
     member: str = ""
-    calibrated: bool = False
+    well_judged: bool = False
+
+    @property
+    def trusted(self) -> Phi | None:
+        """The map under which the target is taken for the source's own system, if there is one."""
+        return self.unchanged or (self.maps[0] if self.maps[0].trusted else None)
 
     @property
     def rehearsed(self) -> Phi:
@@ -166,8 +171,8 @@ def rank(
     ]
     for index, gap in enumerate(workers.submit(_rehearse, experience, policies, seed).result()):
         # The rehearsal's model is a smooth one too.
-        better_judged = order[index].counted or order[index].calibrated
-        order[index] = replace(order[index], rehearsal_gap=float(gap * (not better_judged)))
+        counted = float(gap * (not order[index].well_judged))
+        order[index] = replace(order[index], rehearsal_gap=counted)
     order.sort(key=_place)
 
     leaders = [(held[m.source], m) for m in order[:_RESAMPLED_SOURCES] if m.comparable]
@@ -197,11 +202,19 @@ def _fitted(
 ) -> RankedSource:
     if counted := _counted(source, experience.steps, probe, measure, seed):
         return counted
-    unchanged = None
-    if same_sensors or may_be_the_same(source, probe) or named_alike(source, experience):
-        rng = generator(seed, "unchanged", source.name)
-        unchanged = unchanged_map(source, probe, same_sensors, rng)
-    ranked = _aligned(source, prepared, experience, probe, measure, seed, unchanged, same_sensors)
+    maps, goals = ([], np.nan) if same_sensors else recognised_maps(source, experience, probe, seed)
+    if maps:
+        ranked = _recognised(
+            Pair(source, experience, probe, maps[0]), maps, goals, prepared, measure
+        )
+    else:
+        unchanged = None
+        if same_sensors or may_be_the_same(source, probe) or named_alike(source, experience):
+            rng = generator(seed, "unchanged", source.name)
+            unchanged = unchanged_map(source, probe, same_sensors, rng)
+        ranked = _aligned(
+            source, prepared, experience, probe, measure, seed, unchanged, same_sensors
+        )
     if not (placed := _placed(source, experience, probe, seed)):
         return ranked
     pair, member = placed
@@ -211,6 +224,15 @@ def _fitted(
         source, prepared, pair.experience, pair.probe, measure, seed, pair.phi, same_sensors
     )
     return replace(within, member=member.words) if within.score < ranked.score else ranked
+
+
+def _recognised(
+    pair: Pair, maps: list[Phi], goals: float, prepared: dict[str, Array], measure: Measure
+) -> RankedSource:
+    ranked = replace(_measure(pair, prepared, measure), maps=maps, well_judged=True)
+    if pair.probe.rewarded and pair.probe.goal.reward_varies:
+        ranked = replace(ranked, goal_gap=goals)
+    return replace(ranked, unchanged=pair.phi if pair.phi.unchanged else None)
 
 
 def _calibrated(
@@ -223,7 +245,7 @@ def _calibrated(
         goals = min(goals, (1 - correlation(*pair.source.family.rewards(steps))) / 2)
     maps = [phi, *(other for other in ranked.maps if not other.acts_as(phi))][:_MAPS_KEPT]
     figures = replace(ranked, distance=miss, goal_gap=float(goals), size_gap=0.0)
-    return replace(figures, maps=maps, unchanged=phi, member=member, calibrated=True)
+    return replace(figures, maps=maps, unchanged=phi, member=member, well_judged=True)
 
 
 def _aligned(
@@ -266,7 +288,9 @@ def _counted(
         goals = float(source.model.goal.ending_is_good != probe.goal.ending_is_good)
     phi = unchanged_map(source, probe, True, generator(seed, "unchanged", source.name))
     phi, goals = replace(phi, residual=unlike), goals if probe.rewarded else np.nan
-    return RankedSource(source.name, source.solved, unlike, goals, 0.0, [phi], phi, counted=True)
+    return RankedSource(
+        source.name, source.solved, unlike, goals, 0.0, [phi], phi, well_judged=True
+    )
 
 
 def _distinct_maps(source: Source, probe: Probe, seed: int) -> list[Phi]:
@@ -315,7 +339,7 @@ def _resampled(
     seed: int,
 ) -> list[float]:
     """Scores on block-bootstrap copies of the probe, the same for every source, with φ refitted."""
-    if ranked.counted or ranked.calibrated:
+    if ranked.well_judged:
         return [ranked.score] * _RESAMPLES
     if ranked.member and (placed := _placed(source, experience, probe, seed)):
         experience, probe = placed[0].experience, placed[0].probe

@@ -80,6 +80,7 @@ def _run(folder: Path) -> dict[str, Any]:
         "ranking": ranking.to_dict("records"),
         "warnings": ranking.attrs["warnings"],
         "sensors": sensors.to_dict("records"),
+        "sureness": _sureness(folder),
         "actions": actions.to_dict("records"),
         "raced": raced.to_dict("records"),
         "unraced": len(contestants) - len(raced),
@@ -108,6 +109,17 @@ def _run(folder: Path) -> dict[str, Any]:
             "images": figures.learning_curves(curves, summary["budget"]),
         }
     return values
+
+
+def _sureness(folder: Path) -> dict[str, dict[str, float]]:
+    """By source, and then by its sensor or control. A format 1 run has none."""
+    if not (folder / "sureness.parquet").exists():
+        return {}
+    by_source = read_table(folder, "sureness").groupby("source")
+    return {
+        str(name): dict(zip(rows["name"], rows["sureness"], strict=True))
+        for name, rows in by_source
+    }
 
 
 def _seeds(folder: Path) -> dict[int, Path]:

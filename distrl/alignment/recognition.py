@@ -1,0 +1,137 @@
+"""Recognise a source's system behind sensors that are reordered, reversed, rescaled or missing.
+
+The task graphs propose pairings, and the source's ensemble chooses among them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distrl.alignment.graph import Graph
+from distrl.alignment.graph_matching import Matcher
+from distrl.alignment.source import Source
+from distrl.alignment.units import Fitted, Units, miss_of
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.frames import Frame
+from distrl.core.transitions import Transitions
+
+_STARTS, _ROUNDS, _EARLY = 4, 50, 200
+_FIRST_FITS, _NEIGHBOURS, _NEIGHBOURS_FITTED, _MOST_MOVES = 4, 80, 2, 8
+# After its first fits, a source that misses by more than this is another system.
+_HOPELESS = 0.8
+# Units that come this near to the source's own, as a share of scale and of spread, are its own.
+_SAME_UNITS = 0.25
+# The order as given is kept unless it misses by this many times more than the best.
+_AS_GIVEN = 1.15
+_RESAMPLES = 50
+
+
+@dataclass(frozen=True)
+class Recognised:
+    """One map of the target onto a source.
+
+    Attributes:
+        observations: from the target's to the source's.
+        controls: (source's, target's); 1 or -1 for each pair.
+        miss: of the source's ensemble through the map; near 0 if exact, and 1 if it tells nothing.
+        reward_miss: the same for the reward alone; 2 if the rewards are opposed.
+        sureness: for each of the source's sensors and then its controls, how often its pairing
+            is the best one on resampled steps.
+    """
+
+    observations: Frame
+    controls: Array
+    miss: float
+    reward_miss: float
+    sureness: Array
+
+
+def recognise(
+    source: Source,
+    steps: Transitions,
+    action_set: ActionSet,
+    hints: Array,
+    rng: np.random.Generator,
+) -> list[Recognised]:
+    """The best map, and the next best if resampled steps sometimes prefer it.
+
+    `steps` are random ones, and `hints` are as for `Matcher`.
+    """
+    # A plant may drift far in a long episode, or fall over, so the early steps also get their say.
+    tasks = (steps, source.probe), (_early(steps), _early(source.probe))
+    matchers = [Matcher(Graph.of(ours), Graph.of(theirs), hints) for ours, theirs in tasks]
+    proposed = [
+        (matcher.pruned(turned), matcher)
+        for matcher in matchers
+        for pairing in matcher.search(_STARTS, _ROUNDS, rng)
+        for turned in (pairing, matcher.mirrored(pairing))
+    ]
+    units = Units(source, steps, action_set, rng)
+    fits = _fit_best(units, [pairing for pairing, _ in proposed], None, _FIRST_FITS)
+    best, tried = units.refined(min(fits, key=_miss), 3), {f.pairing.tobytes() for f in fits}
+    matcher = next(
+        matcher for pairing, matcher in proposed if np.array_equal(pairing, best.pairing)
+    )
+    for _ in range(_MOST_MOVES if best.miss < _HOPELESS else 0):
+        near = [p for p in matcher.near(best.pairing, _NEIGHBOURS, rng) if p.tobytes() not in tried]
+        fits += (new := _fit_best(units, near, best, _NEIGHBOURS_FITTED))
+        tried |= {fit.pairing.tobytes() for fit in new}
+        if (better := min([best, *new], key=_miss)) is best:
+            break
+        best = units.refined(better, 1)
+    if best.miss < _HOPELESS and matcher.allows(
+        in_order := np.eye(len(best.pairing)), best.pairing
+    ):
+        as_given = units.refined(units.guess(in_order, best), 3)
+        fits, best = [*fits, best], as_given if as_given.miss < _AS_GIVEN * best.miss else best
+    fits = [best, *(fit for fit in fits if not np.array_equal(fit.pairing, best.pairing))]
+    wins = _wins(fits, rng)
+    kept = [0, *(place for place in np.argsort(-wins) if place and wins[place])][:2]
+    return [_described(fits[place], fits, wins, units, source) for place in kept]
+
+
+def _early(steps: Transitions) -> Transitions:
+    return replace(steps, truncated=steps.truncated | (steps.ages == _EARLY - 1))[
+        steps.ages < _EARLY
+    ]
+
+
+def _miss(fitted: Fitted) -> float:
+    return fitted.miss
+
+
+def _fit_best(
+    units: Units, pairings: Sequence[Array], like: Fitted | None, count: int
+) -> list[Fitted]:
+    distinct = {pairing.tobytes(): pairing for pairing in pairings}.values()
+    guesses = sorted((units.guess(pairing, like) for pairing in distinct), key=_miss)
+    return [units.refined(guess, 2) for guess in guesses[:count]]
+
+
+def _wins(fits: Sequence[Fitted], rng: np.random.Generator) -> Array:
+    """The share of resampled rows on which each misses least."""
+    rows = len(fits[0].errors)
+    draws = rng.integers(rows, size=(_RESAMPLES, rows))
+    winners = [np.argmin([miss_of(fit.errors[draw]) for fit in fits]) for draw in draws]
+    return np.bincount(winners, minlength=len(fits)) / _RESAMPLES
+
+
+def _described(
+    fit: Fitted, fits: Sequence[Fitted], wins: Array, units: Units, source: Source
+) -> Recognised:
+    scales, offsets = units.conversions(fit.pairing, fit.unknowns)
+    seen, controls = source.probe.observations, len(source.action_set.controls)
+    shifts = np.abs(offsets + (scales - 1) * seen.mean(0)) / seen.std(0).clip(1e-30)
+    if np.mean(np.maximum(np.abs(np.log(scales)), shifts) < _SAME_UNITS) > 0.75:
+        scales, offsets = np.ones_like(scales), np.zeros_like(offsets)
+    observations = units.frame(fit.pairing, scales, offsets)
+    agreeing = np.array([(other.pairing == fit.pairing).all(0) for other in fits])
+    return Recognised(
+        observations,
+        fit.pairing[len(observations.matrix) : -1, -1 - controls : -1].T,
+        fit.miss,
+        float(fit.errors[:, -1].mean()),
+        (wins @ agreeing)[:-1],
+    )

@@ -1,0 +1,170 @@
+"""Find paired sensors' scales and zeros: those under which the source's ensemble predicts best.
+
+Spreads and means change with the physics, so they are only a first guess. What pins the units down
+is what does not change, such as a speed being its position's rate, a joint's stop and the floor.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distrl.alignment.source import Source
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.frames import Frame, standardising
+from distrl.core.regression import ridge, with_constant
+from distrl.core.transitions import Transitions
+
+ROWS = 200
+# The first steps of an episode lie near the same states in both tasks, wherever they drift later.
+_EARLY = 60
+# A miss under this share of a typical change counts as none.
+_FLOOR = 0.02
+_PULL, _NUDGE = 0.1, 0.03
+_STEP_SIZES = (0, 0.5, 1, 2, 4)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A pairing of the task graphs, with its units.
+
+    Attributes:
+        unknowns: each source sensor's log scale, then each one's offset, both beyond the first
+            guess; and last the log of the controls' strength.
+        errors: (rows, source sensors + 1); of each change and of the reward, as shares of their
+            usual sizes. A sensor that has no partner has an error of 1.
+    """
+
+    pairing: Array
+    unknowns: Array
+    errors: Array
+
+    @property
+    def miss(self) -> float:
+        return miss_of(self.errors)
+
+
+def miss_of(errors: Array) -> float:
+    """A geometric mean, so that an exact relation counts for much."""
+    return float(np.exp(np.log(errors.mean(0).clip(max=1) + _FLOOR).mean()))
+
+
+class Units:
+    """For one source, and the random `steps` of one target. Both have continuous controls."""
+
+    def __init__(
+        self, source: Source, steps: Transitions, action_set: ActionSet, rng: np.random.Generator
+    ) -> None:
+        assert source.ensemble
+        # One member is enough to compare maps, at a third of the cost.
+        layers = tuple(layer[:1] for layer in source.ensemble.layers)
+        self._ensemble, self._samples = replace(source.ensemble, layers=layers), source.samples
+        self._ours, self._theirs = _Scales.of(steps), _Scales.of(source.probe)
+        self._rows = steps[rng.permutation(len(steps))[:ROWS]]
+        self._controls = action_set.features(self._rows.actions)
+        self._to_actions = standardising(np.array(source.action_set.bounds)).inverse
+        self._sensors = steps.observations.shape[1], source.probe.observations.shape[1]
+        self._fills: dict[bytes, Frame] = {}
+
+    def guess(self, pairing: Array, like: Fitted | None = None) -> Fitted:
+        """Without fitting. Pairs that are also in `like` take their units from it."""
+        unknowns = np.zeros(2 * self._sensors[1] + 1)
+        if like:
+            same = (pairing == like.pairing).all(0)[: self._sensors[1]]
+            unknowns = like.unknowns * np.concatenate([same, same, [True]])
+        return Fitted(pairing, unknowns, np.abs(self._errors(pairing, unknowns[None])[0]))
+
+    def refined(self, fitted: Fitted, iterations: int) -> Fitted:
+        """By reweighted Gauss-Newton steps on the sum of the logs of the mean absolute errors."""
+        pairing, unknowns = fitted.pairing, fitted.unknowns
+        for _ in range(iterations):
+            nudged = np.vstack([unknowns, unknowns + _NUDGE * np.eye(len(unknowns))])
+            errors, *others = self._errors(pairing, nudged)
+            slopes = ((others - errors) / _NUDGE).reshape(len(unknowns), -1)
+            usual = np.abs(errors).mean(0) + _FLOOR
+            weighted = slopes / ((np.abs(errors) + usual / 3) * usual * len(errors)).ravel()
+            curvature = weighted @ slopes.T + 2 * _PULL * np.eye(len(unknowns))
+            step = np.linalg.solve(curvature, weighted @ errors.ravel() + 2 * _PULL * unknowns)
+            tried = unknowns - np.outer(_STEP_SIZES, step)
+            sizes = np.abs(self._errors(pairing, tried))
+            costs = np.log(sizes.mean(1) + _FLOOR).sum(1) + _PULL * (tried**2).sum(1)
+            unknowns, fitted = (
+                tried[best := costs.argmin()],
+                Fitted(pairing, tried[best], sizes[best]),
+            )
+        return fitted
+
+    def conversions(self, pairing: Array, unknowns: Array) -> tuple[Array, Array]:
+        """Source sensor = scale × (its partner, with the pairing's sign) + offset."""
+        pairs, count = pairing[: self._sensors[0], : self._sensors[1]], self._sensors[1]
+        ours, theirs = self._ours, self._theirs
+        paces = ours.paces @ np.abs(pairs), ours.spreads @ np.abs(pairs)
+        # A sensor that never moves within an episode can only be scaled by its spread.
+        moving = (paces[0] > 0) & (theirs.paces > 0)
+        first = np.where(moving, theirs.paces, theirs.spreads) / np.where(moving, *paces).clip(
+            1e-30
+        )
+        scales = np.where(pairs.any(0) & (paces[1] > 0), first, 1).clip(1e-30)
+        scales = scales * np.exp(unknowns[..., :count].clip(-5, 5))
+        shifts = theirs.spreads * unknowns[..., count:-1]
+        return scales, theirs.centres + shifts - ours.centres @ pairs * scales
+
+    def frame(self, pairing: Array, scales: Array, offsets: Array) -> Frame:
+        """From the target's observations to the source's."""
+        pairs = pairing[: self._sensors[0], : self._sensors[1]]
+        return Frame(pairs * scales, offsets).then(self._fill(pairs))
+
+    def _fill(self, pairs: Array) -> Frame:
+        """Sensors without a partner are predicted from the others, as in the source's samples."""
+        paired = np.abs(pairs).sum(0) > 0
+        if (key := paired.tobytes()) not in self._fills:
+            whole = np.eye(len(paired) + 1, len(paired))
+            if not paired.all():
+                seen = self._samples.observations
+                scores = standardising(seen).then(Frame.linear(np.diag(paired * 1.0)))
+                fit = ridge(with_constant(scores(seen)), seen, 1e-3 * len(seen), np.ones(len(seen)))
+                predicted = scores.then(Frame(fit[:-1], fit[-1]))
+                whole = np.where(paired, whole, np.vstack([predicted.matrix, predicted.offset]))
+            self._fills[key] = Frame(whole[:-1], whole[-1])
+        return self._fills[key]
+
+    def _errors(self, pairing: Array, unknowns: Array) -> Array:
+        """(unknowns, rows, source sensors + 1). They are measured in the target's own units, so
+        nothing is gained by shrinking a sensor."""
+        rows, ensemble, (ours, theirs) = self._rows, self._ensemble, self._sensors
+        pairs, shape = pairing[:ours, :theirs], (len(unknowns), len(rows), -1)
+        scales, offsets = (each[:, None] for each in self.conversions(pairing, unknowns))
+        seen = self._fill(pairs)(rows.observations @ pairs * scales + offsets)
+        controls = self._controls @ pairing[ours:-1, theirs:-1] * np.exp(unknowns[:, None, -1:])
+        actions = self._to_actions(controls).reshape(len(unknowns) * len(rows), -1)
+        outputs = ensemble.members(ensemble.states(seen.reshape(-1, theirs)), actions)[0]
+        expected = ensemble.outputs.inverse(outputs).reshape(shape)
+        paces = self._ours.paces @ np.abs(pairs)
+        changes = (expected[..., :-1] / scales - rows.changes @ pairs) / paces.clip(1e-30)
+        # A sensor that stands still is right if its partner does, and wrong otherwise.
+        changes = np.where(paces > 0, changes, ~pairs.any(0) | (self._theirs.paces > 0))
+        rewards = _centred(expected[..., -1:]) - _centred(rows.rewards[:, None])
+        return np.concatenate([changes, rewards], axis=-1).clip(-100, 100)
+
+
+@dataclass(frozen=True)
+class _Scales:
+    """Each sensor's middle and spread early in an episode, and the usual size of its change."""
+
+    centres: Array
+    spreads: Array
+    paces: Array
+
+    @classmethod
+    def of(cls, steps: Transitions) -> "_Scales":
+        early = steps.observations[steps.ages < _EARLY]
+        return cls(np.median(early, axis=0), _deviation(early), _deviation(steps.changes))
+
+
+def _deviation(values: Array) -> Array:
+    return np.abs(values - np.median(values, axis=0)).mean(0)
+
+
+def _centred(values: Array) -> Array:
+    values = values - values.mean(-2, keepdims=True)
+    return values / np.abs(values).mean(-2, keepdims=True).clip(1e-12)

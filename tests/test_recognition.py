@@ -1,0 +1,115 @@
+"""Maps of single sensors and controls, at the size where the affine search fails."""
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+
+import distrl
+from benchmarks.bodies import Rewired
+from distrl.alignment.graph import Graph
+from distrl.alignment.graph_matching import Matcher
+from distrl.alignment.hints import hints
+from distrl.alignment.probe import Probe
+from distrl.cluster.inline import InlineWorkers
+from distrl.envs.checked import CheckedEnv
+from distrl.loop.ledger import Ledger
+from distrl.loop.rounds import Privileges, cleaned_experience
+from distrl.ranking.recognising import recognised_maps
+from distrl.store.entries import read_entry
+from distrl.store.shelf import Shelf
+from tests.conftest import QUICK
+from tests.user_envs import Chain
+
+
+@pytest.fixture(scope="module")
+def chains(tmp_path_factory):
+    library = distrl.Library(tmp_path_factory.mktemp("chains"), inline=True)
+    library.add(Chain, name="chain", settings=QUICK | {"source_steps": 9000, "dbn_updates": 200})
+    return library
+
+
+def probed(env, steps=600, **known_pairs):
+    ledger = Ledger(CheckedEnv(env, "target"), steps, 0)
+    ledger.follow(ledger.probe(steps))
+    names = tuple(f"obs_{index}" for index in range(ledger.memory.sensors))
+    return cleaned_experience(ledger, Privileges(names, known_pairs=known_pairs), InlineWorkers())
+
+
+def maps_of(chains, env, **known_pairs):
+    source, experience = read_entry(Shelf(chains.path), "chain").source, probed(env, **known_pairs)
+    probe = Probe.of_target(experience, None, np.random.default_rng(0))
+    return recognised_maps(source, experience, probe, 0)
+
+
+def test_sixty_sensors_are_paired(rng):
+    env = Rewired(Chain(30, mass=1.2, ties=1), wiring=1)
+    ours, theirs = (Graph.of(probed(each, 2000).steps) for each in (env, Chain(30, ties=1)))
+    best = Matcher(ours, theirs, np.zeros((2, 90, 90))).search(4, 50, rng)[0]
+    np.testing.assert_array_equal(best[:60, :60], np.sign(env.sensors.T))
+    # The ensemble, which this leaves out, settles the few controls whose graphs are alike.
+    assert (best[60:-1, 60:-1] == env.motors.T).all(0).sum() >= 27
+
+
+@pytest.mark.parametrize("quirks", [{}, {"noise": 0.03}, {"missing": 1, "extra": 2}], ids=str)
+def test_the_wiring_and_the_units_of_a_changed_plant_are_found(chains, quirks):
+    env = Rewired(Chain(mass=1.3), wiring=2, **quirks)
+    (phi, *_), goal_gap = maps_of(chains, env)
+    present, seen = env.sensors.any(1), env.reset(seed=0)[0]
+    undone = env.sensors @ phi.observations.matrix[: env.sensors.shape[1]]
+    np.testing.assert_allclose(undone[np.ix_(present, present)], np.eye(present.sum()), atol=0.2)
+    np.testing.assert_allclose(phi.actions.frame.matrix, env.motors, atol=1e-9)
+    true = np.r_[env.unwrapped.angles, env.unwrapped.rates]
+    np.testing.assert_allclose(phi.observations(seen)[present], true[present], atol=0.15)
+    assert not phi.observations.matrix[env.sensors.shape[1] :].any()
+    assert not phi.unchanged
+    assert goal_gap < 0.2
+
+
+def test_the_same_wiring_is_unchanged_and_an_opposite_goal_shows(chains):
+    assert maps_of(chains, Chain(mass=1.3))[0][0].unchanged
+    maps, goal_gap = maps_of(chains, gym.wrappers.TransformReward(Chain(), np.negative))
+    assert not maps or goal_gap > 0.85
+
+
+def test_another_system_of_the_same_size_is_not_recognised(chains, rng):
+    mixing, env = np.linalg.qr(rng.normal(size=(8, 8)))[0], Chain()
+    mixed = gym.wrappers.TransformObservation(env, lambda seen: seen @ mixing, None)
+    assert maps_of(chains, mixed)[0] == []
+
+
+def test_the_users_pairs_are_obeyed_even_if_wrong(chains):
+    (phi, *_), _ = maps_of(chains, Chain(), obs_0="-v 2", action_1="action_0")
+    assert phi.observations.matrix[0, 6] < 0
+    assert phi.actions.frame.matrix[0, 1] == pytest.approx(1)
+
+
+def test_only_real_names_are_hints():
+    bonus = hints({}, ["Hip Angle", "obs_1", "action_0"], ["obs_1", "hip_angle", "action_0"])
+    assert np.argwhere(bonus[0]).tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("pairs", "cause"),
+    [
+        ({"q0": "q 0"}, "Did you mean"),
+        ({"q 0": "angle"}, "fits no source"),
+        ({"q 0": "action_0"}, "a sensor with a control"),
+        ({"q 0": "v 1", "q 1": "-v 1"}, "two partners"),
+    ],
+)
+def test_pairs_that_cannot_be_are_refused(chains, pairs, cause):
+    with pytest.raises(distrl.InputError, match=cause):
+        chains.rank(Chain, settings={"known_pairs": pairs})
+
+
+def test_a_run_transfers_through_the_map_and_shows_how_sure_it_is(chains):
+    env = Rewired(Chain(mass=1.3), wiring=3)
+    env.unwrapped.sensor_names = None
+    run = chains.transfer(env, budget=1500, settings=QUICK)
+    assert run.ranking.close[0]
+    assert "from chain (actor-critic" in " ".join(
+        pd.read_parquet(run.path / "contestants.parquet").contestant
+    )
+    assert pd.read_parquet(run.path / "sureness.parquet").sureness.between(0.5, 1.001).sum() == 11
+    assert "<th>sure</th>" in (run.path / "report.html").read_text()
