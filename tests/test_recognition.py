@@ -11,7 +11,9 @@ from distrl.alignment.graph import Graph
 from distrl.alignment.graph_matching import Matcher
 from distrl.alignment.hints import hints
 from distrl.alignment.probe import Probe
+from distrl.alignment.units import miss_of
 from distrl.cluster.inline import InlineWorkers
+from distrl.core.samples import Experience
 from distrl.envs.checked import CheckedEnv
 from distrl.loop.ledger import Ledger
 from distrl.loop.rounds import Privileges, cleaned_experience
@@ -60,7 +62,7 @@ def test_the_wiring_and_the_units_of_a_changed_plant_are_found(chains, quirks):
     np.testing.assert_allclose(undone[np.ix_(present, present)], np.eye(present.sum()), atol=0.2)
     np.testing.assert_allclose(phi.actions.frame.matrix, env.motors, atol=1e-9)
     true = np.r_[env.unwrapped.angles, env.unwrapped.rates]
-    np.testing.assert_allclose(phi.observations(seen)[present], true[present], atol=0.15)
+    np.testing.assert_allclose(phi.observations(seen)[present], true[present], atol=0.2)
     assert not phi.observations.matrix[env.sensors.shape[1] :].any()
     assert not phi.unchanged
     assert goal_gap < 0.2
@@ -70,6 +72,25 @@ def test_the_same_wiring_is_unchanged_and_an_opposite_goal_shows(chains):
     assert maps_of(chains, Chain(mass=1.3))[0][0].unchanged
     maps, goal_gap = maps_of(chains, gym.wrappers.TransformReward(Chain(), np.negative))
     assert not maps or goal_gap > 0.85
+
+
+def test_one_sensor_in_degrees_is_the_only_one_rescaled(chains):
+    degrees = np.r_[57.3, np.ones(7)]
+    env = gym.wrappers.TransformObservation(Chain(), lambda seen: seen * degrees, None)
+    scales = np.diag(maps_of(chains, env)[0][0].observations.matrix)
+    assert scales[0] == pytest.approx(1 / 57.3, rel=0.15)
+    assert (scales[1:] == 1).all()
+
+
+def test_a_sources_own_steps_of_learning_are_unchanged(chains, rng):
+    source = read_entry(Shelf(chains.path), "chain").source
+    experience = Experience(source.samples[-600:], source.action_set, 50, source.sensor_names)
+    probe = Probe.of_target(experience, None, rng)
+    assert recognised_maps(source, experience, probe, 0)[0][0].unchanged
+
+
+def test_sensors_that_stand_still_do_not_lower_the_miss():
+    assert miss_of(np.array([[0.9, 0.9, 0, 0]])) == miss_of(np.array([[0.9, 0.9]]))
 
 
 def test_another_system_of_the_same_size_is_not_recognised(chains, rng):

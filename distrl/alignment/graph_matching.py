@@ -72,6 +72,8 @@ class Matcher:
         sizes = np.sqrt((ours**2).sum((0, 2)) * (theirs**2).sum((0, 2)))
         likeness = (ours * theirs).sum((0, 2)) / sizes.clip(1e-9)
         kept = (likeness > _STRANGER * np.median(likeness)) | (self._kinds != SENSOR)
+        # Two constant sensors have no edges at all.
+        kept |= ~ours.any((0, 2)) & ~theirs.any((0, 2))
         return pairing * (kept | self._hinted) + 0.0
 
     def allows(self, pairing: Array, allowed: Array) -> bool:

@@ -1,5 +1,6 @@
 """What names, and the user's `known_pairs`, say about which sensors and controls correspond."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from distrl.core.errors import InputError, did_you_mean
 from distrl.core.privileges import Outline
 from distrl.core.settings import Settings
 
+MOST_SENSORS = 64
 # Beside an agreement of some ten for each node: a name is a strong hint, and the user is obeyed.
 _NAMED, _KNOWN = 5.0, 1e7
 
@@ -37,7 +39,7 @@ def hints(known: Mapping[str, str], ours: Sequence[str], theirs: Sequence[str]) 
         return "".join(filter(str.isalnum, name.casefold()))
 
     same = np.equal.outer([plain(name) for name in ours], [plain(name) for name in theirs])
-    same[[name.startswith(("obs_", "action_")) or not plain(name) for name in ours]] = False
+    same[[bool(re.fullmatch(r"(obs|action)\d+|", plain(name))) for name in ours]] = False
     bonus = np.pad(_NAMED * np.array([same, same]), ((0, 0), (0, 1), (0, 1)))
     for turned, row, column in known_places(known, ours, theirs):
         bonus[int(turned), row, column] = _KNOWN
@@ -47,6 +49,8 @@ def hints(known: Mapping[str, str], ours: Sequence[str], theirs: Sequence[str]) 
 def check_known_pairs(target: Outline, sources: Sequence[Outline], settings: Settings) -> None:
     if not (known := settings.known_pairs):
         return
+    if len(target.sensor_names) > MOST_SENSORS:
+        raise InputError(f"known_pairs is for tasks of at most {MOST_SENSORS} sensors.")
     ours = node_names(target.sensor_names, len(target.action_set.controls))
     for name in known.keys() - set(ours):
         raise InputError(

@@ -8,6 +8,9 @@ from distrl.alignment.task_map import TaskMap
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame
 
+# The miss of a source's ensemble under which a target is taken for a version of the source.
+RECOGNISED = 0.5
+
 
 @dataclass(frozen=True, kw_only=True)
 class Phi(TaskMap):
@@ -38,7 +41,7 @@ class Phi(TaskMap):
     @property
     def trusted(self) -> bool:
         """Whether the target is taken for the source's own system, sensor by sensor."""
-        return self.unchanged or self.sureness is not None
+        return self.unchanged or (self.sureness is not None and self.residual <= RECOGNISED**2)
 
     def view(self, probe: Probe) -> tuple[Array, Array, Array]:
         """The target's steps as the source's (z, u, Δz)."""

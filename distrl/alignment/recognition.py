@@ -21,10 +21,8 @@ _STARTS, _ROUNDS, _EARLY = 4, 50, 200
 _FIRST_FITS, _NEIGHBOURS, _NEIGHBOURS_FITTED, _MOST_MOVES = 4, 80, 2, 8
 # After its first fits, a source that misses by more than this is another system.
 _HOPELESS = 0.8
-# Units that come this near to the source's own, as a share of scale and of spread, are its own.
-_SAME_UNITS = 0.25
-# The order as given is kept unless it misses by this many times more than the best.
-_AS_GIVEN = 1.15
+# The order and the units as given are kept unless they miss by this many times more than the best.
+_AS_GIVEN = 1.2
 _RESAMPLES = 50
 
 
@@ -81,15 +79,30 @@ def recognise(
         if (better := min([best, *new], key=_miss)) is best:
             break
         best = units.refined(better, 1)
-    if best.miss < _HOPELESS and matcher.allows(
-        in_order := np.eye(len(best.pairing)), best.pairing
-    ):
-        as_given = units.refined(units.guess(in_order, best), 3)
-        fits, best = [*fits, best], as_given if as_given.miss < _AS_GIVEN * best.miss else best
+    fits, best = [*fits, best], _plainest(best, units, matcher)
     fits = [best, *(fit for fit in fits if not np.array_equal(fit.pairing, best.pairing))]
     wins = _wins(fits, rng)
     kept = [0, *(place for place in np.argsort(-wins) if place and wins[place])][:2]
     return [_described(fits[place], fits, wins, units, source) for place in kept]
+
+
+def _plainest(best: Fitted, units: Units, matcher: Matcher) -> Fitted:
+    """The first of these that does about as well: nothing changed, the order as given, and the best
+    pairing."""
+    in_order = np.eye(len(best.pairing))
+    if matcher.allows(in_order, best.pairing):
+        unchanged = units.unconverted(as_given := units.guess(in_order, best))
+        if unchanged.miss <= _AS_GIVEN * best.miss:
+            return unchanged
+        if (
+            best.miss < _HOPELESS
+            and (fit := units.refined(as_given, 3)).miss < _AS_GIVEN * best.miss
+        ):
+            best = fit
+    # Fitted units also take up a change in the physics. Where most come out near the source's own,
+    # that is no accident, and those are taken to be the same.
+    near = units.near_own_units(best)
+    return replace(best, own_units=near & (near.mean() > 0.5))
 
 
 def _early(steps: Transitions) -> Transitions:
@@ -121,12 +134,7 @@ def _wins(fits: Sequence[Fitted], rng: np.random.Generator) -> Array:
 def _described(
     fit: Fitted, fits: Sequence[Fitted], wins: Array, units: Units, source: Source
 ) -> Recognised:
-    scales, offsets = units.conversions(fit.pairing, fit.unknowns)
-    seen, controls = source.probe.observations, len(source.action_set.controls)
-    shifts = np.abs(offsets + (scales - 1) * seen.mean(0)) / seen.std(0).clip(1e-30)
-    if np.mean(np.maximum(np.abs(np.log(scales)), shifts) < _SAME_UNITS) > 0.75:
-        scales, offsets = np.ones_like(scales), np.zeros_like(offsets)
-    observations = units.frame(fit.pairing, scales, offsets)
+    observations, controls = units.frame(fit), len(source.action_set.controls)
     agreeing = np.array([(other.pairing == fit.pairing).all(0) for other in fits])
     return Recognised(
         observations,

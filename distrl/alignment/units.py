@@ -15,12 +15,14 @@ from distrl.core.frames import Frame, standardising
 from distrl.core.regression import ridge, with_constant
 from distrl.core.transitions import Transitions
 
-ROWS = 200
+_ROWS = 200
 # The first steps of an episode lie near the same states in both tasks, wherever they drift later.
 _EARLY = 60
 # A miss under this share of a typical change counts as none.
 _FLOOR = 0.02
 _PULL, _NUDGE = 0.1, 0.03
+# Units may be the source's own if they come this near, as a share of scale and of spread.
+_NEAR = 0.35
 _STEP_SIZES = (0, 0.5, 1, 2, 4)
 
 
@@ -33,11 +35,13 @@ class Fitted:
             guess; and last the log of the controls' strength.
         errors: (rows, source sensors + 1); of each change and of the reward, as shares of their
             usual sizes. A sensor that has no partner has an error of 1.
+        own_units: a mask of the sensors that are taken to have the source's very units.
     """
 
     pairing: Array
     unknowns: Array
     errors: Array
+    own_units: Array | bool = False
 
     @property
     def miss(self) -> float:
@@ -45,8 +49,10 @@ class Fitted:
 
 
 def miss_of(errors: Array) -> float:
-    """A geometric mean, so that an exact relation counts for much."""
-    return float(np.exp(np.log(errors.mean(0).clip(max=1) + _FLOOR).mean()))
+    """A geometric mean, so that an exact relation counts for much. Two sensors that both stand
+    still would agree in any two tasks, and are left out."""
+    usual = errors.mean(0).clip(max=1)
+    return float(np.exp(np.log(usual[usual > 0] + _FLOOR).mean())) if usual.any() else 1.0
 
 
 class Units:
@@ -60,10 +66,13 @@ class Units:
         layers = tuple(layer[:1] for layer in source.ensemble.layers)
         self._ensemble, self._samples = replace(source.ensemble, layers=layers), source.samples
         self._ours, self._theirs = _Scales.of(steps), _Scales.of(source.probe)
-        self._rows = steps[rng.permutation(len(steps))[:ROWS]]
+        # The ensemble's reward leaves out the prize for ending.
+        running = steps if steps.terminated.all() else steps[~steps.terminated]
+        self._rows = running[rng.permutation(len(running))[:_ROWS]]
         self._controls = action_set.features(self._rows.actions)
         self._to_actions = standardising(np.array(source.action_set.bounds)).inverse
         self._sensors = steps.observations.shape[1], source.probe.observations.shape[1]
+        self._probed = source.probe.observations
         self._fills: dict[bytes, Frame] = {}
 
     def guess(self, pairing: Array, like: Fitted | None = None) -> Fitted:
@@ -94,6 +103,19 @@ class Units:
             )
         return fitted
 
+    def unconverted(self, fitted: Fitted) -> Fitted:
+        """With a scale of 1 and an offset of 0 for every sensor."""
+        pairing, unknowns, count = fitted.pairing, fitted.unknowns.copy(), self._sensors[1]
+        unknowns[:count] -= np.log(self.conversions(pairing, unknowns)[0])
+        offsets = self.conversions(pairing, unknowns)[1]
+        unknowns[count:-1] -= offsets / self._theirs.spreads.clip(1e-30)
+        return Fitted(pairing, unknowns, np.abs(self._errors(pairing, unknowns[None])[0]), True)
+
+    def near_own_units(self, fitted: Fitted) -> Array:
+        (scales, offsets), seen = self.conversions(fitted.pairing, fitted.unknowns), self._probed
+        shifts = np.abs(offsets + (scales - 1) * seen.mean(0))
+        return (np.abs(np.log(scales)) < _NEAR) & (shifts <= _NEAR * seen.std(0))
+
     def conversions(self, pairing: Array, unknowns: Array) -> tuple[Array, Array]:
         """Source sensor = scale × (its partner, with the pairing's sign) + offset."""
         pairs, count = pairing[: self._sensors[0], : self._sensors[1]], self._sensors[1]
@@ -105,13 +127,18 @@ class Units:
             1e-30
         )
         scales = np.where(pairs.any(0) & (paces[1] > 0), first, 1).clip(1e-30)
-        scales = scales * np.exp(unknowns[..., :count].clip(-5, 5))
+        scales = scales * np.exp(unknowns[..., :count].clip(-20, 20))
         shifts = theirs.spreads * unknowns[..., count:-1]
         return scales, theirs.centres + shifts - ours.centres @ pairs * scales
 
-    def frame(self, pairing: Array, scales: Array, offsets: Array) -> Frame:
+    def frame(self, fitted: Fitted) -> Frame:
         """From the target's observations to the source's."""
-        pairs = pairing[: self._sensors[0], : self._sensors[1]]
+        pairs = fitted.pairing[: self._sensors[0], : self._sensors[1]]
+        scales, offsets = self.conversions(fitted.pairing, fitted.unknowns)
+        scales, offsets = (
+            np.where(fitted.own_units, 1, scales),
+            np.where(fitted.own_units, 0, offsets),
+        )
         return Frame(pairs * scales, offsets).then(self._fill(pairs))
 
     def _fill(self, pairs: Array) -> Frame:

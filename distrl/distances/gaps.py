@@ -15,12 +15,16 @@ def goal_gap(pair: Pair) -> float:
         return np.nan
     source, target = pair.source.model.goal, pair.probe.goal
     if source.reward_varies and target.reward_varies:
-        ends_only_here = target.ends and not source.ends
-        return min(1.0, _reward_disagreement(pair) + 0.25 * ends_only_here)
+        return with_endings(_reward_disagreement(pair), pair)
     if source.reward_varies or target.reward_varies:
         # A reward that has not varied yet may still do so.
         return 0.5 if target.unseen else 1.0
     return float(source.ending_is_good != target.ending_is_good)
+
+
+def with_endings(reward_gap: float, pair: Pair) -> float:
+    """The goal gap, which is wider if only the target can end."""
+    return min(1.0, reward_gap + 0.25 * (pair.probe.goal.ends and not pair.source.model.goal.ends))
 
 
 def _reward_disagreement(pair: Pair) -> float:

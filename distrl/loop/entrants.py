@@ -211,7 +211,7 @@ def _adapt(
     given = len(maps) + bool(tuned)
     if later_steps:
         probe = Probe.of_target(later_steps, coordinates, rng)
-        maps = maps + [realign(source, probe, phi, rng) for phi in maps]
+        maps = maps + [realign(source, probe, phi, rng) for phi in maps if phi.sureness is None]
     options = ([tuned] if tuned else []) + [(phi.carry(source.policy), phi) for phi in maps]
     options = [(policy.within(memory), phi) for policy, phi in options]
     best = most_promising(model, [policy for policy, _ in options], rng)

@@ -146,7 +146,9 @@ class Loop:
         self.ledger.rest()
         twin = not self.ledger.halted and self.selection.has_twin()
         mapped = self._rank(self.rounds.begin(None)) if twin else []
-        if guide := next((contestant for contestant in mapped if contestant.unchanged), None):
+        trusted = [tried.trusted for tried in self.selection.tried.values()]
+        guides = (c for c in mapped if c.unchanged and any(c.phi is phi for phi in trusted))
+        if guide := next(guides, None):
             self.race.blind_to_clocks(guide)
             self.waiting += mapped
         else:

@@ -94,11 +94,14 @@ class TransferOptions:
 
     @cached_property
     def methods(self) -> Methods:
+        settings = settings_from(self.settings)
+        if self.same_sensors and settings.known_pairs:
+            raise InputError("--same-sensors gives the whole map, so drop it or known_pairs.")
         return Methods(
             choose_method("measure", self.measure, MEASURES, Measure),
             choose_method("mapping", self.mapping, MAPPINGS, Mapping),
             choose_method("learner", self.learner, LEARNERS, Learner, (AUTO, ACTOR_CRITIC)),
-            settings_from(self.settings),
+            settings,
             bool(self.same_sensors),
             AUTO if self.memory == AUTO else int(self.memory or 0),
         )

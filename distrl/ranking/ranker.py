@@ -19,7 +19,7 @@ from distrl.core.transitions import Transitions
 from distrl.core.workers import Progress, Workers
 from distrl.distances.counting import counted_gaps
 from distrl.distances.drbdist import DRBDist
-from distrl.distances.gaps import goal_gap, size_gap
+from distrl.distances.gaps import goal_gap, size_gap, with_endings
 from distrl.distances.protocol import Carrier, Measure
 from distrl.models.simulation import shortfalls
 from distrl.models.smooth import SmoothModel
@@ -177,7 +177,9 @@ def rank(
 
     leaders = [(held[m.source], m) for m in order[:_RESAMPLED_SOURCES] if m.comparable]
     chances = np.arange(len(order)) == 0
-    if isinstance(measure, Carrier) or not leaders:
+    # The score of a recognised source is not resampled, so a near tie between two would not show.
+    recognised = sum(ranked.maps[0].sureness is not None for _, ranked in leaders)
+    if isinstance(measure, Carrier) or not leaders or recognised > 1:
         chances = np.full(len(order), np.nan)
     elif len(leaders) > 1:
         scores = [workers.submit(_resampled, m, c.shared, c.prepared, *target) for c, m in leaders]
@@ -203,15 +205,23 @@ def _fitted(
     if counted := _counted(source, experience.steps, probe, measure, seed):
         return counted
     maps, goals = ([], np.nan) if same_sensors else recognised_maps(source, experience, probe, seed)
+    unchanged, told = None, bool(maps and experience.known_pairs)
+    if maps and maps[0].unchanged:
+        unchanged = maps[0]
+    elif not told and (
+        same_sensors or may_be_the_same(source, probe) or named_alike(source, experience)
+    ):
+        rng = generator(seed, "unchanged", source.name)
+        unchanged = unchanged_map(source, probe, same_sensors, rng)
     if maps:
-        ranked = _recognised(
-            Pair(source, experience, probe, maps[0]), maps, goals, prepared, measure
+        pair = Pair(source, experience, probe, maps[0])
+        ranked = replace(
+            _recognised(pair, goals, prepared, measure), maps=maps, unchanged=unchanged
         )
+        # A family is only placed through its own sensors.
+        if told or not maps[0].unchanged:
+            return ranked
     else:
-        unchanged = None
-        if same_sensors or may_be_the_same(source, probe) or named_alike(source, experience):
-            rng = generator(seed, "unchanged", source.name)
-            unchanged = unchanged_map(source, probe, same_sensors, rng)
         ranked = _aligned(
             source, prepared, experience, probe, measure, seed, unchanged, same_sensors
         )
@@ -227,12 +237,14 @@ def _fitted(
 
 
 def _recognised(
-    pair: Pair, maps: list[Phi], goals: float, prepared: dict[str, Array], measure: Measure
+    pair: Pair, goals: float, prepared: dict[str, Array], measure: Measure
 ) -> RankedSource:
-    ranked = replace(_measure(pair, prepared, measure), maps=maps, well_judged=True)
-    if pair.probe.rewarded and pair.probe.goal.reward_varies:
-        ranked = replace(ranked, goal_gap=goals)
-    return replace(ranked, unchanged=pair.phi if pair.phi.unchanged else None)
+    """`goals` is how far the ensemble's rewards are from the target's."""
+    ranked = replace(_measure(pair, prepared, measure), well_judged=pair.phi.trusted)
+    ours, theirs = pair.probe.goal, pair.source.model.goal
+    if pair.phi.trusted and pair.probe.rewarded and ours.reward_varies and theirs.reward_varies:
+        return replace(ranked, goal_gap=with_endings(goals, pair))
+    return ranked
 
 
 def _calibrated(

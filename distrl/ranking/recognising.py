@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from distrl.alignment.hints import hints, known_places, node_names
-from distrl.alignment.phi import Phi
+from distrl.alignment.hints import MOST_SENSORS, hints, known_places, node_names
+from distrl.alignment.phi import RECOGNISED, Phi
 from distrl.alignment.probe import Probe
 from distrl.alignment.recognition import Recognised, recognise
 from distrl.alignment.search import around
@@ -15,12 +15,10 @@ from distrl.core.samples import Experience
 from distrl.core.seeds import generator
 
 # With fewer sensors the affine search finds the map, and a graph has too few edges to match.
-_FEWEST_SENSORS, _MOST_SENSORS = 6, 64
+_FEWEST_SENSORS = 6
 _FEWEST_STEPS = 100
 # Of the larger task's sensors, the share that the smaller must have.
 _SHARED = 0.7
-# Versions of one body miss by 0.1 to 0.4, and different bodies by 0.6 or more.
-_RECOGNISED = 0.5
 
 
 def recognised_maps(
@@ -32,8 +30,8 @@ def recognised_maps(
     theirs = node_names(source.sensor_names, len(source.action_set.controls))
     fewer, more = sorted(map(len, (experience.sensor_names, source.sensor_names)))
     steps, told = experience.random_steps, known_places(experience.known_pairs, ours, theirs)
-    suits = max(_FEWEST_SENSORS, _SHARED * more) <= fewer and more <= _MOST_SENSORS
-    able = source.ensemble and experience.action_set.continuous
+    suits = max(_FEWEST_SENSORS, _SHARED * more) <= fewer
+    able = source.ensemble and experience.action_set.continuous and more <= MOST_SENSORS
     if not (able and (told or (suits and len(steps) >= _FEWEST_STEPS))):
         return [], np.nan
     rng, bonus = (
@@ -41,7 +39,7 @@ def recognised_maps(
         hints(experience.known_pairs, ours, theirs),
     )
     found = recognise(source, steps, experience.action_set, bonus, rng)
-    if not told and found[0].miss > _RECOGNISED:
+    if not told and found[0].miss > RECOGNISED:
         return [], np.nan
     return [_as_map(each, source, probe, rng) for each in found], min(1, found[0].reward_miss / 2)
 
@@ -58,6 +56,6 @@ def _as_map(found: Recognised, source: Source, probe: Probe, rng: np.random.Gene
         around(source, probe, view, rng),
         actions=actions,
         residual=found.miss**2,
-        unchanged=unchanged,
+        unchanged=unchanged and found.miss <= RECOGNISED,
         sureness=found.sureness,
     )
