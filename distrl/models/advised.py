@@ -9,9 +9,9 @@ import numpy as np
 
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, Whitening, side_by_side
 from distrl.core.transitions import Transitions
 from distrl.models.dynamics import Dynamics
+from distrl.models.extended import Extended, extended_frame
 from distrl.models.past import Past
 from distrl.policies.actors import Actor
 from distrl.policies.imitation import clone, linear_clone
@@ -40,47 +40,31 @@ def copy_baseline(
 
 
 @dataclass(frozen=True)
-class Advised:
-    """`Dynamics` whose state is that of `model`, and then the advice as it is."""
+class Advised(Extended):
+    """`Dynamics` of situations with the advice, around a model of those without it."""
 
-    model: Dynamics
     advisor: Actor
     sensors: int
-    frame: Whitening
-    starts: Array
-    visited: Array
 
     @classmethod
     def of(cls, model: Dynamics, past: Past, advice: Array, rng: np.random.Generator) -> "Advised":
-        advisor = copy_baseline(past.experience.steps, advice, past.memory.action_set, rng)
-        steps, as_it_is = past.situations.steps, Frame.linear(np.eye(advice.shape[1]))
-        there, back = (side_by_side(f, as_it_is) for f in (model.frame, model.frame.inverse))
-        visited = there(np.hstack([steps.observations, advice]))
-        frame = Whitening(there.matrix, there.offset, back)
-        return cls(model, advisor, past.memory.sensors, frame, visited[steps.first_rows], visited)
-
-    @property
-    def action_set(self) -> ActionSet:
-        return self.model.action_set
-
-    @property
-    def horizon(self) -> int:
-        return self.model.horizon
-
-    def sensed(self, states: Array, rng: np.random.Generator) -> Array:
-        size = self.model.frame.size
-        return np.hstack([self.model.sensed(states[:, :size], rng), states[:, size:]])
+        steps, memory = past.situations.steps, past.memory
+        advisor = copy_baseline(past.experience.steps, advice, memory.action_set, rng)
+        frame = extended_frame(model.frame, memory.controls)
+        visited = frame(np.hstack([steps.observations, advice]))
+        starts = visited[steps.first_rows]
+        return cls(model, memory.action_set, frame, starts, visited, advisor, memory.sensors)
 
     def step(
         self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array, Array]:
-        frame = self.model.frame
-        now, advice = states[:, : frame.size], states[:, frame.size :]
-        following, rewards, ended, lost = self.model.step(now, actions, steps_left, rng)
+        frame = self.inner.frame
+        now, advice = self.parts(states)
+        following, rewards, ended, lost = self.inner.step(now, actions, steps_left, rng)
         seen = [frame.inverse(each)[:, : self.sensors] for each in (following, now)]
         advice = self.advisor.act(np.hstack([*seen, advice]))
         return np.hstack([following, advice]), rewards, ended, lost
 
     def predicted_changes(self, steps: Transitions) -> Array:
         """Of situations without the advice, which is no part of the target."""
-        return self.model.predicted_changes(steps)
+        return self.inner.predicted_changes(steps)

@@ -7,11 +7,12 @@ import numpy as np
 
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, Whitening, side_by_side, standardising, varying
+from distrl.core.frames import Frame, standardising, varying
 from distrl.core.memory import Memory
 from distrl.core.samples import Experience
 from distrl.core.transitions import Transitions
 from distrl.models.dynamics import Dynamics
+from distrl.models.extended import Extended, extended_frame
 
 
 @dataclass(frozen=True)
@@ -82,48 +83,32 @@ class Past:
 
 
 @dataclass(frozen=True)
-class Remembering:
-    """`Dynamics` of situations. It moves the slots on exactly, and applies the limit on changes.
+class Remembering(Extended):
+    """`Dynamics` of situations, around a plant model.
 
-    A state is the plant model's, and then the slots as they are. The plant model's noise
-    leaves the `steady` sensors alone.
+    It moves the slots on exactly, applies the limit on changes, and keeps the plant model's noise
+    out of the `steady` sensors.
     """
 
-    plant: Dynamics
     memory: Memory
-    frame: Whitening
     steady: Array
-    starts: Array
-    visited: Array
 
     @classmethod
     def of(cls, plant: Dynamics, past: Past) -> "Remembering":
-        steps, as_they_are = past.situations.steps, Frame.linear(np.eye(past.slots.shape[1]))
-        there, back = (side_by_side(f, as_they_are) for f in (plant.frame, plant.frame.inverse))
-        real, frame = there(steps.observations), Whitening(there.matrix, there.offset, back)
-        visited = real if past.memory.length else plant.visited
-        return cls(plant, past.memory, frame, past.steady, real[steps.first_rows], visited)
-
-    @property
-    def action_set(self) -> ActionSet:
-        return self.memory.action_set
-
-    @property
-    def horizon(self) -> int:
-        return self.plant.horizon
-
-    def sensed(self, states: Array, rng: np.random.Generator) -> Array:
-        size = self.plant.frame.size
-        return np.hstack([self.plant.sensed(states[:, :size], rng), states[:, size:]])
+        steps, memory = past.situations.steps, past.memory
+        frame = extended_frame(plant.frame, past.slots.shape[1])
+        real = frame(steps.observations)
+        starts, visited = real[steps.first_rows], real if memory.length else plant.visited
+        return cls(plant, memory.action_set, frame, starts, visited, memory, past.steady)
 
     def step(
         self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array, Array]:
-        frame, memory = self.plant.frame, self.memory
-        now, slots = states[:, : frame.size], states[:, frame.size :]
+        frame, memory = self.inner.frame, self.memory
+        now, slots = self.parts(states)
         situations = np.hstack([seen := frame.inverse(now), slots])
         actions = memory.limited(situations, actions)
-        following, *outcome = self.plant.step(now, np.hstack([actions, slots]), steps_left, rng)
+        following, *outcome = self.inner.step(now, np.hstack([actions, slots]), steps_left, rng)
         if self.steady.any():
             following = frame(np.where(self.steady, seen, frame.inverse(following)))
         rewards, ended, lost = outcome
@@ -133,4 +118,4 @@ class Remembering:
         now, slots = np.split(steps.observations, [self.memory.sensors], axis=1)
         inputs = replace(steps, observations=now, actions=np.hstack([steps.actions, slots]))
         moved = self.memory.after(steps.observations, steps.actions) - slots
-        return np.hstack([self.plant.predicted_changes(inputs), moved])
+        return np.hstack([self.inner.predicted_changes(inputs), moved])
