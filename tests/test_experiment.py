@@ -118,7 +118,9 @@ def test_another_baseline_is_measured_again(empty, caplog):
 
 
 def test_an_extended_run_keeps_its_steps_its_winner_and_its_learners():
-    options = [PLANT, "--no-transfer", "--inline", "--settings", "quick.yaml", "--out", "run"]
+    # In a second round, a plain actor-critic that has stopped improving would start afresh.
+    Path("once.yaml").write_text(str(QUICK | {"rounds": 1}))
+    options = [PLANT, "--no-transfer", "--inline", "--settings", "once.yaml", "--out", "run"]
     (first,) = answer("transfer", *options, "--budget", 300, "--memory", 2)["runs"]
     steps, before = steps_of("run"), read_learnings(Path("run"))[None]
     assert "memory was 2" in invoke("transfer", *options, "--extend", 200).stderr

@@ -196,3 +196,12 @@ def test_the_last_stage_has_room_for_a_whole_episode():
         == 4000
     )
     assert last.longest_episode(4000, 5000, 1000) >= 1000
+
+
+@pytest.mark.parametrize(("smooth_return", "winner"), [(-215, "smooth"), (-350, "chattering")])
+def test_smoothness_settles_a_near_tie_and_no_more(smooth_return, winner):
+    luck = np.array([-20, 0, 20] * 3)
+    chattering = contestant("plain", -200 + luck, -200, name="chattering")
+    smooth = contestant("plain", smooth_return + luck, smooth_return, name="smooth")
+    chattering.moves = 0.5
+    assert finished_race(probed("Pendulum-v1"), chattering, smooth).leader().name == winner

@@ -8,7 +8,7 @@ from distrl.report.wording import number
 def tables(results, quick):
     parts = dict(list(results.groupby("table")))
     return {"maps-found": found(parts["maps"])} | (
-        {} if quick else {"maps-runs": runs(parts["runs"])}
+        {"maps-runs": runs(parts["runs"])} if "runs" in parts else {}
     )
 
 

@@ -35,8 +35,9 @@ _HOPELESS = 0.25
 _PROMISING, _CREDITED = 0.25, 0.9
 _PERFECT_EPISODES = 10
 _STALE_SHARE = 0.01
-# Moving a control over its whole range at every step counts as this share of the spread of returns.
-_CHARGE_FOR_MOVING = 0.4
+# A policy is charged this share of the spread of returns for each share of its range that it moves
+# a control in a step, up to the second figure. Smoothness must not outweigh a far better return.
+_CHARGE_FOR_MOVING, _MOST_CHARGED_MOVE = 0.4, 0.1
 # The baseline plays this many episodes before any rival does, within this share of the budget.
 _BASELINE_EPISODES, _BASELINE_SHARE = 3, 0.15
 
@@ -257,7 +258,8 @@ class Race:
         unproved = np.array([bool(c.sources.keys() - self.credited.keys()) for c in field])
         doubts = standings.deviations + 1e-6 * standings.scale
         cautious = standings.means - (1 + 2 * untried + unproved / 2) * doubts
-        cautious -= _CHARGE_FOR_MOVING * standings.scale * np.array([c.moves for c in field])
+        moves = np.minimum([c.moves for c in field], _MOST_CHARGED_MOVE)
+        cautious -= _CHARGE_FOR_MOVING * standings.scale * moves
         if (perfect := self.perfect()) and allowed[self._place(perfect)]:
             return perfect
         return field[int(np.where(allowed, cautious, -np.inf).argmax())]
