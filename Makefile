@@ -3,17 +3,21 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test browser lint benchmark benchmark-quick benchmark-real-size benchmark-families benchmark-control benchmark-maps benchmark-speed
+.PHONY: demo test browser compiler lint benchmark benchmark-quick benchmark-real-size benchmark-families benchmark-control benchmark-maps benchmark-speed
 
 demo: .venv/installed
 	$(BIN)/distrl demo
 
-test: .venv/installed-dev browser
+test: .venv/installed-dev browser compiler
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The report's pages are tested in Debian's Chromium.
 browser:
 	command -v chromium >/dev/null || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq chromium; }
+
+# The exported C is compiled and run.
+compiler:
+	command -v gcc >/dev/null || { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq gcc libc6-dev; }
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
