@@ -1,12 +1,13 @@
-"""Gymnasium's MuJoCo bodies with other physics, which their constructors do not take, or wiring."""
+"""Gymnasium's MuJoCo bodies with other physics or wiring, and impostors of their size."""
 
 import gymnasium as gym
 import mujoco
 import numpy as np
+from scipy.linalg import expm
 
 
-def changed(env_id, mass=1.0, friction=1.0, damping=1.0, gravity=1.0, gears=1.0):
-    """Each argument multiplies the body's own value."""
+def changed(env_id, mass=1.0, friction=1.0, damping=1.0, gravity=1.0, gears=1.0, slope=0.0):
+    """Each argument multiplies the body's own value, but for the uphill `slope` in radians."""
     # HalfCheetah's file draws a warning each time that it is read.
     mujoco.set_mju_user_warning(lambda text: None)
     env = gym.make(env_id, disable_env_checker=True)
@@ -20,6 +21,7 @@ def changed(env_id, mass=1.0, friction=1.0, damping=1.0, gravity=1.0, gears=1.0)
         (model.actuator_gear[:, 0], gears),
     ):
         values *= factor
+    model.opt.gravity[[0, 2]] = model.opt.gravity[2] * np.array([np.sin(slope), np.cos(slope)])
     return env
 
 
@@ -28,12 +30,12 @@ class Rewired(gym.Wrapper):
     in units of its own: scaled by 0.1 to 10, and shifted.
 
     `noise` is a share of each sensor's spread under random actions. So many sensors are `missing`,
-    and so many are `extra`, each a slow drift. One step is `repeat` of the body's.
+    and so many are `extra`, each a slow drift.
     """
 
-    def __init__(self, env, wiring, noise=0.0, missing=0, extra=0, repeat=1):
+    def __init__(self, env, wiring, noise=0.0, missing=0, extra=0):
         super().__init__(env)
-        rng, self._repeat = np.random.default_rng(wiring), repeat
+        rng = np.random.default_rng(wiring)
         self.sensors, self.motors = (
             np.eye(size)[rng.permutation(size)] * rng.choice([-1, 1], size)
             for size in (env.observation_space.shape[0], env.action_space.shape[0])
@@ -50,13 +52,8 @@ class Rewired(gym.Wrapper):
         return self._seen(observation), info
 
     def step(self, action):
-        total = 0.0
-        for _ in range(self._repeat):
-            observation, reward, terminated, truncated, info = self.env.step(self.motors @ action)
-            total += reward
-            if terminated or truncated:
-                break
-        return self._seen(observation), total, terminated, truncated, info
+        observation, *rest = self.env.step(self.motors @ action)
+        return self._seen(observation), *rest
 
     def _seen(self, observation):
         self._drift = self.np_random.normal(0.95 * self._drift)
@@ -73,5 +70,76 @@ def _random_observations(env, seed):
     return np.array(seen)
 
 
-def rewired(env_id, wiring, quirks=None, **physics):
-    return Rewired(changed(env_id, **physics), wiring, **quirks or {})
+class Slowed(gym.Wrapper):
+    """One step is so many of the body's. An episode lasts as long in time as it did."""
+
+    def __init__(self, env, repeat):
+        super().__init__(env)
+        self._repeat = repeat
+
+    def step(self, action):
+        total = 0.0
+        for _ in range(self._repeat):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += reward
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
+
+
+class Lagging(gym.ActionWrapper):
+    """This share of the last command still acts."""
+
+    def __init__(self, env, lag):
+        super().__init__(env)
+        self._lag = lag
+
+    def reset(self, *, seed=None, options=None):
+        self._last = 0.0
+        return self.env.reset(seed=seed, options=options)
+
+    def action(self, action):
+        applied, self._last = (1 - self._lag) * action + self._lag * self._last, np.array(action)
+        return applied
+
+
+class Unwound(gym.ObservationWrapper):
+    """Each (cosine, sine) pair of sensors becomes one angle, from -π to π."""
+
+    def __init__(self, env, pairs):
+        super().__init__(env)
+        self._cosines, self._sines = np.array(pairs).T
+        size = env.observation_space.shape[0] - len(pairs)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), float)
+
+    def observation(self, seen):
+        angles = np.arctan2(seen[self._sines], seen[self._cosines])
+        return np.append(np.delete(seen, [*self._cosines, *self._sines]), angles)
+
+
+class Costly(gym.RewardWrapper):
+    """The same body with the opposite goal."""
+
+    def reward(self, reward):
+        return -reward
+
+
+class Springs(gym.Env):
+    """A random linear system with a body's numbers of sensors and motors, paid by one sensor."""
+
+    def __init__(self, sensors, motors):
+        rng = np.random.default_rng(sensors)
+        swirl = rng.normal(size=(sensors, sensors))
+        self._flow = expm(0.05 * (swirl - swirl.T - np.eye(sensors)))
+        self._pushes = 0.1 * rng.normal(size=(sensors, motors))
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (sensors,), float)
+        self.action_space = gym.spaces.Box(-1, 1, (motors,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._state, self._age = self.np_random.normal(0, 0.1, len(self._flow)), 0
+        return self._state, {}
+
+    def step(self, action):
+        self._state, self._age = self._flow @ self._state + self._pushes @ action, self._age + 1
+        return self._state, float(self._state[0]), False, self._age == 200, {}

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from distrl.core.lanes import episode_returns
+from benchmarks.references import fresh_mean
 from distrl.core.regression import with_constant
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
-from distrl.envs.lanes import open_lanes
 from distrl.family.evidence import validated_ridge
 from distrl.family.survey import survey
 from distrl.learners.practice import PractisingAgent
@@ -15,7 +14,6 @@ from distrl.learners.soft_actor_critic import SoftActorCritic
 from distrl.models.ensemble import Ensemble
 from distrl.models.ensemble_model import EnsembleModel
 from distrl.operations.resolve import resolve
-from distrl.policies.exploration import uniform
 from distrl.sources.retraining import train_in
 from distrl.store.tasks import stored_task
 
@@ -32,8 +30,7 @@ def stored(task):
 
 
 def _mean_return(recipe, behaviour):
-    with open_lanes(recipe.build, _EPISODES, generator(0, "fresh")) as lanes:
-        return float(episode_returns(lanes, behaviour).mean())
+    return fresh_mean(recipe.build, behaviour, _EPISODES, 0)
 
 
 def reference(source, task):
@@ -43,7 +40,7 @@ def reference(source, task):
     best = train_in([recipe] * 16, source, round(size * _REFERENCE_STEPS), _SETTINGS, rng).best
     return {
         "return": _mean_return(recipe, best.policy.act),
-        "random": _mean_return(recipe, uniform(source.action_set, rng)),
+        "random": _mean_return(recipe, None),
         "untuned": _mean_return(recipe, source.policy.act),
     }
 

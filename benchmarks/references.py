@@ -6,6 +6,7 @@ from benchmarks.suite import SOURCES
 from distrl.envs.lanes import Copies
 from distrl.operations.resolve import resolve
 from distrl.sources.evaluator import Evaluator
+from distrl.sources.fleet import Fleet
 from distrl.sources.solving import solve
 
 
@@ -21,14 +22,15 @@ def add_source(name):
 
 def fresh_mean(build, behaviour, episodes, seed):
     with Copies(build) as copies:
-        return float(Evaluator(copies, seed).returns(behaviour, episodes, "fresh episodes").mean())
+        evaluator = Evaluator(Fleet(copies), seed)
+        return float(evaluator.returns(behaviour, episodes, "fresh episodes").mean())
 
 
 def reference(target):
     """The returns of a random policy, and of one trained at length on the undisguised target."""
 
     def train():
-        solution = solve(resolve(target.plain)[0].build, "reference", distrl.Settings(), 0)
+        solution, _ = solve(lambda _: None, resolve(target.plain)[0], distrl.Settings(), 0)
         return [{"random": solution.random_returns.mean(), "trained": solution.returns.mean()}]
 
     plain = target.plain

@@ -30,6 +30,7 @@ from distrl.operations.arguments import (
     PathLike,
     Patterns,
     SettingsLike,
+    labels_from,
     listed,
     settings_from,
 )
@@ -43,6 +44,7 @@ from distrl.operations.resolve import TaskLike, guarded, require_single, standar
 from distrl.operations.teachers import load_teacher
 from distrl.operations.transfer_options import TransferOptions
 from distrl.operations.transferring import Transfer
+from distrl.sources.fleet import LANES
 from distrl.store.claims import claimed
 from distrl.store.entries import read_entry
 from distrl.store.files import check_empty
@@ -116,6 +118,9 @@ class Library:
         action_filter: Callable[..., Any] | None = None,
         rest: Callable[[], Any] | None = None,
         replace: bool = False,
+        tag: Patterns = (),
+        note: str = "",
+        samplers: int | None = None,
         settings: SettingsLike = None,
         seed: int = 0,
     ) -> pd.DataFrame:
@@ -126,6 +131,8 @@ class Library:
 
         `vary={"mass": (0.5, 2.0)}` makes each task a family, and `vary={"actuators": True}` varies
         its actuators' gains and lag. `family` makes one family of all the tasks, under that name.
+
+        A call that was stopped goes on from its checkpoints when it is made again.
         """
         require_whole("seed", seed, 0, MAX_SEED)
         if policy is None and vecnormalize is not None:
@@ -134,6 +141,11 @@ class Library:
             raise InputError(f"vary takes a dict of names and (low, high), not {vary!r}.")
         if family is not None and (vary or name is not None):
             raise InputError("--family names a family of the given tasks. Drop --vary and --name.")
+        if samplers is not None:
+            require_whole("samplers", samplers, 1, LANES)
+            if self._inline:
+                raise InputError("--inline runs without Ray, so it takes no --samplers.")
+        labels = labels_from(tag, note)
         teacher = None if policy is None else load_teacher(policy, vecnormalize)
         safety = Safety(explore, action_filter, rest)
         addition = Addition(
@@ -145,13 +157,15 @@ class Library:
             safety,
             dict(vary or {}),
             family,
+            labels,
+            samplers and int(samplers),
         )
         return pd.DataFrame(
             addition.add([*tasks, *(standard_tasks() if standard else [])], name, set)
         )
 
     def show(self, name: str) -> dict[str, Any]:
-        return self._context.shelf.read(name)[0].details()
+        return self._context.shelf.details(name)
 
     def remove(self, name: str) -> None:
         self._context.shelf.remove(name)
@@ -267,8 +281,8 @@ class Library:
         If some runs fail, the others finish before the error is raised. The options are `budget`,
         `seeds`, `seed`, `measure`, `mapping`, `learner`, `same_sensors`, `simulate`, `no_transfer`,
         `compare`, `source`, `exclude`, `set`, `data`, `memory`, `baseline`, `max_failures`,
-        `max_action_change`, `settings`, `out`, `resume`, `extend` and `add_as`, which mirror the
-        command line's flags, and three functions:
+        `max_action_change`, `settings`, `out`, `resume`, `extend`, `add_as`, `tag` and `note`,
+        which mirror the command line's flags, and three functions:
 
         `explore(observation)` acts wherever distrl would act at random.
         `action_filter(observation, action)` returns the action that may really be applied.
@@ -344,8 +358,9 @@ class Library:
         return write_report(Path(run))
 
     # Last, so that `list` above still means the built-in.
-    def list(self) -> pd.DataFrame:
-        return pd.DataFrame(self._context.shelf.summaries(), columns=SUMMARY_KEYS)
+    def list(self, glob: str | None = None, *, tag: Patterns = ()) -> pd.DataFrame:
+        """The entries whose names match `glob`, and which have every given tag."""
+        return pd.DataFrame(self._context.shelf.summaries(glob, listed(tag)), columns=SUMMARY_KEYS)
 
 
 def _path(given: PathLike | None) -> Path | None:

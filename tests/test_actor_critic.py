@@ -10,14 +10,14 @@ from benchmarks.torch_twin import TorchTwin
 from distrl.core.actions import ActionSet, Control
 from distrl.core.episodes import episode_steps
 from distrl.core.frames import Frame
-from distrl.core.lanes import collect
 from distrl.core.transitions import Transitions
 from distrl.envs.checked import CheckedEnv
-from distrl.envs.lanes import open_lanes
+from distrl.envs.lanes import Copies
 from distrl.learners.soft_actor_critic import SoftActorCritic
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.exploration import uniform
-from distrl.sources.solvers import ActorCriticSolver
+from distrl.sources.fleet import Fleet
+from distrl.sources.solvers import ActorCriticSolver, Trend
 
 ACTION_SET = ActionSet((Control(-2, 2, False), Control(0, 1, False)))
 
@@ -72,14 +72,20 @@ class Regulator(gym.Env):
         return self.state, -cost, False, self.age >= 5, {}
 
 
+def after_a_round(make, discount, steps, trend, rng):
+    with Copies(lambda: CheckedEnv(make(), "task")) as copies:
+        action_set = (fleet := Fleet(copies)).action_set
+        probe = fleet.collect(uniform(action_set, rng), 100, rng)
+        solver = ActorCriticSolver.begin(probe, action_set, discount, rng)
+        return solver.round(fleet, probe, steps, trend, rng)[1].snapshot(action_set)
+
+
 def test_it_finds_the_optimal_gain_of_a_linear_quadratic_task(rng):
     discount, price = 0.8, Regulator.PRICE * np.eye(2)
     a, b = discount**0.5 * Regulator.A, discount**0.5 * Regulator.B
     cost = solve_discrete_are(a, b, np.eye(2), price)
     optimal = -np.linalg.solve(price + b.T @ cost @ b, b.T @ cost @ a)
-    with open_lanes(lambda: CheckedEnv(Regulator(), "regulator"), 8, rng) as world:
-        probe = collect(world, uniform(world.action_set, rng), 100)
-        _, snapshot = ActorCriticSolver(world, probe, discount, rng).round(12_000, False)
+    snapshot = after_a_round(Regulator, discount, 12_000, Trend(), rng)
     states = rng.uniform(-1, 1, (500, 2))
     gain = np.linalg.lstsq(states, snapshot.policy.act(states))[0].T
     assert np.linalg.norm(gain - optimal) < 0.2 * np.linalg.norm(optimal)
@@ -103,8 +109,5 @@ def test_a_carried_actor_critic_acts_and_judges_as_it_did(learned, rng):
 
 @pytest.mark.parametrize(("env_id", "discount"), [("Hopper-v5", 0.996), ("Pendulum-v1", 0.99)])
 def test_a_stalled_solver_looks_further_ahead_only_while_episodes_end(env_id, discount, rng):
-    with open_lanes(lambda: CheckedEnv(gym.make(env_id), env_id), 2, rng) as lanes:
-        probe = collect(lanes, uniform(lanes.action_set, rng), 100)
-        solver = ActorCriticSolver(lanes, probe, 0.99, rng)
-        solver.stalled()
-    assert solver._trainer.discount == pytest.approx(discount)
+    snapshot = after_a_round(lambda: gym.make(env_id), 0.99, 8, Trend(stalled=True), rng)
+    assert snapshot.discount == pytest.approx(discount)

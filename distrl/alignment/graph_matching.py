@@ -25,7 +25,7 @@ class Matcher:
     """`hints` is added for each pair that is made: (2, target nodes, source nodes), for the same
     direction and for the opposite one."""
 
-    def __init__(self, target: Graph, source: Graph, hints: Array) -> None:
+    def __init__(self, target: Graph, source: Graph, hints: Array | float) -> None:
         self._ours, self._theirs = (
             np.concatenate([graph.edges, graph.edges.mT], dtype=np.float32)
             for graph in (target, source)
@@ -33,7 +33,7 @@ class Matcher:
         leaning = np.multiply.outer([1, -1], target.skews @ source.skews.T)
         self._alone = hints + leaning + target.traits @ source.traits.T
         self._alone -= _BARRED * (target.kinds[:, None] != source.kinds)
-        self._kinds, self._hinted = source.kinds, hints.any(0)
+        self._kinds, self._hinted = source.kinds, np.broadcast_to(hints, leaning.shape).any(0)
         # More reward is better in both tasks.
         self._alone[1, -1, -1] = -_BARRED
         self._unlike = ((_profile(target)[:, None] - _profile(source)) ** 2).sum(2)
@@ -49,6 +49,12 @@ class Matcher:
         found = [self._improved(first, rounds, rng) for first in firsts[-starts:]]
         distinct = {pairing.tobytes(): pairing for pairing in found}
         return sorted(distinct.values(), key=self.agreement, reverse=True)
+
+    def settled(self, pairing: Array) -> Array:
+        """Every node assigned anew by its edges to the others, a few times over."""
+        for _ in range(_SETTLING):
+            pairing = self._assigned(pairing)
+        return pairing
 
     def mirrored(self, pairing: Array) -> Array:
         """Everything reversed, and then turned back where that agrees better. Edges alone cannot

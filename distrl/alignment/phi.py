@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+from distrl.alignment.bending import Bent
 from distrl.alignment.objective import Unknowns
 from distrl.alignment.probe import Probe
+from distrl.alignment.source import Source
 from distrl.alignment.task_map import TaskMap
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame
+from distrl.policies.actors import Actor
 
 # The miss of a source's ensemble under which a target is taken for a version of the source.
 RECOGNISED = 0.5
@@ -26,6 +29,8 @@ class Phi(TaskMap):
         cost: what the fit minimised: the residual, the reward's, and the charges on W.
         solution: the fit's unknowns, from which it can go on.
         one_to_one: whether W only pairs sensors, and was not fitted.
+        rate: how many of the source's steps one of the target's lasts, if an ensemble said so.
+        bent: if the true map is not affine. `observations` is then only its best linear fit.
         sureness: of each source sensor's and control's pairing, if an ensemble chose them.
     """
 
@@ -36,12 +41,20 @@ class Phi(TaskMap):
     cost: float
     solution: Unknowns
     one_to_one: bool
+    rate: float = 1.0
+    bent: Bent | None = None
     sureness: Array | None = None
 
     @property
     def trusted(self) -> bool:
         """Whether the target is taken for the source's own system, sensor by sensor."""
         return self.unchanged or (self.sureness is not None and self.residual <= RECOGNISED**2)
+
+    def policy_of(self, source: Source) -> Actor:
+        """The source's policy, as a policy for the target."""
+        if self.bent:
+            return self.bent.actor_critic.policy(self.actions.target)
+        return self.carry(source.policy)
 
     def view(self, probe: Probe) -> tuple[Array, Array, Array]:
         """The target's steps as the source's (z, u, Δz)."""

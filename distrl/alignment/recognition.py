@@ -3,18 +3,20 @@
 The task graphs propose pairings, and the source's ensemble chooses among them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from distrl.alignment.graph import Graph
 from distrl.alignment.graph_matching import Matcher
-from distrl.alignment.source import Source
+from distrl.alignment.known import Known
 from distrl.alignment.units import Fitted, Units, miss_of
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame
+from distrl.core.frames import Whitening
+from distrl.core.seeds import draw_seed
 from distrl.core.transitions import Transitions
 
 _STARTS, _ROUNDS, _EARLY = 4, 50, 200
@@ -24,6 +26,7 @@ _HOPELESS = 0.8
 # The order and the units as given are kept unless they miss by this many times more than the best.
 _AS_GIVEN = 1.2
 _RESAMPLES = 50
+_RATES, _RATES_TRIED = (1 / 4, 1 / 3, 1 / 2, 2, 3, 4), 1
 
 
 @dataclass(frozen=True)
@@ -33,24 +36,32 @@ class Recognised:
     Attributes:
         observations: from the target's to the source's.
         controls: (source's, target's); 1 or -1 for each pair.
+        rate: how many of the source's steps one of the target's lasts.
         miss: of the source's ensemble through the map; near 0 if exact, and 1 if it tells nothing.
         reward_miss: the same for the reward alone; 2 if the rewards are opposed.
         sureness: for each of the source's sensors and then its controls, how often its pairing
             is the best one on resampled steps.
     """
 
-    observations: Frame
+    observations: Whitening
     controls: Array
+    rate: float
     miss: float
     reward_miss: float
     sureness: Array
 
+    @property
+    def unchanged(self) -> bool:
+        matrices = self.observations.matrix, self.controls
+        in_place = all(np.array_equal(matrix, np.eye(len(matrix))) for matrix in matrices)
+        return in_place and not self.observations.offset.any()
+
 
 def recognise(
-    source: Source,
+    known: Known,
     steps: Transitions,
     action_set: ActionSet,
-    hints: Array,
+    hints: Array | float,
     rng: np.random.Generator,
 ) -> list[Recognised]:
     """The best map, and the next best if resampled steps sometimes prefer it.
@@ -58,7 +69,7 @@ def recognise(
     `steps` are random ones, and `hints` are as for `Matcher`.
     """
     # A plant may drift far in a long episode, or fall over, so the early steps also get their say.
-    tasks = (steps, source.probe), (_early(steps), _early(source.probe))
+    tasks = (steps, known.probe), (_early(steps), _early(known.probe))
     matchers = [Matcher(Graph.of(ours), Graph.of(theirs), hints) for ours, theirs in tasks]
     proposed = [
         (matcher.pruned(turned), matcher)
@@ -66,8 +77,8 @@ def recognise(
         for pairing in matcher.search(_STARTS, _ROUNDS, rng)
         for turned in (pairing, matcher.mirrored(pairing))
     ]
-    units = Units(source, steps, action_set, rng)
-    fits = _fit_best(units, [pairing for pairing, _ in proposed], None, _FIRST_FITS)
+    at_rate = partial(Units, known, steps, action_set, seed=draw_seed(rng))
+    units, fits = _first_fits(at_rate, [pairing for pairing, _ in proposed])
     best, tried = units.refined(min(fits, key=_miss), 3), {f.pairing.tobytes() for f in fits}
     matcher = next(
         matcher for pairing, matcher in proposed if np.array_equal(pairing, best.pairing)
@@ -83,7 +94,22 @@ def recognise(
     fits = [best, *(fit for fit in fits if not np.array_equal(fit.pairing, best.pairing))]
     wins = _wins(fits, rng)
     kept = [0, *(place for place in np.argsort(-wins) if place and wins[place])][:2]
-    return [_described(fits[place], fits, wins, units, source) for place in kept]
+    return [_described(fits[place], fits, wins, units) for place in kept]
+
+
+def _first_fits(
+    at_rate: Callable[[float], Units], pairings: Sequence[Array]
+) -> tuple[Units, list[Fitted]]:
+    """At the source's own control rate, unless the steps suggest another that fits far better."""
+    fits = _fit_best(units := at_rate(1.0), pairings, None, _FIRST_FITS)
+    first = min(fits, key=_miss)
+    apparent = units.apparent_rate(first.pairing)
+    others = sorted(_RATES, key=lambda rate: abs(np.log(rate / apparent)))[:_RATES_TRIED]
+    tried = [(units, fits, first.miss / _AS_GIVEN)]
+    for rate in others:
+        fits = _fit_best(units := at_rate(rate), pairings, None, _FIRST_FITS // 2)
+        tried.append((units, fits, min(map(_miss, fits))))
+    return min(tried, key=lambda each: each[2])[:2]
 
 
 def _plainest(best: Fitted, units: Units, matcher: Matcher) -> Fitted:
@@ -131,14 +157,13 @@ def _wins(fits: Sequence[Fitted], rng: np.random.Generator) -> Array:
     return np.bincount(winners, minlength=len(fits)) / _RESAMPLES
 
 
-def _described(
-    fit: Fitted, fits: Sequence[Fitted], wins: Array, units: Units, source: Source
-) -> Recognised:
-    observations, controls = units.frame(fit), len(source.action_set.controls)
+def _described(fit: Fitted, fits: Sequence[Fitted], wins: Array, units: Units) -> Recognised:
+    observations = units.frame(fit)
     agreeing = np.array([(other.pairing == fit.pairing).all(0) for other in fits])
     return Recognised(
         observations,
-        fit.pairing[len(observations.matrix) : -1, -1 - controls : -1].T,
+        fit.pairing[len(observations.matrix) : -1, observations.size : -1].T,
+        units.rate,
         fit.miss,
         float(fit.errors[:, -1].mean()),
         (wins @ agreeing)[:-1],

@@ -148,6 +148,20 @@ class TaskMap:
         )
 
 
+def with_own_sensors(
+    samples: Transitions, unpaired: Array, own: Transitions, rng: np.random.Generator
+) -> Transitions:
+    """The sensors that no source's sample can supply are drawn from the target's `own` steps."""
+    if not unpaired.any():
+        return samples
+    drawn = own[rng.integers(len(own), size=len(samples))]
+    return replace(
+        samples,
+        observations=np.where(unpaired, drawn.observations, samples.observations),
+        next_observations=np.where(unpaired, drawn.next_observations, samples.next_observations),
+    )
+
+
 def _pairing(gains: Array) -> Array:
     """As many controls are taken to be the same ones, reordered or reversed. Otherwise only the
     directions are kept, so that a weak motor's full push still stands for a full push."""

@@ -4,15 +4,16 @@ Spreads and means change with the physics, so they are only a first guess. What 
 is what does not change, such as a speed being its position's rate, a joint's stop and the floor.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from distrl.alignment.source import Source
+from distrl.alignment.known import Known
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, standardising
+from distrl.core.frames import Frame, Whitening, standardising
 from distrl.core.regression import ridge, with_constant
+from distrl.core.seeds import generator
 from distrl.core.transitions import Transitions
 
 _ROWS = 200
@@ -56,24 +57,33 @@ def miss_of(errors: Array) -> float:
 
 
 class Units:
-    """For one source, and the random `steps` of one target. Both have continuous controls."""
+    """For one source, and the random `steps` of one target. Both have continuous controls.
+
+    One of the target's steps is taken to last `rate` of the source's.
+    """
 
     def __init__(
-        self, source: Source, steps: Transitions, action_set: ActionSet, rng: np.random.Generator
+        self, known: Known, steps: Transitions, action_set: ActionSet, rate: float, seed: int
     ) -> None:
-        assert source.ensemble
-        # One member is enough to compare maps, at a third of the cost.
-        layers = tuple(layer[:1] for layer in source.ensemble.layers)
-        self._ensemble, self._samples = replace(source.ensemble, layers=layers), source.samples
-        self._ours, self._theirs = _Scales.of(steps), _Scales.of(source.probe)
+        source, rng, self._known, self.rate = known.source, generator(seed), known, rate
+        self._ours, self._theirs = _Scales.of(steps), _Scales.of(known.probe)
         # The ensemble's reward leaves out the prize for ending.
         running = steps if steps.terminated.all() else steps[~steps.terminated]
         self._rows = running[rng.permutation(len(running))[:_ROWS]]
         self._controls = action_set.features(self._rows.actions)
         self._to_actions = standardising(np.array(source.action_set.bounds)).inverse
-        self._sensors = steps.observations.shape[1], source.probe.observations.shape[1]
-        self._probed = source.probe.observations
+        self._sensors = steps.observations.shape[1], known.probe.observations.shape[1]
+        self._probed = known.probe.observations
         self._fills: dict[bytes, Frame] = {}
+
+    def apparent_rate(self, pairing: Array) -> float:
+        """How many times faster than the source's the paired sensors cross their spreads."""
+        ours, theirs = np.nonzero(pairing[: self._sensors[0], : self._sensors[1]])
+        with np.errstate(all="ignore"):
+            ratios = self._ours.paces[ours] / self._ours.spreads[ours]
+            ratios *= self._theirs.spreads[theirs] / self._theirs.paces[theirs]
+        usable = ratios[np.isfinite(ratios) & (ratios > 0)]
+        return float(np.median(usable)) if usable.size else 1.0
 
     def guess(self, pairing: Array, like: Fitted | None = None) -> Fitted:
         """Without fitting. Pairs that are also in `like` take their units from it."""
@@ -123,23 +133,26 @@ class Units:
         paces = ours.paces @ np.abs(pairs), ours.spreads @ np.abs(pairs)
         # A sensor that never moves within an episode can only be scaled by its spread.
         moving = (paces[0] > 0) & (theirs.paces > 0)
-        first = np.where(moving, theirs.paces, theirs.spreads) / np.where(moving, *paces).clip(
-            1e-30
-        )
+        first = np.where(moving, self.rate * theirs.paces, theirs.spreads) / np.where(
+            moving, *paces
+        ).clip(1e-30)
         scales = np.where(pairs.any(0) & (paces[1] > 0), first, 1).clip(1e-30)
         scales = scales * np.exp(unknowns[..., :count].clip(-20, 20))
         shifts = theirs.spreads * unknowns[..., count:-1]
         return scales, theirs.centres + shifts - ours.centres @ pairs * scales
 
-    def frame(self, fitted: Fitted) -> Frame:
-        """From the target's observations to the source's."""
+    def frame(self, fitted: Fitted) -> Whitening:
+        """From the target's observations to the source's, and back for those with a partner."""
         pairs = fitted.pairing[: self._sensors[0], : self._sensors[1]]
         scales, offsets = self.conversions(fitted.pairing, fitted.unknowns)
         scales, offsets = (
             np.where(fitted.own_units, 1, scales),
             np.where(fitted.own_units, 0, offsets),
         )
-        return Frame(pairs * scales, offsets).then(self._fill(pairs))
+        # An exact inverse, so that it holds true zeros for what is not paired.
+        paired, back = Frame(pairs * scales, offsets), (pairs / scales).T
+        filled = paired.then(self._fill(pairs))
+        return Whitening(filled.matrix, filled.offset, Frame(back, -offsets @ back))
 
     def _fill(self, pairs: Array) -> Frame:
         """Sensors without a partner are predicted from the others, as in the source's samples."""
@@ -147,7 +160,7 @@ class Units:
         if (key := paired.tobytes()) not in self._fills:
             whole = np.eye(len(paired) + 1, len(paired))
             if not paired.all():
-                seen = self._samples.observations
+                seen = self._known.angles.opened(self._known.source.samples.observations)
                 scores = standardising(seen).then(Frame.linear(np.diag(paired * 1.0)))
                 fit = ridge(with_constant(scores(seen)), seen, 1e-3 * len(seen), np.ones(len(seen)))
                 predicted = scores.then(Frame(fit[:-1], fit[-1]))
@@ -158,14 +171,13 @@ class Units:
     def _errors(self, pairing: Array, unknowns: Array) -> Array:
         """(unknowns, rows, source sensors + 1). They are measured in the target's own units, so
         nothing is gained by shrinking a sensor."""
-        rows, ensemble, (ours, theirs) = self._rows, self._ensemble, self._sensors
+        rows, (ours, theirs) = self._rows, self._sensors
         pairs, shape = pairing[:ours, :theirs], (len(unknowns), len(rows), -1)
         scales, offsets = (each[:, None] for each in self.conversions(pairing, unknowns))
         seen = self._fill(pairs)(rows.observations @ pairs * scales + offsets)
         controls = self._controls @ pairing[ours:-1, theirs:-1] * np.exp(unknowns[:, None, -1:])
         actions = self._to_actions(controls).reshape(len(unknowns) * len(rows), -1)
-        outputs = ensemble.members(ensemble.states(seen.reshape(-1, theirs)), actions)[0]
-        expected = ensemble.outputs.inverse(outputs).reshape(shape)
+        expected = self._known.expected(seen.reshape(-1, theirs), actions, self.rate).reshape(shape)
         paces = self._ours.paces @ np.abs(pairs)
         changes = (expected[..., :-1] / scales - rows.changes @ pairs) / paces.clip(1e-30)
         # A sensor that stands still is right if its partner does, and wrong otherwise.

@@ -7,19 +7,17 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
 from distrl.core.errors import DistrlError, InputError
+from distrl.core.workers import DETAIL, Progress
 from distrl.report.wording import printable
-
-if TYPE_CHECKING:
-    from distrl.core.workers import Progress
 
 
 @contextmanager
-def working(debug: bool, show: Callable[[list[Any]], None] | None = None) -> Iterator["Progress"]:
+def working(debug: bool, show: Callable[[list[Any]], None] | None = None) -> Iterator[Progress]:
     """Show progress bars, keep stdout for the result, and turn errors into exit statuses.
 
     `show` prints the results of the tasks that finished, if others failed.
@@ -41,10 +39,14 @@ def working(debug: bool, show: Callable[[list[Any]], None] | None = None) -> Ite
     tasks: dict[str, progress.TaskID] = {}
 
     def report(label: str, done: int, total: int) -> None:
-        if label not in tasks:
+        work, changing, _ = label.rpartition(DETAIL)
+        if (work := work or label) not in tasks:
             bars.start()
-            tasks[label] = bars.add_task(printable(label))
-        bars.update(tasks[label], completed=done, total=total)
+            tasks[work] = bars.add_task("")
+        bars.update(tasks[work], completed=done, total=total, description=printable(label))
+        # A log file shows no bars until the end, and is told of the details as they come.
+        if changing and not bars.console.is_terminal:
+            tell(f"{label}, after {done:,} steps")
 
     try:
         with _stdout_to_stderr(), _terminating_as_interrupt():

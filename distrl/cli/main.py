@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -100,6 +101,9 @@ def add(
         Path | None, Option(metavar="FILE", help="The model's statistics, if not beside it.")
     ] = None,
     replace: Annotated[bool, Option("--replace", help="Replace an entry of that name.")] = False,
+    tags: options.Tags = None,
+    note: options.Note = "",
+    samplers: options.Samplers = None,
     settings: options.SettingsFile = None,
     library: options.LibraryDir = None,
     seed: options.Seed = 0,
@@ -125,26 +129,37 @@ def add(
             policy=policy,
             vecnormalize=vecnormalize,
             replace=replace,
+            tag=tags or (),
+            note=note,
+            samplers=samplers,
             settings=settings,
             seed=seed,
         ).to_dict("records")
     show(rows)
 
 
-@command("list", epilog="Example: distrl list --json")
+@command("list", epilog="Example: distrl list 'cart-*' --tag lab")
 def list_sources(
-    library: options.LibraryDir = None, json: options.Json = False, debug: options.Debug = False
+    glob: Annotated[str | None, Argument(help="Show only the names that match this.")] = None,
+    tags: Annotated[
+        list[str] | None, Option("--tag", help="Show only entries with this tag. Repeatable.")
+    ] = None,
+    library: options.LibraryDir = None,
+    json: options.Json = False,
+    debug: options.Debug = False,
 ) -> None:
     """List the library's sources."""
     from distrl.store.shelf import Shelf
 
     with working(debug):
         shelf = Shelf.at(library)
-        rows = shelf.summaries()
+        rows = shelf.summaries(glob, tags or ())
     if json:
         print_json(rows)
     elif rows:
         views.entries(rows)
+    elif shelf.names():
+        views.say(f"No entry of the library at {shelf.path} matches.")
     else:
         views.say(f"The library at {shelf.path} is empty. `distrl add --standard` fills it.")
 
@@ -160,7 +175,7 @@ def show(
     from distrl.store.shelf import Shelf
 
     with working(debug):
-        row = Shelf.at(library).read(name)[0].details()
+        row = Shelf.at(library).details(name)
     (print_json if json else views.details)(row)
 
 
@@ -323,6 +338,8 @@ def transfer(
     add_as: Annotated[
         str | None, Option(metavar="NAME", help="Store the solved target as a source.")
     ] = None,
+    tags: options.Tags = None,
+    note: options.Note = "",
     source: options.Sources = None,
     exclude: options.Exclude = None,
     assignments: options.Set = None,
@@ -370,6 +387,8 @@ def transfer(
             resume=resume,
             extend=extend,
             add_as=add_as,
+            tag=tags or (),
+            note=note,
         )
     show(runs)
 
@@ -430,19 +449,18 @@ def export(
 def main() -> None:
     # So that `module:Name` finds a module in the working folder, as it does under `python -m`.
     sys.path.append(str(Path.cwd()))
-    failures: list[int] = []
-    # Registered first, so that it runs after every other clean-up.
-    atexit.register(_leave_at_once, failures)
+    # A stopped command can leave a thread in native code, which would abort Python's own exit. This
+    # is registered first, so that it runs after every other clean-up.
+    atexit.register((leaving := ExitStack()).close)
     try:
         app(prog_name="distrl")
     except SystemExit as stop:
-        failures += [stop.code] if stop.code and isinstance(stop.code, int) else []
+        if stop.code and isinstance(stop.code, int):
+            leaving.callback(_leave_at_once, stop.code)
         raise
 
 
-def _leave_at_once(failures: list[int]) -> None:
-    """A stopped command can leave a thread in native code, which would abort Python's own exit."""
-    for status in failures:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(status)
+def _leave_at_once(status: int) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

@@ -30,11 +30,16 @@ SettingsFile = Annotated[
     Path | None, Option("--settings", metavar="FILE", help="YAML settings of the methods.")
 ]
 Sources = Annotated[
-    list[str] | None, Option("--source", help="Use only these sources: a name or glob. Repeatable.")
+    list[str] | None,
+    Option("--source", help="Use only these: a name, glob or tag:TAG. Repeatable."),
 ]
 Exclude = Annotated[
-    list[str] | None, Option(help="Leave out these sources: a name or glob. Repeatable.")
+    list[str] | None, Option(help="Leave out these: a name, a glob or tag:TAG. Repeatable.")
 ]
+Tags = Annotated[
+    list[str] | None, Option("--tag", help="A label to find the new entry by. Repeatable.")
+]
+Note = Annotated[str, Option(metavar="TEXT", help="A note to keep with the new entry.")]
 Measure = Annotated[str, Option(help=f"The distance: {', '.join(MEASURES)}, or module:Name.")]
 Mapping = Annotated[
     str, Option(help=f"What makes target samples: {', '.join(MAPPINGS)}, or module:Name.")
@@ -68,6 +73,15 @@ Address = Annotated[
 ]
 Inline = Annotated[
     bool, Option("--inline", help="Run in this process, without Ray.", rich_help_panel=_RAY)
+]
+Samplers = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        help="Actors that step each task's simulator, from 1 to 8. Default: one for each spare "
+        "CPU, if the simulator is slow.",
+        rich_help_panel=_RAY,
+    ),
 ]
 Gpus = Annotated[
     float | None,

@@ -46,12 +46,21 @@ def entries(rows: Sequence[Row]) -> None:
             str(row["actions"]) if row["policy_kind"] == "menu" else row["policy_kind"],
             number(row["mean_return"]),
             number(row["random_return"]),
+            f"{row['source_steps']:,}",
+            number(row["seconds"]),
+            (row["added"] or "-")[:10],
+            ", ".join(row["tags"]),
             wording.standing(row["solved"]),
         )
         for row in rows
     ]
-    _table(["source", "sensors", "actions", "return", "random", ""], cells)
+    figures = ["sensors", "actions", "return", "random", "steps", "seconds"]
+    _table(["source", *figures, "added", "tags", ""], cells)
     for row in rows:
+        if row["note"]:
+            say(f"{row['name']}: {row['note']}")
+        if parents := ", ".join(parent["name"] for parent in row["parents"]):
+            say(f"{row['name']} was learned from {parents}.")
         if row["members"]:
             over = f" that differ in {', '.join(row['vary'])}" if row["vary"] else ""
             say(f"{row['name']} is a family of {row['members']:,} members{over}.")

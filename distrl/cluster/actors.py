@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, cast
 
 from distrl.cluster.inline import choose_device, run_job
 from distrl.cluster.pool import Pool
+from distrl.cluster.samplers import RaySamplers, SamplerLostError
 from distrl.cluster.session import connected
 from distrl.cluster.shipping import pack, unpack
 from distrl.core.errors import DistrlError, InputError
@@ -46,6 +49,16 @@ class Worker:
             args[place] = value
         device = self._device() if trainer else None
         return run_job(function, args), device
+
+    def follow(self, packed: bytes) -> Iterator[tuple[bool, Any]]:
+        """Each of the job's reports and then its result, with whether it is the result."""
+        (function, args), reports = unpack(packed), SimpleQueue[Any]()
+        with ThreadPoolExecutor(1) as thread:
+            job = thread.submit(run_job, function, [reports.put, *args])
+            job.add_done_callback(reports.put)
+            while (report := reports.get()) is not job:
+                yield False, report
+        yield True, job.result()
 
     def _device(self) -> str:
         return choose_device(use_gpu=False)
@@ -85,6 +98,7 @@ class RayWorkers:
                 raise InputError(
                     f"--gpus {gpus:g} was asked for, but this machine has {present:g}."
                 )
+            self._cpus = int(cpus)
             self.capacity = max(1, int(cpus)) if private else max(_HEADROOM, int(2 * cpus))
             most = self.capacity if private else 4 * self.capacity
 
@@ -115,29 +129,62 @@ class RayWorkers:
             place: arg.reference for place, arg in enumerate(args) if isinstance(arg, _Shared)
         }
         packed = pack((function, [None if isinstance(arg, _Shared) else arg for arg in args]))
-        actors, threads = self._trainers if trainer else self._workers
-        return threads.submit(self._run, actors, packed, trainer, list(shared), *shared.values())
 
-    def _run(self, preferred: Pool, *job: Any) -> Any:
+        def call(actor: Any) -> Any:
+            import ray
+
+            job = actor.run.remote(packed, trainer, list(shared), *shared.values())
+            result, device = ray.get(job)
+            self.devices |= {device} - {None}
+            return result
+
+        actors, threads = self._trainers if trainer else self._workers
+        return threads.submit(self._run, actors, call)
+
+    def follow(
+        self, function: Callable[..., Result], listen: Callable[[Any], None], *args: Any
+    ) -> Future[Result]:
+        self._require_open()
+        actors, threads = self._workers
+        return threads.submit(self._run, actors, partial(self._stream, (function, args), listen))
+
+    def _stream(self, job: object, listen: Callable[[Any], None], actor: Any) -> Any:
+        import ray
+
+        for reference in actor.follow.remote(pack(job)):
+            self._require_open()
+            finished, value = ray.get(reference)
+            if not finished:
+                listen(value)
+        return value
+
+    def samplers(self, jobs: int, asked_for: int | None) -> RaySamplers:
+        return RaySamplers(asked_for or max(1, self._cpus // jobs), bool(asked_for))
+
+    def _run(self, preferred: Pool, call: Callable[[Any], Any]) -> Any:
         import ray
 
         for _ in range(_TRIES):
             actors, actor = self._acquire(preferred)
             try:
-                result, device = ray.get(actor.run.remote(*job))
+                result = call(actor)
             except ray.exceptions.RayTaskError as error:
                 actors.release(actor)
-                # Ray's wrapper forwards unknown attributes to the cause, so only its text is used.
-                raise error.cause from RuntimeError(str(error))
-            except ray.exceptions.RayError as error:
+                if not isinstance(error.cause, SamplerLostError):
+                    # Ray's wrapper forwards unknown attributes to the cause, so its text is used.
+                    raise error.cause from RuntimeError(str(error))
+                cause = str(error.cause).splitlines()[0]
+            except BaseException as error:
+                # The job may still be running, if it was the listener that failed.
                 actors.discard(actor)
-                self._require_open()
-                logging.getLogger("distrl").warning("A Ray worker was lost. Its job runs again.")
+                if not isinstance(error, ray.exceptions.RayError):
+                    raise
                 cause = str(error).splitlines()[0]
             else:
                 actors.release(actor)
-                self.devices |= {device} - {None}
                 return result
+            self._require_open()
+            logging.getLogger("distrl").warning("A Ray worker was lost. Its job runs again.")
         raise DistrlError(
             f"A job ended its Ray worker {_TRIES} times, perhaps by a crash in an environment or "
             f"for lack of memory: {cause}"

@@ -39,5 +39,13 @@ class InlineWorkers:
         job.set_result(run_job(function, args))
         return job
 
+    def follow(
+        self, function: Callable[..., Result], listen: Callable[[Any], None], *args: Any
+    ) -> Future[Result]:
+        return self.submit(function, listen, *args)
+
+    def samplers(self, jobs: int, asked_for: int | None) -> None:
+        return None
+
     def share(self, value: Value) -> Value:
         return value

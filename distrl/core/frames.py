@@ -57,6 +57,10 @@ class Whitening(Frame):
         back = cls.of(frame).inverse
         return cls(back.matrix, back.offset, Frame(frame.matrix, frame.offset))
 
+    def followed_by(self, other: "Whitening") -> "Whitening":
+        there = self.then(other)
+        return Whitening(there.matrix, there.offset, other.inverse.then(self.inverse))
+
     @classmethod
     def with_inverse(cls, frame: Frame, points: Array) -> "Whitening":
         centre, framed = points.mean(0), frame(points)

@@ -55,16 +55,3 @@ class Sampler:
 def collect(world: Lanes, behaviour: Behaviour, steps_per_lane: int) -> Transitions:
     """Sample from fresh episodes."""
     return Sampler(world).take(behaviour, steps_per_lane)
-
-
-def episode_returns(world: Lanes, behaviour: Behaviour) -> Array:
-    """The return of one whole episode in each lane."""
-    lanes = np.arange(world.count)
-    observations = world.reset(lanes)
-    returns = np.zeros(world.count)
-    while lanes.size:
-        observations, rewards, terminated, truncated = world.step(lanes, behaviour(observations))
-        returns[lanes] += rewards
-        running = ~(terminated | truncated)
-        lanes, observations = lanes[running], observations[running]
-    return returns

@@ -1,7 +1,8 @@
 """How the loop hands work out and reports on it, without knowing where it runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 Result = TypeVar("Result")
@@ -9,10 +10,33 @@ Value = TypeVar("Value")
 
 # Called with a label, the work done and the work in all.
 Progress: TypeAlias = Callable[[str, int, int], None]
+# What follows this in a label may change while the work stays the same.
+DETAIL = " | "
 
 
 def silent(label: str, done: int, total: int) -> None:
     """The `Progress` that shows nothing."""
+
+
+# Starts a function on each sampler's own object. Its result waits for all of their answers.
+Crew: TypeAlias = Callable[[Callable[[Any], Any]], Callable[[], list[Any]]]
+
+
+class Samplers(Protocol):
+    """Actors that a job may start, each of which keeps an object from call to call."""
+
+    @property
+    def count(self) -> int:
+        """How many the job may have."""
+
+    @property
+    def asked_for(self) -> bool:
+        """Whether the user set that number."""
+
+    def start(
+        self, makers: Sequence[Callable[[], Any]], patience: float
+    ) -> AbstractContextManager[Crew]:
+        """One for each maker of an object. `patience` is the most seconds for a step."""
 
 
 class Workers(Protocol):
@@ -27,6 +51,17 @@ class Workers(Protocol):
         self, function: Callable[..., Result], *args: Any, trainer: bool = False
     ) -> Future[Result]:
         """Run `function(*args)`; a `trainer` job gets a GPU where there is one."""
+
+    def follow(
+        self, function: Callable[..., Result], listen: Callable[[Any], None], *args: Any
+    ) -> Future[Result]:
+        """Run `function(report, *args)`, and pass whatever it reports to `listen`.
+
+        If its worker is lost, it is started again with the arguments as they are by then.
+        """
+
+    def samplers(self, jobs: int, asked_for: int | None) -> Samplers | None:
+        """Those that each of so many jobs may have, if there can be any."""
 
     def share(self, value: Value) -> Value:
         """A stand-in for `value` as a job's argument, which is sent out once, not once a job."""

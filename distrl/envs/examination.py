@@ -1,6 +1,7 @@
 """Faults of an environment that would spoil what is learned on it, without any error."""
 
 import re
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,11 +22,13 @@ _FALSE_ALARM = 1e-5
 
 @dataclass(frozen=True)
 class Examination:
-    """`shared` says that the copies drive one simulator. It took so many `steps`."""
+    """`shared` says that the copies drive one simulator. It took so many `steps`, and a usual one
+    took `step_seconds`."""
 
     shared: bool = False
     clocks: Clocks = field(default_factory=Clocks)
     steps: int = 0
+    step_seconds: float = 0.0
 
 
 def examine(copies: Copies, rng: np.random.Generator) -> Examination:
@@ -37,7 +40,7 @@ def examine(copies: Copies, rng: np.random.Generator) -> Examination:
         return Examination()
     world, (ours, other) = copies.lanes(2, rng), np.arange(2)[:, None]
     meddled, rows, spent = rng.random(_STEPS) < 0.5, [], _STEPS
-    observations, age = world.reset(ours), 0
+    observations, age, seconds = world.reset(ours), 0, []
     for meddle in meddled:
         if meddle:
             world.reset(other)
@@ -46,7 +49,9 @@ def examine(copies: Copies, rng: np.random.Generator) -> Examination:
                 if not ended:
                     ended, spent = bool(np.any(world.step(other, push)[2:])), spent + 1
         actions, age = world.action_set.random(1, rng), age + 1
+        started = time.perf_counter()
         following, rewards, terminated, truncated = world.step(ours, actions)
+        seconds.append(time.perf_counter() - started)
         truncated = (truncated | (age == _EPISODE_STEPS)) & ~terminated
         rows.append(Transitions(observations, actions, rewards, following, terminated, truncated))
         observations, age = (world.reset(ours), 0) if terminated | truncated else (following, age)
@@ -55,7 +60,7 @@ def examine(copies: Copies, rng: np.random.Generator) -> Examination:
     steps = clocks.without(steps)
     sizes = np.linalg.norm(steps.changes @ standardising(steps.observations).matrix, axis=1)
     chance = mannwhitneyu(sizes[meddled], sizes[~meddled], alternative="greater").pvalue
-    return Examination(bool(chance < _FALSE_ALARM), clocks, spent)
+    return Examination(bool(chance < _FALSE_ALARM), clocks, spent, float(np.median(seconds)))
 
 
 def moving_statistics(env: gym.Env[Any, Any], name: str, rebuilt: bool) -> list[str]:

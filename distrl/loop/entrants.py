@@ -96,7 +96,7 @@ class Round:
             self._mapped(
                 tried,
                 "unchanged" if phi.unchanged else f"map {number}",
-                phi.carry(tried.source.policy),
+                phi.policy_of(tried.source),
                 phi,
             )
             for number, phi in enumerate(tried.maps, 1)
@@ -212,7 +212,7 @@ def _adapt(
     if later_steps:
         probe = Probe.of_target(later_steps, coordinates, rng)
         maps = maps + [realign(source, probe, phi, rng) for phi in maps if phi.sureness is None]
-    options = ([tuned] if tuned else []) + [(phi.carry(source.policy), phi) for phi in maps]
+    options = ([tuned] if tuned else []) + [(phi.policy_of(source), phi) for phi in maps]
     options = [(policy.within(memory), phi) for policy, phi in options]
     best = most_promising(model, [policy for policy, _ in options], rng)
     place = next(place for place, (policy, _) in enumerate(options) if policy is best)

@@ -1,11 +1,14 @@
 """Where an actor-critic and its model start: from nothing, or from a source's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from distrl.alignment.phi import Phi
 from distrl.alignment.source import Source
+from distrl.alignment.task_map import with_own_sensors
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame, Whitening, standardising
 from distrl.core.samples import Experience
@@ -86,21 +89,57 @@ class Track:
         with_machine: bool,
         rng: np.random.Generator,
     ) -> "Track":
-        """From the source's actor and critics, and from its dynamics if φ can be undone."""
+        """From the source's actor and critics, and from its dynamics if φ pairs sensors or can be
+        undone."""
         steps, actions, view = experience.steps, phi.actions.frame, phi.observations
         assert source.actor_critic and source.ensemble and actions
-        seen = _through(steps, view, actions.inverse, 1.0)
-        family = source.family if with_machine else None
+        seen = _through(steps, phi.bent.bend if phi.bent else view, actions.inverse, 1.0)
+        one_to_one = view.invertible and actions.invertible and phi.rate == 1 and not phi.bent
+        family = source.family if with_machine and one_to_one else None
         known = family.model(seen, corrected=False) if family else source.ensemble
         gain = _size(steps.rewards[~steps.terminated]) / _size(known.expected(seen)[1])
+        if phi.bent:
+            return cls._bent(source, phi, gain, experience, discount, rng)
         trainer = SoftActorCritic(source.actor_critic.carried(view, actions, gain), discount)
-        if not (view.invertible and actions.invertible):
+        if not one_to_one and isinstance(view, Whitening):
+            back = view.inverse
+            samples = _at_rate(_through(source.samples, back, actions, gain), phi.rate)
+            samples = with_own_sensors(samples, ~back.matrix.any(0), steps, rng)
+            outputs = Frame.linear(block_diag(phi.rate * back.matrix, gain))
+            like = _untrained_for(samples, experience, rng)
+            return cls(
+                trainer, source.ensemble.folded(like, view, actions.inverse, outputs), samples
+            )
+        if not one_to_one:
             return cls(trainer, Ensemble.untrained(steps, experience.action_set, rng))
         passage = Passage(view, actions, gain)
         if family:
             machine = FamilyModel.of(family, passage, steps)
             return cls(trainer, machine.ensemble, machine.samples, machine)
         return cls(trainer, passage.ensemble(source.ensemble), passage.samples(source.samples))
+
+    @classmethod
+    def _bent(
+        cls,
+        source: Source,
+        phi: Phi,
+        gain: float,
+        experience: Experience,
+        discount: float,
+        rng: np.random.Generator,
+    ) -> "Track":
+        """No layer can hold such a map, so a new ensemble learns the source's samples."""
+        from distrl.models.ensemble_training import train
+
+        assert phi.bent and phi.actions.frame
+        bend, start = phi.bent.bend, phi.bent.actor_critic
+        samples = _through(bend.samples(source.samples), np.asarray, phi.actions.frame, gain)
+        samples = _at_rate(samples, phi.rate)
+        samples = with_own_sensors(samples, ~bend.pairs.any(1), experience.steps, rng)
+        ensemble = _untrained_for(samples, experience, rng)
+        ensemble = train(ensemble, samples, samples, len(samples) // 4, 2e-3, rng)
+        start = replace(start, reward_scale=start.reward_scale / gain)
+        return cls(SoftActorCritic(start, discount), ensemble, samples)
 
     def remembering(self, past: Past) -> "Track":
         """With inputs for any slots that it lacks. A family's machine can take none."""
@@ -123,7 +162,21 @@ def can_seed(source: Source, phi: Phi) -> bool:
     return bool(source.actor_critic and source.ensemble and phi.actions.frame)
 
 
-def _through(steps: Transitions, observations: Frame, actions: Frame, gain: float) -> Transitions:
+def _untrained_for(
+    samples: Transitions, experience: Experience, rng: np.random.Generator
+) -> Ensemble:
+    both = Transitions.concatenate([samples, experience.steps])
+    return Ensemble.untrained(both, experience.action_set, rng)
+
+
+def _at_rate(steps: Transitions, rate: float) -> Transitions:
+    """A first guess at steps that last so many times as long."""
+    return replace(steps, next_observations=steps.observations + rate * steps.changes)
+
+
+def _through(
+    steps: Transitions, observations: Callable[[Array], Array], actions: Frame, gain: float
+) -> Transitions:
     return Transitions(
         observations(steps.observations),
         actions(steps.actions),

@@ -84,6 +84,30 @@ class Ensemble:
             ending_layers=_without_flag(self.ending_layers),
         )
 
+    def folded(self, like: "Ensemble", view: Frame, actions: Frame, outputs: Frame) -> "Ensemble":
+        """For a task with other numbers of sensors or controls, in the frames of `like`.
+
+        `view` and `actions` take that task's to this one's, and `outputs` takes this one's change
+        and reward to that one's. The maps become part of the first and the last layer.
+        """
+        flag = Frame(np.zeros((1, 1)), np.ones(1))
+        states = like.states.inverse.then(view).then(self.states)
+        controls = Whitening.undoing(like.actions).then(actions).then(self.actions)
+        inputs = side_by_side(side_by_side(states, controls), flag)
+        first, *middle, last = self.layers
+        readout = self.outputs.inverse.then(outputs).then(like.outputs)
+        gain = readout.matrix[-1, -1]
+        ending_first, *ending_middle, ending_last = self.ending_layers
+        return replace(
+            like,
+            layers=(_behind(inputs, first), *middle, _before(last, readout)),
+            ending_layers=(
+                _behind(side_by_side(states, flag), ending_first),
+                *ending_middle,
+                _before(ending_last, Frame.linear(np.diag([1, gain]))),
+            ),
+        )
+
     def widened(self, extra: Frame) -> "Ensemble":
         """With further inputs after the action, which `extra` standardises. They start unused."""
         layers = with_inputs(self.layers, self.states.size + self.actions.size, extra.size)
@@ -95,6 +119,16 @@ def random_layers(members: int, sizes: list[int], rng: np.random.Generator) -> t
         (rng.uniform(-1, 1, (members, inputs + 1, outputs)) / inputs**0.5).astype(np.float32)
         for inputs, outputs in pairwise(sizes)
     )
+
+
+def _behind(frame: Frame, layer: Array) -> Array:
+    weights, biases = layer[:, :-1], layer[:, -1:]
+    parts = frame.matrix @ weights, frame.offset[None] @ weights + biases
+    return np.concatenate(parts, axis=1, dtype=np.float32)
+
+
+def _before(layer: Array, frame: Frame) -> Array:
+    return np.concatenate([layer[:, :-1] @ frame.matrix, frame(layer[:, -1:])], 1, dtype=np.float32)
 
 
 def _without_flag(layers: tuple[Array, ...]) -> tuple[Array, ...]:

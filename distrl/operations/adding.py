@@ -1,9 +1,11 @@
 """`distrl add`: solve tasks and store them as sources."""
 
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -13,7 +15,7 @@ from distrl.core.errors import DistrlError, InputError
 from distrl.core.privileges import FiniteModel
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
-from distrl.core.workers import Workers
+from distrl.core.workers import DETAIL, Samplers, Workers
 from distrl.distances.drbdist import DRBDist
 from distrl.envs.checked import CheckedEnv, Safety
 from distrl.envs.privileged import transition_table
@@ -33,11 +35,15 @@ from distrl.operations.resolve import Resolved, TaskLike, guarded, resolve
 from distrl.operations.results import departure_note
 from distrl.operations.teachers import Teacher
 from distrl.policies.actors import ContinuousActor
-from distrl.sources.preparing import fit_ensemble, fit_source, solve_copies
+from distrl.report.wording import number
+from distrl.sources.checkpoints import Checkpoint, Checkpoints
+from distrl.sources.preparing import fit_ensemble, fit_source
 from distrl.sources.solution import Solution
+from distrl.sources.solving import solve
 from distrl.store.entries import encode_entry, read_entry
 from distrl.store.files import check_writable
-from distrl.store.manifests import EntryManifest, RequestManifest, StoredTask
+from distrl.store.manifests import EntryManifest, Labels, RequestManifest, StoredTask
+from distrl.store.shelf import digest
 
 _DISTILLING_STEPS = 40_000
 
@@ -66,7 +72,10 @@ class _Prepared:
 
 @dataclass(frozen=True)
 class Addition:
-    """What the tasks of one command share. With `family`, all make one entry of that name."""
+    """What the tasks of one command share. With `family`, all make one entry of that name.
+
+    `samplers` is the number that the user asked for, if any.
+    """
 
     context: Context
     settings: Settings
@@ -76,6 +85,8 @@ class Addition:
     safety: Safety = field(default_factory=Safety)
     vary: dict[str, Any] = field(default_factory=dict)
     family: str | None = None
+    labels: Labels = field(default_factory=Labels)
+    samplers: int | None = None
 
     def add(
         self, tasks: Sequence[TaskLike], name: str | None, kwargs: dict[str, Any] | None
@@ -88,11 +99,12 @@ class Addition:
         if planned:
             check_writable(self.context.shelf.path)
             with self.context.workers() as workers:
+                samplers = workers.samplers(len(planned), self.samplers)
 
                 def add_one(plan: _Planned) -> dict[str, Any]:
                     # A rig's journal must outlast the writing of its entry.
                     with ExitStack() as kept:
-                        added.append(entry := self._make(plan, workers, kept))
+                        added.append(entry := self._make(plan, workers, samplers, kept))
                     self.context.progress("Solving sources", len(added), len(planned))
                     return entry.summary()
 
@@ -156,24 +168,33 @@ class Addition:
         members = [self._inspect(task, None) for task in tasks]
         return _Planned(members[0].renamed(name), FamilyPlan.of_tasks(members))
 
-    def _make(self, plan: _Planned, workers: Workers, kept: ExitStack) -> EntryManifest:
-        task, family = plan.task, plan.family
+    def _make(
+        self, plan: _Planned, workers: Workers, samplers: Samplers | None, kept: ExitStack
+    ) -> EntryManifest:
+        task, family, started = plan.task, plan.family, time.monotonic()
+        request = repr((task.name, task.stored, asdict(self.settings), self.seed))
+        checkpoints = Checkpoints(self.context.shelf.unfinished(digest(request.encode())))
+        started -= sum(each.seconds for each in checkpoints.kept)
         if family:
             family.check(self.settings, workers)
         if plan.solved_as:
             entry = read_entry(self.context.shelf, plan.solved_as)
             source, figures = entry.source, entry.manifest.model_dump(include=_FIGURES)
             source = replace(source, name=task.name)
+            started -= entry.manifest.seconds or 0
             prepared = _Prepared(source, entry.belief_network, entry.manifest.task, figures)
         else:
-            prepared = self._prepare(task, *self._solve(task, workers, kept), workers)
+            solved = self._solve(task, workers, samplers, checkpoints, kept)
+            prepared = self._prepare(task, *solved, workers)
         if family:
             source, figures, spent = family.apply(
                 prepared.source, self.settings, self.seed, workers, self.context.progress
             )
             figures["source_steps"] = prepared.figures["source_steps"] + spent
             prepared = replace(prepared, source=source, figures=prepared.figures | figures)
-        return self._write(prepared)
+        entry = self._write(prepared, started)
+        checkpoints.clear()
+        return entry
 
     def _resolve(self, task: TaskLike, kwargs: dict[str, Any] | None) -> list[Resolved]:
         try:
@@ -185,12 +206,21 @@ class Addition:
             raise
 
     def _solve(
-        self, task: Inspected, workers: Workers, kept: ExitStack
+        self,
+        task: Inspected,
+        workers: Workers,
+        samplers: Samplers | None,
+        checkpoints: Checkpoints,
+        kept: ExitStack,
     ) -> tuple[Solution, FiniteModel | None]:
         """A task that can be copied is solved by a worker. The rest go through a ledger here."""
         settings, seed, precious = self.settings, self.seed, task.live or bool(self.safety)
         if isinstance(task.task, Recipe) and not (precious or self.teacher):
-            solved, table = workers.submit(solve_copies, task.task, settings, seed).result()
+            listen = partial(self._heard, task.name, checkpoints, len(checkpoints.kept))
+            job = workers.follow(
+                solve, listen, task.task, settings, seed, checkpoints.kept, samplers
+            )
+            solved, table = job.result()
             if solved:
                 return solved, table
             precious = True
@@ -224,11 +254,30 @@ class Addition:
             logging.getLogger("distrl").warning("%s: %s", task.name, departure_note(loop))
         return Solution.from_history(ledger.history, leader.policy, leader.returns), table
 
+    def _heard(self, name: str, checkpoints: Checkpoints, earlier: int, new: Checkpoint) -> None:
+        """Keep a round, and show the best return so far. An earlier try left so many rounds."""
+        if earlier and new.number == earlier == len(checkpoints.kept):
+            logging.getLogger("distrl").warning(
+                "'%s' goes on from the %d rounds of an earlier try.", name, earlier
+            )
+        checkpoints.keep(new)
+        best = number(max(each.mean_return for each in checkpoints.kept))
+        steps = sum(len(each.steps) for each in checkpoints.kept)
+        self.context.progress(
+            f"Solving {name}{DETAIL}best return {best}", steps, self.settings.source_steps
+        )
+
     def store(
-        self, task: Inspected, solution: Solution, table: FiniteModel | None, workers: Workers
+        self,
+        task: Inspected,
+        solution: Solution,
+        table: FiniteModel | None,
+        workers: Workers,
+        seconds: float,
     ) -> EntryManifest:
-        """Fit a solved task's models, and write its entry."""
-        return self._write(self._prepare(task, solution, table, workers))
+        """Fit the models of a task that took so many seconds to solve, and write its entry."""
+        started = time.monotonic() - seconds
+        return self._write(self._prepare(task, solution, table, workers), started)
 
     def _prepare(
         self, task: Inspected, solution: Solution, table: FiniteModel | None, workers: Workers
@@ -261,13 +310,16 @@ class Addition:
             figures,
         )
 
-    def _write(self, prepared: _Prepared) -> EntryManifest:
+    def _write(self, prepared: _Prepared, started: float) -> EntryManifest:
         manifest, files = encode_entry(
             prepared.source,
             prepared.belief_network,
             prepared.task,
             self.settings,
             seed=self.seed,
+            added=datetime.now(UTC).isoformat(timespec="seconds"),
+            seconds=round(time.monotonic() - started, 1),
+            **self.labels.model_dump(),
             **prepared.figures,
         )
         self.context.shelf.write(manifest, files, self.overwrite)

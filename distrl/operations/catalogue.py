@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from types import ModuleType
 
@@ -43,7 +42,7 @@ def chosen_names(shelf: Shelf, only: Sequence[str], exclude: Sequence[str]) -> l
         )
 
     def matching(pattern: str) -> set[str]:
-        return {name for name in names if name == pattern or fnmatchcase(name, pattern)}
+        return set(shelf.matching(pattern))
 
     for pattern in only:
         if not matching(pattern):

@@ -25,6 +25,7 @@ def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
             # In standard deviations of each side, so that units do not matter.
             spread = phi.observations(observations).std(0) + 1e-12
             weights = observations.std(0)[:, None] * phi.observations.matrix / spread
+            weights = phi.bent.bend.pairs if phi.bent else weights
             for name, column in zip(source.sensor_names, weights.T, strict=True):
                 sensors += [
                     (source.name, name, loop.privileges.sensor_names[row], column[row])

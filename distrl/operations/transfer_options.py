@@ -21,7 +21,8 @@ from distrl.loop.methods import Methods
 from distrl.loop.schedule import MAX_BUDGET, MIN_BUDGET
 from distrl.mappings import MAPPINGS
 from distrl.mappings.protocol import Mapping
-from distrl.operations.arguments import MAX_SEED, Patterns, SettingsLike, settings_from
+from distrl.operations.arguments import MAX_SEED, Patterns, SettingsLike, labels_from, settings_from
+from distrl.store.manifests import Labels
 
 _MAX_SEEDS = 1000
 # Each flag, the flags that it cannot go with, and why.
@@ -63,6 +64,8 @@ class TransferOptions:
     resume: bool = False
     extend: int | None = None
     add_as: str | None = None
+    tag: Patterns = ()
+    note: str = ""
 
     def __post_init__(self) -> None:
         require_whole("budget", self.budget, MIN_BUDGET, MAX_BUDGET)
@@ -76,6 +79,8 @@ class TransferOptions:
             if self._given(name) and (clashing := list(filter(self._given, others.split()))):
                 flag, *rest = (f"--{each.replace('_', '-')}" for each in (name, *clashing))
                 raise InputError(f"{flag} {reason}, so drop {' and '.join(rest)}.")
+        if self.labels != Labels() and self.add_as is None:
+            raise InputError("--tag and --note label a new entry, so they need --add-as.")
         for flag in filter(self._given, ("resume", "extend")):
             if self.out is None:
                 raise InputError(f"--{flag} needs --out: the folder of the run to go on with.")
@@ -87,6 +92,10 @@ class TransferOptions:
     @property
     def folder(self) -> Path | None:
         return None if self.out is None else Path(self.out)
+
+    @property
+    def labels(self) -> Labels:
+        return labels_from(self.tag, self.note)
 
     @property
     def goes_on(self) -> bool:

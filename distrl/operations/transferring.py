@@ -38,11 +38,12 @@ from distrl.store.claims import claimed
 from distrl.store.entries import read_entry
 from distrl.store.files import check_empty, check_writable, folder_name, fresh_folder
 from distrl.store.journal import REQUEST
-from distrl.store.manifests import RequestManifest
+from distrl.store.manifests import Parent, RequestManifest
 from distrl.store.runs import RUN, Run, read_policy
 from distrl.store.shelf import digest
 from distrl.store.tasks import outline
 from distrl.store.tensors import encode_actor
+from distrl.store.timing import read_timing
 
 
 @dataclass(frozen=True)
@@ -273,9 +274,16 @@ class Transfer:
     def add_as_source(self, plan: Plan, env: CheckedEnv | None, workers: Workers) -> None:
         """Store a finished run in the library, if that was asked for."""
         if (name := self.options.add_as) is not None and not self._already_added(plan.folder):
-            addition = Addition(self.context, self.methods.settings, plan.request.options["seed"])
+            parents = [
+                Parent(content_hash=plan.request.sources[source["name"]], **source)
+                for source in Run(plan.folder).summary["sources"]
+            ]
+            labels = self.options.labels.model_copy(update={"parents": parents})
+            seed, timing = plan.request.options["seed"], read_timing(plan.folder)
+            addition = Addition(self.context, self.methods.settings, seed, labels=labels)
             table = transition_table(env) if env else None
-            addition.store(plan.target.renamed(name), plan.solution(), table, workers)
+            seconds = timing.compute_seconds + timing.plant_seconds if timing else 0.0
+            addition.store(plan.target.renamed(name), plan.solution(), table, workers, seconds)
 
     def _already_added(self, folder: Path) -> bool:
         """Whether an earlier try of this very run stored the entry."""

@@ -44,8 +44,9 @@ class ActorCritic:
         rng: np.random.Generator,
     ) -> "ActorCritic":
         sensors, controls = observations.shape[1], len(action_set.controls)
+        frame = standardising(observations, 1.5)
         return cls(
-            standardising(observations, 1.5),
+            Frame(frame.matrix, frame.offset),
             standardising(np.array(action_set.bounds)),
             Perceptrons.untrained(1, [sensors, WIDTH, WIDTH, 2 * controls], False, rng),
             Perceptrons.untrained(2, [sensors + controls, WIDTH, WIDTH, 1], True, rng),

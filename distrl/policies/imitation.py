@@ -1,12 +1,14 @@
 """Fit distrl's own network to another policy's actions or preferences."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame, standardising, whitening
 from distrl.core.regression import ridge, with_constant
-from distrl.policies.actor_critic import WIDTH
+from distrl.policies.actor_critic import WIDTH, ActorCritic, squashed
 from distrl.policies.actors import Actor, ContinuousActor, LinearActor, MenuActor
 from distrl.policies.adam import Adam
 from distrl.policies.network import Network
@@ -19,6 +21,9 @@ _BATCH = 256
 _MAGNIFICATION = 2.0
 _REGRESSION_UPDATES = 20_000
 _REWEIGHINGS = 20
+_RELEARNING_UPDATES = 3000
+# Past this, an output's tanh no longer changes.
+_SATURATED = 3.0
 
 
 def clone(
@@ -79,3 +84,44 @@ def imitate(
         choices = np.where(rng.random(rows.shape) < 0.25, regrets.argmin(1)[rows], anything)
         regressor.descend(framed[rows], choices, targets[rows, choices], rate)
     return regressor.network()
+
+
+def relearned(
+    teacher: ActorCritic, observations: Array, as_teacher_sees: Array, rng: np.random.Generator
+) -> ActorCritic:
+    """An actor-critic that does on `observations` what the teacher does on its view of them."""
+    frame = standardising(observations, 1.5)
+    ours, theirs = (
+        seen.astype(np.float32) for seen in (frame(observations), teacher.frame(as_teacher_sees))
+    )
+    outputs = teacher.actor(theirs)
+    # The critics must also know the actions that the actor does not take.
+    actions = np.where(
+        rng.random((len(ours), 1)) < 0.5,
+        squashed(outputs[0], rng)[0],
+        rng.uniform(-1, 1, (len(ours), teacher.controls.size)),
+    ).astype(np.float32)
+    values = teacher.critics(np.hstack([theirs, actions]))
+    return replace(
+        teacher,
+        frame=Frame(frame.matrix, frame.offset),
+        actor=_regressed(teacher.actor, ours, outputs.clip(-_SATURATED, _SATURATED), rng),
+        critics=_regressed(teacher.critics, np.hstack([ours, actions]), values, rng),
+    )
+
+
+def _regressed(
+    like: Perceptrons, inputs: Array, targets: Array, rng: np.random.Generator
+) -> Perceptrons:
+    """Networks of that shape, fitted to (members, rows, outputs) by least squares."""
+    sizes = [inputs.shape[1], *(layer.shape[2] for layer in like.layers)]
+    network = Perceptrons.untrained(len(targets), sizes, like.normalised, rng)
+    centre, spread, adam = targets.mean(), targets.std() or 1.0, Adam(network.layers)
+    for rate in np.linspace(3e-3, 0, _RELEARNING_UPDATES, endpoint=False).tolist():
+        rows = rng.integers(len(inputs), size=_BATCH)
+        outputs, trace = network.forward(inputs[rows])
+        slopes = (outputs - (targets[:, rows] - centre) / spread) / _BATCH
+        adam.step(network.layers, network.gradients(trace, slopes), rate)
+    network.layers[-1][...] *= spread
+    network.layers[-1][:, -1] += centre
+    return network

@@ -166,7 +166,7 @@ def rank(
     order.sort(key=_place)
 
     policies = [
-        ranked.carried or ranked.rehearsed.carry(held[ranked.source].source.policy)
+        ranked.carried or ranked.rehearsed.policy_of(held[ranked.source].source)
         for ranked in order[:_REHEARSED_SOURCES]
     ]
     for index, gap in enumerate(workers.submit(_rehearse, experience, policies, seed).result()):

@@ -4,58 +4,144 @@ from dataclasses import replace
 
 import numpy as np
 
+from distrl.alignment.angles import Angles
+from distrl.alignment.bending import Bend, Bent
 from distrl.alignment.hints import MOST_SENSORS, hints, known_places, node_names
+from distrl.alignment.known import Known
 from distrl.alignment.phi import RECOGNISED, Phi
 from distrl.alignment.probe import Probe
 from distrl.alignment.recognition import Recognised, recognise
 from distrl.alignment.search import around
 from distrl.alignment.source import Source
-from distrl.alignment.task_map import ActionMap
+from distrl.alignment.symmetry import Fold
+from distrl.alignment.task_map import ActionMap, with_own_sensors
+from distrl.core.actions import ActionSet
+from distrl.core.frames import Frame, Whitening
+from distrl.core.regression import with_constant
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
+from distrl.core.transitions import Transitions
+from distrl.policies.imitation import relearned
 
 # With fewer sensors the affine search finds the map, and a graph has too few edges to match.
 _FEWEST_SENSORS = 6
 _FEWEST_STEPS = 100
 # Of the larger task's sensors, the share that the smaller must have.
 _SHARED = 0.7
+# The miss that is allowed to a body of other limbs, and the spread of log scales that are alike.
+_ANOTHER_BODY, _ALIKE_SCALES = 0.6, 0.5
 
 
 def recognised_maps(
     source: Source, experience: Experience, probe: Probe, seed: int
 ) -> tuple[list[Phi], float]:
     """The best first, and its gap in goals. There are none unless the target is the source's own
-    system, or the user has fixed some pairs."""
-    ours = node_names(experience.sensor_names, len(experience.action_set.controls))
-    theirs = node_names(source.sensor_names, len(source.action_set.controls))
-    fewer, more = sorted(map(len, (experience.sensor_names, source.sensor_names)))
-    steps, told = experience.random_steps, known_places(experience.known_pairs, ours, theirs)
-    suits = max(_FEWEST_SENSORS, _SHARED * more) <= fewer
-    able = source.ensemble and experience.action_set.continuous and more <= MOST_SENSORS
-    if not (able and (told or (suits and len(steps) >= _FEWEST_STEPS))):
+    system or a body with twice its limbs, or the user has fixed some pairs."""
+    ours, theirs = len(experience.sensor_names), len(source.sensor_names)
+    able = source.ensemble and experience.action_set.continuous
+    names, steps = (_names(experience), _names(source)), experience.random_steps
+    told = known_places(experience.known_pairs, *names)
+    if not (able and max(ours, theirs) <= MOST_SENSORS and (told or len(steps) >= _FEWEST_STEPS)):
         return [], np.nan
-    rng, bonus = (
-        generator(seed, "recognise", source.name),
-        hints(experience.known_pairs, ours, theirs),
-    )
-    found = recognise(source, steps, experience.action_set, bonus, rng)
-    if not told and found[0].miss > RECOGNISED:
+    rng, found = generator(seed, "recognise", source.name), list[Recognised]()
+    if told or (min(ours, theirs) >= _FEWEST_SENSORS and _comparable(ours, theirs)):
+        bonus = hints(experience.known_pairs, *names)
+        found = recognise(Known(source, Angles.none(theirs)), steps, probe.action_set, bonus, rng)
+    if not told and (bent := _through_angles(source, steps, probe, found[:1], rng)):
+        return bent
+    if not (found and (told or found[0].miss <= RECOGNISED)):
+        found = _through_twins(source, steps, probe.action_set, rng)
+    if not found:
         return [], np.nan
-    return [_as_map(each, source, probe, rng) for each in found], min(1, found[0].reward_miss / 2)
+    return [_as_map(each, source, probe, rng) for each in found], _goal_gap(found[0])
+
+
+def _through_angles(
+    source: Source,
+    steps: Transitions,
+    probe: Probe,
+    direct: list[Recognised],
+    rng: np.random.Generator,
+) -> tuple[list[Phi], float] | None:
+    """Where one task has an angle, and the other its sine and cosine. Also where both have those
+    and the `direct` map had to change them, since it cannot turn one circle against another."""
+    ours, theirs = Angles.of(steps), Angles.of(source.probe)
+    wanted = ours.circles != theirs.circles or (ours.circles and direct and not direct[0].unchanged)
+    if not wanted or not _comparable(len(ours.columns), len(theirs.columns)):
+        return None
+    found, *_ = recognise(Known(source, theirs), ours.opened_steps(steps), probe.action_set, 0, rng)
+    if found.miss >= min([RECOGNISED, *(each.miss for each in direct)]):
+        return None
+    bend = Bend(ours, found.observations, theirs)
+    return [_as_bent_map(found, bend, source, steps, probe, rng)], _goal_gap(found)
+
+
+def _through_twins(
+    source: Source, steps: Transitions, action_set: ActionSet, rng: np.random.Generator
+) -> list[Recognised]:
+    """Where the target has more controls, one of the source's limbs may drive two of its own."""
+    sensors, controls = len(source.sensor_names), len(source.action_set.controls)
+    if sensors < _FEWEST_SENSORS or not controls < len(action_set.controls) <= 2 * controls:
+        return []
+    fold = Fold.of(steps, rng)
+    if len(fold.controls) != controls or not _comparable(fold.sensors.size, sensors):
+        return []
+    known, folded = Known(source, Angles.none(sensors)), fold.steps(steps, action_set)
+    found, *_ = recognise(known, folded, fold.action_set, 0, rng)
+    if found.miss > _ANOTHER_BODY:
+        return []
+    views, back = [found.observations], found.observations.inverse.matrix
+    # Another body moves more or less widely, and the fit takes that for other units. If it does so
+    # for every sensor alike, the units are more likely the same.
+    if np.log(np.abs(back[back != 0])).std() < _ALIKE_SCALES:
+        views.insert(0, Whitening.of(Frame.linear(np.sign(back.T))))
+    tied = replace(found, controls=found.controls @ fold.controls)
+    return [replace(tied, observations=fold.sensors.followed_by(view)) for view in views]
+
+
+def _comparable(sensors: int, others: int) -> bool:
+    return min(sensors, others) >= _SHARED * max(sensors, others)
+
+
+def _names(task: Experience | Source) -> list[str]:
+    return node_names(task.sensor_names, len(task.action_set.controls))
+
+
+def _goal_gap(found: Recognised) -> float:
+    return min(1, found.reward_miss / 2)
 
 
 def _as_map(found: Recognised, source: Source, probe: Probe, rng: np.random.Generator) -> Phi:
-    view, actions = (
-        found.observations,
-        ActionMap.paired(source.action_set, probe.action_set, found.controls),
-    )
-    unchanged = not view.offset.any() and all(
-        np.array_equal(matrix, np.eye(len(matrix))) for matrix in (view.matrix, found.controls)
-    )
     return replace(
-        around(source, probe, view, rng),
-        actions=actions,
+        around(source, probe, found.observations, rng),
+        actions=ActionMap.paired(source.action_set, probe.action_set, found.controls),
         residual=found.miss**2,
-        unchanged=unchanged and found.miss <= RECOGNISED,
+        unchanged=found.unchanged and found.miss <= RECOGNISED,
+        rate=found.rate,
         sureness=found.sureness,
     )
+
+
+def _as_bent_map(
+    found: Recognised,
+    bend: Bend,
+    source: Source,
+    steps: Transitions,
+    probe: Probe,
+    rng: np.random.Generator,
+) -> Phi:
+    seen, owners = steps.observations, np.zeros(len(source.sensor_names), int)
+    for place, columns in enumerate(bend.source.columns):
+        owners[columns] = place
+    fit = np.linalg.lstsq(with_constant(seen), bend(seen))[0]
+    sureness = np.append(found.sureness[owners], found.sureness[len(bend.source.columns) :])
+    linear = Whitening.of(Frame(fit[:-1], fit[-1]))
+    phi = _as_map(replace(found, observations=linear, sureness=sureness), source, probe, rng)
+    # The target's own states cover the turns of an angle that the source's leave out.
+    own = steps[rng.integers(len(steps), size=len(source.samples) // 4)]
+    samples = with_own_sensors(bend.samples(source.samples), ~bend.pairs.any(1), steps, rng)
+    states = np.vstack([samples.observations, own.observations])
+    assert source.actor_critic and phi.actions.frame
+    same_sensors = Frame.linear(np.eye(len(source.sensor_names)))
+    teacher = source.actor_critic.carried(same_sensors, phi.actions.frame, 1.0)
+    return replace(phi, bent=Bent(bend, relearned(teacher, states, bend(states), rng)))

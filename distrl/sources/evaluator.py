@@ -3,11 +3,11 @@
 import numpy as np
 
 from distrl.core.arrays import Array
-from distrl.core.lanes import Behaviour, episode_returns
+from distrl.core.lanes import Behaviour
 from distrl.core.seeds import generator
-from distrl.envs.lanes import Copies
+from distrl.sources.fleet import LANES, Fleet
 
-_MOST_COPIES = 12
+_MOST_AT_ONCE = 2 * LANES
 
 
 class Evaluator:
@@ -16,24 +16,23 @@ class Evaluator:
     Episodes with the same `purpose` start from the same seeds.
     """
 
-    def __init__(self, copies: Copies, seed: int, most_steps: float = np.inf) -> None:
-        self._copies, self._seed, self._most_steps = copies, seed, most_steps
+    def __init__(self, fleet: Fleet, seed: int, most_steps: float = np.inf) -> None:
+        self._fleet, self._seed, self._most_steps = fleet, seed, most_steps
         self.steps = 0
 
     def returns(
-        self, behaviour: Behaviour, episodes: int, purpose: str, most_steps: float = np.inf
+        self, behaviour: Behaviour | None, episodes: int, purpose: str, most_steps: float = np.inf
     ) -> Array:
-        """Fewer episodes where they would take more than the most steps, but at least two."""
+        """Fewer episodes where they would take more than the most steps, but at least two.
 
-        def counted(observations: Array) -> Array:
-            self.steps += len(observations)
-            return behaviour(observations)
-
-        rng, before = generator(self._seed, purpose), self.steps
+        Without a behaviour the actions are random.
+        """
+        rng, used = generator(self._seed, purpose), 0
         allowed = min(most_steps, self._most_steps)
-        count, played = max(2, allowed / self._copies.first.time_limit), list[float]()
-        while count := int(min(count, episodes - len(played), _MOST_COPIES)):
-            played += episode_returns(self._copies.lanes(count, rng), counted).tolist()
-            used = self.steps - before
+        count, played = max(2, allowed / self._fleet.time_limit), list[float]()
+        while count := int(min(count, episodes - len(played), _MOST_AT_ONCE)):
+            returns, steps = self._fleet.play(behaviour, count, rng)
+            played, used = [*played, *returns], used + steps
             count = max(0, allowed - used) / used * len(played)
+        self.steps += used
         return np.array(played)

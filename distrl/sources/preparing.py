@@ -1,4 +1,4 @@
-"""A worker's part in making a source: solve the task, and fit its models, once."""
+"""The models that make a solved task a source. They are fitted once."""
 
 import numpy as np
 from scipy.special import stdtrit
@@ -13,9 +13,6 @@ from distrl.core.privileges import FiniteModel, Outline
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
-from distrl.envs.privileged import transition_table
-from distrl.envs.task import Recipe
-from distrl.envs.watchdog import watched
 from distrl.finite.tables import estimate_table
 from distrl.learners.fitted_q import reward_scale
 from distrl.models.ensemble import Ensemble
@@ -24,7 +21,6 @@ from distrl.policies.actors import ContinuousActor, LinearActor
 from distrl.policies.imitation import continuous_clone
 from distrl.sources.solution import Solution
 from distrl.sources.solvers import with_fitted_critics
-from distrl.sources.solving import solve
 
 # The chance that a policy no better than random passes for solved.
 _FALSE_PASS = 0.002
@@ -41,17 +37,6 @@ def beats_random(returns: Array, random_returns: Array) -> bool | None:
     freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
     margin = stdtrit(freedom, 1 - _FALSE_PASS) * np.sqrt(variances.sum())
     return bool(returns.mean() - random_returns.mean() > margin + 1e-9)
-
-
-def solve_copies(
-    recipe: Recipe, settings: Settings, seed: int
-) -> tuple[Solution | None, FiniteModel | None]:
-    def work() -> tuple[Solution | None, FiniteModel | None]:
-        with recipe.build() as env:
-            table = transition_table(env)
-        return solve(recipe.build, recipe.name, settings, seed), table
-
-    return watched(work, settings.step_timeout)
 
 
 def fit_source(

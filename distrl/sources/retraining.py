@@ -1,7 +1,6 @@
 """Go on learning a source's policy in other versions of its simulator."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,18 +9,18 @@ import numpy as np
 from distrl.alignment.source import Source
 from distrl.alignment.task_map import ActionMap
 from distrl.core.arrays import Array
-from distrl.core.lanes import Lanes, collect
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.settings import Settings
+from distrl.core.transitions import Transitions
 from distrl.envs.members import Members
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
 from distrl.policies.actors import Actor
-from distrl.policies.exploration import uniform
+from distrl.sources.course import Course
 from distrl.sources.evaluator import Evaluator
+from distrl.sources.fleet import Fleet
 from distrl.sources.solution import PROBE_STEPS
 from distrl.sources.solvers import ActorCriticSolver, MenuSolver, Snapshot, Solver
-from distrl.sources.solving import checked_rounds
 
 _FINALISTS, _CONFIRMING_EPISODES = 3, 12
 
@@ -38,6 +37,7 @@ class Training:
     """
 
     solver: Solver
+    history: Transitions
     best: Snapshot
     returns: Array
     improved: bool
@@ -54,29 +54,24 @@ def train_in(
     """A worker's job: learn from about so many steps, with one lane for each member."""
 
     def work() -> Training:
-        with Members(members) as sampled, Members(members) as evaluated:
-            world, evaluator = (
-                sampled.lanes(len(members), rng),
-                Evaluator(evaluated, draw_seed(rng)),
-            )
+        with Members(members) as copies:
+            fleet = Fleet(copies, len(members))
+            evaluator = Evaluator(fleet, draw_seed(rng))
             if isinstance(earlier, Training):
-                solver, best = deepcopy(earlier.solver), earlier.best
-                solver.move_to(world)
+                course, best = Course(earlier.solver, earlier.history), earlier.best
             else:
-                solver = _solver(earlier, world, settings, rng)
+                course = _first_course(earlier, fleet, settings, rng)
                 best = Snapshot(earlier.policy, earlier.actor_critic)
-            random = evaluator.returns(uniform(world.action_set, rng), 2, "random").mean()
-            rounds = checked_rounds(solver, steps, steps, evaluator, random, world.count)
-            by_gain = sorted(rounds, key=lambda each: -each[2])
-            finalists = [best, *(snapshot for _, snapshot, _ in by_gain[:_FINALISTS])]
+            random = evaluator.returns(None, 2, "random").mean()
+            list(course.go_on(fleet, evaluator, random, steps, steps, draw_seed(rng)))
+            finalists = [best, *(s.snapshot(fleet.action_set) for s in course.best(_FINALISTS))]
             returns = [
                 evaluator.returns(each.policy.act, _CONFIRMING_EPISODES, "confirm")
                 for each in finalists
             ]
-        solver.move_to(None)
         winner = int(np.mean(returns, axis=1).argmax())
-        spent = sampled.steps + evaluated.steps
-        return Training(solver, finalists[winner], returns[winner], winner > 0, spent)
+        outcome = finalists[winner], returns[winner], winner > 0, copies.steps
+        return Training(course.solver, course.history, *outcome)
 
     return watched(work, settings.step_timeout)
 
@@ -111,11 +106,13 @@ def step_rewards(
     return watched(work, settings.step_timeout)
 
 
-def _solver(source: Source, world: Lanes, settings: Settings, rng: np.random.Generator) -> Solver:
+def _first_course(
+    source: Source, fleet: Fleet, settings: Settings, rng: np.random.Generator
+) -> Course:
+    action_set, discount = fleet.action_set, settings.discount
     if not (start := source.actor_critic):
-        return MenuSolver(world, source.samples, settings.discount, rng)
-    behaviour = partial(start.explore, action_set=world.action_set, rng=rng)
-    first = collect(
-        world, behaviour, 1 + min(PROBE_STEPS, settings.source_steps // 2) // world.count
-    )
-    return ActorCriticSolver(world, first, settings.discount, rng, start)
+        return Course(MenuSolver.begin(source.samples, action_set, discount, rng), source.samples)
+    behaviour = partial(start.explore, action_set=action_set, rng=rng)
+    steps = min(PROBE_STEPS, settings.source_steps // 2)
+    first = fleet.collect(behaviour, 1 + steps // fleet.count, rng)
+    return Course(ActorCriticSolver.begin(first, action_set, discount, rng, start), first)

@@ -1,14 +1,17 @@
 """Learners that take their own steps, for a task whose steps are cheap."""
 
+import math
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from distrl.core.frames import whitening
-from distrl.core.lanes import Lanes, Sampler, collect
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.frames import Frame, whitening
+from distrl.core.seeds import draw_seed, generator
 from distrl.core.transitions import Transitions
 from distrl.learners.fitted_q import fit_q, reward_scale
 from distrl.learners.soft_actor_critic import BATCH, SoftActorCritic, draw, lookahead_for
@@ -16,15 +19,28 @@ from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.actors import Actor, MenuActor
 from distrl.policies.exploration import Explorer, leaning
 from distrl.policies.regressor import QRegressor
+from distrl.sources.fleet import Fleet
 
 _STEPS_PER_ROUND = 11_200
 _STEPS_PER_FIT, _UPDATES_PER_FIT = 5600, 1200
 _REMEMBERED_STEPS = 150_000
+_WIDTH = 64
 _STEPS_AT_ONCE = 256
 _STEPS_PER_UPDATE = 3
+# Where nothing ends them, episodes are cut at the longer of some steps and a share of all so far.
+# A poor policy soon strays, and would otherwise mostly learn to make the best of being astray.
+_FIRST_EPISODES, _EPISODE_SHARE = 100, 0.005
 _RATE, _WARM_RATE = 1e-3, 5e-4
 _LONGER_HORIZON = 2.5
 _MOST_CRITIC_UPDATES = 12_000
+
+
+@dataclass(frozen=True)
+class Trend:
+    """Whether any round has beaten random actions, and whether the latest brought no gain."""
+
+    beats_random: bool = False
+    stalled: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,123 +62,128 @@ class Snapshot:
         return with_fitted_critics(start, steps, discount, rng)
 
 
-class Solver(Protocol):
-    """It keeps what it has learned from round to round, each of which has `round_steps`."""
-
-    round_steps: int
-
-    def round(self, steps: int, beats_random: bool) -> tuple[Transitions, Snapshot]:
-        """Take about that many steps, never more, and learn from them."""
-
-    def stalled(self) -> None:
-        """Told when the latest rounds brought no gain."""
-
-    def move_to(self, world: Lanes | None) -> None:
-        """Go on in other lanes. Without any, the solver can travel."""
-
-
+@dataclass(frozen=True)
 class MenuSolver:
-    """Neural fitted Q-iteration on a growing batch."""
+    """Neural fitted Q-iteration on a growing batch. It is data, and each round makes a new one.
 
-    round_steps = _STEPS_PER_ROUND
+    Attributes:
+        frame, parameters: those of its regressor.
+        scale: of the rewards.
+    """
 
-    def __init__(
-        self, world: Lanes, probe: Transitions, discount: float, rng: np.random.Generator
-    ) -> None:
-        self._world: Lanes | None = world
-        self._action_set = world.action_set
-        self._steps, self._discount, self._rng = probe, discount, rng
-        frame = whitening(probe.observations, 0.05)
-        self._regressor = QRegressor(frame, len(world.action_set), 64, rng)
-        self._scale = reward_scale(probe.rewards)
-        self._policy = self._fit()
+    frame: Frame
+    parameters: Array
+    scale: float
+    discount: float
 
-    def round(self, steps: int, beats_random: bool) -> tuple[Transitions, Snapshot]:
-        world, rng, taken = self._world, self._rng, []
-        assert world
-        # Until something beats random, only long random actions can find the goal.
-        rates = np.geomspace(0.003, 0.03 if beats_random else 0.5, world.count)
-        for length in _pieces(steps // world.count, _STEPS_PER_FIT // world.count):
-            guide = leaning(self._policy, self._steps.observations[-5000:], world.count, rng)
-            taken.append(collect(world, Explorer(world.action_set, rng, guide, rates), length))
-            self._steps = Transitions.concatenate([self._steps, taken[-1]])[-_REMEMBERED_STEPS:]
-            self._policy = self._fit()
-        return Transitions.concatenate(taken), Snapshot(self._policy)
+    @classmethod
+    def begin(
+        cls, probe: Transitions, action_set: ActionSet, discount: float, rng: np.random.Generator
+    ) -> "MenuSolver":
+        regressor = QRegressor(whitening(probe.observations, 0.05), len(action_set), _WIDTH, rng)
+        scale = reward_scale(probe.rewards)
+        fit_q(regressor, probe, action_set, discount, scale, _UPDATES_PER_FIT, rng)
+        return cls(regressor.frame, regressor.parameters, scale, discount)
 
-    def stalled(self) -> None:
-        """Its exploration already grows for as long as nothing beats random actions."""
+    def round_steps(self, action_set: ActionSet) -> int:
+        return _STEPS_PER_ROUND
 
-    def move_to(self, world: Lanes | None) -> None:
-        self._world = world
+    def snapshot(self, action_set: ActionSet) -> Snapshot:
+        return Snapshot(MenuActor(self._regressor(action_set).network(), action_set.menu))
 
-    def _fit(self) -> MenuActor:
-        action_set = self._action_set
-        fit_q(
-            self._regressor,
-            self._steps,
-            action_set,
-            self._discount,
-            self._scale,
-            _UPDATES_PER_FIT,
-            self._rng,
-        )
-        return MenuActor(self._regressor.network(), action_set.menu)
-
-
-class ActorCriticSolver:
-    """Soft actor-critic, which replays every step that it has taken. It may have a `start`."""
-
-    def __init__(
+    def round(
         self,
-        world: Lanes,
+        fleet: Fleet,
+        history: Transitions,
+        steps: int,
+        trend: Trend,
+        rng: np.random.Generator,
+    ) -> tuple[Transitions, "MenuSolver"]:
+        """Take about that many steps, never more, and learn from them and the `history`."""
+        action_set, taken = fleet.action_set, []
+        regressor = self._regressor(action_set)
+        # Until something beats random, only long random actions can find the goal.
+        rates = np.geomspace(0.003, 0.03 if trend.beats_random else 0.5, fleet.count)
+        for length in _pieces(steps // fleet.count, _STEPS_PER_FIT // fleet.count):
+            policy = MenuActor(regressor.network(), action_set.menu)
+            guide = leaning(policy, history.observations[-5000:], fleet.count, rng)
+            explorer = Explorer(action_set, generator(draw_seed(rng)), guide, rates)
+            taken.append(fleet.collect(explorer, length, rng))
+            history = Transitions.concatenate([history[-_REMEMBERED_STEPS:], taken[-1]])
+            fit_q(regressor, history, action_set, self.discount, self.scale, _UPDATES_PER_FIT, rng)
+        return Transitions.concatenate(taken), replace(self, parameters=regressor.parameters)
+
+    def _regressor(self, action_set: ActionSet) -> QRegressor:
+        regressor = QRegressor(self.frame, len(action_set), _WIDTH, generator(0))
+        regressor.parameters[:] = self.parameters
+        return regressor
+
+
+@dataclass(frozen=True)
+class ActorCriticSolver:
+    """Soft actor-critic, which replays every step. It is data, and each round makes a new one.
+
+    A short horizon makes an ending cheap, so a learner can settle on a rush that ends the episode.
+    If it stalls while episodes still end, it goes on with the `long_discount`.
+    """
+
+    learned: ActorCritic
+    rate: float
+    lookahead: int
+    discount: float
+    long_discount: float
+
+    @classmethod
+    def begin(
+        cls,
         probe: Transitions,
+        action_set: ActionSet,
         discount: float,
         rng: np.random.Generator,
         start: ActorCritic | None = None,
-    ) -> None:
-        self.move_to(world)
-        self._action_set, self._rng, self._rate = (
-            world.action_set,
-            rng,
-            _WARM_RATE if start else _RATE,
-        )
-        workload = world.action_set.workload(probe.observations.shape[1])
-        self.round_steps = round(_STEPS_PER_ROUND * np.sqrt(workload))
-        scale = reward_scale(probe.rewards)
-        start = start or ActorCritic.untrained(probe.observations, world.action_set, scale, rng)
-        self._trainer = SoftActorCritic(start, discount)
-        self._lookahead = lookahead_for(probe)
-        self._rows = self._trainer.rows(probe, self._lookahead)
-        self._history, self._long_discount = [probe], 1 - (1 - discount) / _LONGER_HORIZON
+    ) -> "ActorCriticSolver":
+        scale, rate = reward_scale(probe.rewards), _WARM_RATE if start else _RATE
+        start = start or ActorCritic.untrained(probe.observations, action_set, scale, rng)
+        long_discount = 1 - (1 - discount) / _LONGER_HORIZON
+        return cls(start, rate, lookahead_for(probe), discount, long_discount)
 
-    def move_to(self, world: Lanes | None) -> None:
-        self._sampler = Sampler(world) if world else None
+    def round_steps(self, action_set: ActionSet) -> int:
+        sensors = len(self.learned.frame.matrix)
+        return round(_STEPS_PER_ROUND * np.sqrt(action_set.workload(sensors)))
 
-    def stalled(self) -> None:
-        """A short horizon makes an ending cheap, so a learner can settle on a rush that ends the
-        episode. If episodes still end, it looks further ahead from now on."""
-        trainer = self._trainer
-        if self._history[-1].terminated.any() and trainer.discount != self._long_discount:
-            trainer.discount = self._long_discount
-            self._rows = trainer.rows(Transitions.concatenate(self._history), self._lookahead)
+    def snapshot(self, action_set: ActionSet) -> Snapshot:
+        return Snapshot(self.learned.policy(action_set), self.learned, self.discount)
 
-    def round(self, steps: int, beats_random: bool) -> tuple[Transitions, Snapshot]:
-        trainer, action_set, rng = self._trainer, self._action_set, self._rng
-        assert self._sampler
-        held, taken, lanes = len(self._rows), [], self._sampler.count
-        rows = np.resize(self._rows, (held + steps, self._rows.shape[1]))
-        for length in _pieces(steps // lanes, max(1, _STEPS_AT_ONCE // lanes)):
-            new = self._sampler.take(
-                lambda seen: trainer.learned.explore(seen, action_set, rng), length
-            )
-            taken.append(new)
-            rows[held : (held := held + len(new))] = trainer.rows(new, self._lookahead)
-            for _ in range(len(new) // _STEPS_PER_UPDATE):
-                trainer.update(draw(rows[:held], BATCH, rng), self._rate, self._rate, rng)
-        self._rows = rows[:held]
-        learned = deepcopy(trainer.learned)
-        self._history.append(Transitions.concatenate(taken))
-        return self._history[-1], Snapshot(learned.policy(action_set), learned, trainer.discount)
+    def round(
+        self,
+        fleet: Fleet,
+        history: Transitions,
+        steps: int,
+        trend: Trend,
+        rng: np.random.Generator,
+    ) -> tuple[Transitions, "ActorCriticSolver"]:
+        """Take about that many steps, never more, and learn from them and the `history`."""
+        rushes = trend.stalled and history.terminated[-self.round_steps(fleet.action_set) :].any()
+        trainer = SoftActorCritic(self.learned, self.long_discount if rushes else self.discount)
+        rows, held, taken = trainer.rows(history, self.lookahead), len(history), []
+        rows = np.resize(rows, (held + steps, rows.shape[1]))
+        at_once, endless = max(1, _STEPS_AT_ONCE // fleet.count), not history.terminated.any()
+        longest = max(_FIRST_EPISODES, round(_EPISODE_SHARE * len(history)))
+        for piece, length in enumerate(_pieces(steps // fleet.count, at_once)):
+            if piece == 0 or (endless and piece % math.ceil(longest / at_once) == 0):
+                fleet.restart(rng)
+            own = generator(draw_seed(rng))
+            explore = partial(trainer.learned.explore, action_set=fleet.action_set, rng=own)
+            sampled = fleet.take(explore, length)
+            for _ in range(length * fleet.count // _STEPS_PER_UPDATE):
+                trainer.update(draw(rows[:held], BATCH, rng), self.rate, self.rate, rng)
+            taken.append(new := sampled())
+            rows[held : (held := held + len(new))] = trainer.rows(new, self.lookahead)
+        following = replace(self, learned=trainer.learned, discount=trainer.discount)
+        return Transitions.concatenate(taken), following
+
+
+Solver = MenuSolver | ActorCriticSolver
 
 
 def with_fitted_critics(

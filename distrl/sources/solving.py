@@ -1,117 +1,175 @@
 """Learn a source's policy, with one setting for every task."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from distrl.core.arrays import Array
+from distrl.core.clocks import Clocks
 from distrl.core.frames import Frame
-from distrl.core.lanes import collect
-from distrl.core.seeds import generator
+from distrl.core.lanes import Behaviour
+from distrl.core.privileges import FiniteModel
+from distrl.core.seeds import draw_seed, generator
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
-from distrl.envs.checked import CheckedEnv
+from distrl.core.workers import Samplers
 from distrl.envs.examination import examine
 from distrl.envs.lanes import Copies
+from distrl.envs.privileged import transition_table
+from distrl.envs.task import Recipe
+from distrl.envs.watchdog import watched
 from distrl.policies.actors import Actor
-from distrl.policies.exploration import Explorer, uniform
+from distrl.policies.exploration import Explorer
+from distrl.sources.checkpoints import Checkpoint
+from distrl.sources.course import LEVEL, Course
 from distrl.sources.evaluator import Evaluator
+from distrl.sources.fleet import Fleet, open_fleet
 from distrl.sources.solution import MODELLED_STEPS, PROBE_STEPS, Solution
 from distrl.sources.solvers import ActorCriticSolver, MenuSolver, Snapshot, Solver
 
-_LANES = 8
-_CHECK_EPISODES, _CONFIRMING_EPISODES = 12, 40
-_CHECK_STEPS = 6000
+# A simulator whose steps take longer than so many seconds is worth sharing out among samplers.
+_SLOW_STEP = 0.001
+_CONFIRMING_EPISODES = 40
 # One evaluation may take this share of `source_steps`.
 _EVALUATION_SHARE = 0.1
 _FINALISTS = 5
 _ASKEW_VIEWS = 8
 _ASKEW = 0.25
 _STURDINESS_WEIGHT = 0.3
-# Learning has levelled off when this many checks lie this near the best, as a share of its gain.
-_LEVEL_CHECKS = 5
-_LEVEL = 0.03
 # A large task can stand still for long before it learns to move, or creep up slowly. It takes this
 # many steps before it may count as level, and a small task takes its share of them.
 _PATIENCE = 400_000
-# Learning has stalled when this many rounds have not clearly beaten those before them.
-_STALLED_ROUNDS = 4
+# Of several starts, each is tried for so many steps. Each further one needs the second figure.
+_TRIAL_STEPS, _STEPS_PER_START, _MOST_STARTS = 33_600, 150_000, 4
 
 
 def solve(
-    make: Callable[[], CheckedEnv], name: str, settings: Settings, seed: int
-) -> Solution | None:
-    """Each solver that suits the actions takes its turn, and the best policy of any is kept.
+    report: Callable[[Checkpoint], None],
+    recipe: Recipe,
+    settings: Settings,
+    seed: int,
+    earlier: Sequence[Checkpoint] = (),
+    samplers: Samplers | None = None,
+) -> tuple[Solution | None, FiniteModel | None]:
+    """A worker's job, which reports each round and goes on from any `earlier` ones.
 
-    None if the copies that `make` builds turn out to drive one simulator.
+    It returns the solution, and the task's own transition table if it has one. There is no solution
+    if the task's copies turn out to drive one simulator.
     """
-    rng = generator(seed, name, "solve")
-    with Copies(make) as sampled, Copies(make) as evaluated:
-        world = sampled.lanes(_LANES, rng)
-        action_set = world.action_set
-        evaluator = Evaluator(evaluated, seed, _EVALUATION_SHARE * settings.source_steps)
-        probed = min(PROBE_STEPS, settings.source_steps // 2)
-        probe = collect(world, Explorer(action_set, rng), probed // _LANES)
-        if (found := examine(evaluated, generator(seed, name, "examine"))).shared:
-            return None
-        if found.clocks:
-            sampled.clocks = evaluated.clocks = found.clocks
-            world, probe = sampled.lanes(_LANES, rng), found.clocks.without(probe)
-        history = [probe]
-        random_returns = evaluator.returns(uniform(action_set, rng), _CONFIRMING_EPISODES, "report")
-        patience = round(_PATIENCE * action_set.workload(probe.observations.shape[1]))
-        kinds = [MenuSolver] * action_set.suits_menu + [ActorCriticSolver] * action_set.continuous
-        finalists = []
-        for turn, kind in enumerate(kinds):
-            allowed = (settings.source_steps - sum(map(len, history))) // (len(kinds) - turn)
-            solver = kind(world, probe, settings.discount, rng)
-            rounds = list(
-                checked_rounds(solver, allowed, patience, evaluator, random_returns.mean())
-            )
-            history += [steps for steps, _, _ in rounds]
-            # The return swings from round to round, so the last policy is seldom the best.
-            by_gain = sorted(rounds, key=lambda each: each[2])[::-1]
-            finalists += [snapshot for _, snapshot, _ in by_gain[:_FINALISTS]]
-        best = _best(finalists, evaluator, random_returns.mean(), seed)
+
+    def work() -> tuple[Solution | None, FiniteModel | None]:
+        with Copies(recipe.build) as copies:
+            table = transition_table(copies.first)
+            if (found := examine(copies, generator(seed, recipe.name, "examine"))).shared:
+                return None, table
+            copies.clocks, slow = found.clocks, found.step_seconds > _SLOW_STEP
+            wanted = samplers if samplers and (slow or samplers.asked_for) else None
+            with open_fleet(copies, recipe.build, wanted, settings.step_timeout) as fleet:
+                solving = _Solving(fleet, recipe.name, settings, seed, list(earlier), report)
+                solution = solving.solution(found.clocks)
+        return replace(solution, evaluation_steps=solution.evaluation_steps + found.steps), table
+
+    return watched(work, settings.step_timeout)
+
+
+class _Solving:
+    """The rounds that are `done` are those of an earlier try, and then its own."""
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        name: str,
+        settings: Settings,
+        seed: int,
+        done: list[Checkpoint],
+        report: Callable[[Checkpoint], None],
+    ) -> None:
+        self._fleet, self._name, self._settings, self._seed = fleet, name, settings, seed
+        self._probe, self._report = self._probed(), report
+        self._trace = _trace(self._probe)
+        # A simulator that repeats itself, and yet not the earlier probe, has been changed since.
+        changed = done and done[0].trace != self._trace == _trace(self._probed())
+        self._done, self._courses = [] if changed else done, list[Course]()
+        self._evaluator = Evaluator(fleet, seed, _EVALUATION_SHARE * settings.source_steps)
+        self._evaluator.steps = sum(each.evaluation_steps for each in self._done)
+        self._random_returns = self._evaluator.returns(None, _CONFIRMING_EPISODES, "report")
+
+    def solution(self, clocks: Clocks) -> Solution:
+        """Each solver that suits the actions takes its turn, and the best policy of any is kept."""
+        action_set, evaluator, probe = self._fleet.action_set, self._evaluator, self._probe
+        workload = action_set.workload(probe.observations.shape[1])
+        patience = round(_PATIENCE * workload)
+        if action_set.suits_menu:
+            allowed = self._left // (1 + action_set.continuous)
+            self._course(self._begin(MenuSolver), probe, allowed, patience)
+        if action_set.continuous:
+            self._actor_critic(patience, workload == 1 and not probe.terminated.any())
+        finalists = [
+            solver.snapshot(action_set)
+            for course in {type(each.first): each for each in self._courses}.values()
+            for solver in course.best(_FINALISTS)
+        ]
+        best = _best(finalists, evaluator, self._random_returns.mean(), self._seed)
         returns = evaluator.returns(best.policy.act, _CONFIRMING_EPISODES, "report")
-    everything = Transitions.concatenate(history)
-    modelled = everything.sample(MODELLED_STEPS, rng)
-    return Solution(
-        policy=best.policy.ignoring(found.clocks),
-        probe=probe,
-        steps=modelled,
-        returns=returns,
-        random_returns=random_returns,
-        spent=len(everything),
-        evaluation_steps=evaluator.steps + found.steps,
-        actor_critic=best.valued_at(settings.discount, modelled, rng),
-        clocks=found.clocks,
-    )
+        everything = Transitions.concatenate([probe, *(each.steps for each in self._done)])
+        modelled = everything.sample(MODELLED_STEPS, rng := self._rng("models"))
+        return Solution(
+            policy=best.policy.ignoring(clocks),
+            probe=probe,
+            steps=modelled,
+            returns=returns,
+            random_returns=self._random_returns,
+            spent=len(everything),
+            evaluation_steps=evaluator.steps,
+            actor_critic=best.valued_at(self._settings.discount, modelled, rng),
+            clocks=clocks,
+        )
 
-
-def checked_rounds(
-    solver: Solver,
-    allowed: int,
-    patience: int,
-    evaluator: Evaluator,
-    random_return: float,
-    lanes: int = _LANES,
-) -> Iterator[tuple[Transitions, Snapshot, float]]:
-    """Each round's steps, policy and gain over random, until learning levels off."""
-    spent, gains = 0, list[float]()
-    while allowed - spent >= lanes:
-        best = max(gains, default=0)
-        level = best > 0 and sum(gain >= (1 - _LEVEL) * best for gain in gains) >= _LEVEL_CHECKS
-        if level and spent >= patience:
+    def _actor_critic(self, patience: int, may_settle_astray: bool) -> None:
+        """Where no ending cuts a fall short, a learner may settle on crawling for good. Several are
+        then begun, if the steps allow it, and the best goes on."""
+        starts = 1 + may_settle_astray * min(self._left // _STEPS_PER_START, _MOST_STARTS - 1)
+        if starts == 1:
+            self._course(self._begin(ActorCriticSolver), self._probe, self._left, patience)
             return
-        earlier, recent = gains[:-_STALLED_ROUNDS], gains[-_STALLED_ROUNDS:]
-        if earlier and max(recent) < (1 + 3 * _LEVEL) * max(earlier):
-            solver.stalled()
-        steps, snapshot = solver.round(min(solver.round_steps, allowed - spent), best > 0)
-        spent += len(steps)
-        returns = evaluator.returns(snapshot.policy.act, _CHECK_EPISODES, "check", _CHECK_STEPS)
-        gains.append(returns.mean() - random_return)
-        yield steps, snapshot, gains[-1]
+        trials = [
+            self._course(self._begin(ActorCriticSolver), self._probe, _TRIAL_STEPS, _TRIAL_STEPS)
+            for _ in range(starts)
+        ]
+        best = max(trials, key=lambda trial: trial.rounds[-1].mean_return)
+        self._course(best.solver, best.history, self._left, patience - best.spent)
+
+    @property
+    def _left(self) -> int:
+        spent = len(self._probe) + sum(course.spent for course in self._courses)
+        return self._settings.source_steps - spent
+
+    def _begin(self, kind: type[Solver]) -> Solver:
+        rng = self._rng("begin", len(self._courses))
+        return kind.begin(self._probe, self._fleet.action_set, self._settings.discount, rng)
+
+    def _course(self, first: Solver, before: Transitions, allowed: int, patience: int) -> Course:
+        turn, random_return = len(self._courses), self._random_returns.mean()
+        course = Course(first, before, [each for each in self._done if each.course == turn])
+        limits = allowed, patience, draw_seed(self._rng("rounds", turn))
+        for new in course.go_on(self._fleet, self._evaluator, random_return, *limits):
+            self._done.append(replace(new, number=len(self._done), course=turn, trace=self._trace))
+            self._report(self._done[-1])
+        self._courses.append(course)
+        return course
+
+    def _probed(self) -> Transitions:
+        fleet, steps = self._fleet, min(PROBE_STEPS, self._settings.source_steps // 2)
+        explorer = Explorer(fleet.action_set, self._rng("probe"))
+        return fleet.collect(explorer, steps // fleet.count, self._rng("starts"))
+
+    def _rng(self, *identity: str | int) -> np.random.Generator:
+        return generator(self._seed, self._name, "solve", *identity)
+
+
+def _trace(probe: Transitions) -> float:
+    return float(probe.next_observations.sum() + probe.rewards.sum())
 
 
 def _best(
@@ -125,13 +183,22 @@ def _best(
 
     def merit(snapshot: Snapshot) -> float:
         policy = snapshot.policy
-        views = (_askew(policy, generator(seed, "view", n)) for n in range(_ASKEW_VIEWS))
-        askew = np.mean([evaluator.returns(view.act, 3, "askew").mean() for view in views])
+        askew = evaluator.returns(_askew_views(policy, seed), 3 * _ASKEW_VIEWS, "askew").mean()
         plain = evaluator.returns(policy.act, _CONFIRMING_EPISODES, "confirm").mean()
         gain = plain - random_return + _STURDINESS_WEIGHT * (askew - random_return)
-        return float(gain + _LEVEL * abs(gain) * (snapshot.actor_critic is not None))
+        return float(gain + LEVEL * abs(gain) * (snapshot.actor_critic is not None))
 
     return max(finalists, key=merit) if len(finalists) > 1 else finalists[0]
+
+
+def _askew_views(policy: Actor, seed: int) -> Behaviour:
+    """Each lane sees through one of the views, in turn."""
+    views = [_askew(policy, generator(seed, "view", n)) for n in range(_ASKEW_VIEWS)]
+
+    def act(observations: Array) -> Array:
+        return np.array([views[n % len(views)].act(seen) for n, seen in enumerate(observations)])
+
+    return act
 
 
 def _askew(policy: Actor, rng: np.random.Generator) -> Actor:

@@ -12,6 +12,7 @@ FORMAT_VERSION = 2
 SUMMARY_KEYS = [
     "name", "env", "kwargs", "observation_dim", "actions", "mean_return", "random_return", "solved",
     "evaluated", "policy_return", "return_lost", "content_hash", "policy_kind", "members", "vary",
+    "tags", "note", "added", "source_steps", "seconds", "parents",
 ]  # fmt: skip
 
 
@@ -38,11 +39,28 @@ class StoredTask(pydantic.BaseModel, frozen=True):
     folder: str = ""
 
 
-class EntryManifest(Manifest, frozen=True):
+class Parent(pydantic.BaseModel, frozen=True):
+    """A source that an entry was learned from, and its share in that."""
+
+    name: str
+    content_hash: str
+    weight: float
+
+
+class Labels(pydantic.BaseModel, frozen=True):
+    """What helps a team to find an entry, and to tell where it came from."""
+
+    tags: list[str] = []
+    note: str = ""
+    parents: list[Parent] = []
+
+
+class EntryManifest(Labels, Manifest, frozen=True):
     """`content_hash` covers the files in `files`, and names the folder that holds them.
 
     `policy_return` is that of the policy that the user brought, before it was distilled. A
-    family has `members`, and `member_returns` are its policy's on some of them. The
+    family has `members`, and `member_returns` are its policy's on some of them. `added` is
+    the time in UTC at which it was written, and `seconds` the wall time that making it took. The
     fields with defaults are absent from format 1.
     """
 
@@ -63,6 +81,8 @@ class EntryManifest(Manifest, frozen=True):
     members: int = 0
     vary: dict[str, tuple[float, float]] = {}
     member_returns: list[float] = []
+    added: str | None = None
+    seconds: float | None = None
     seed: int
     settings: dict[str, Any]
 

@@ -11,8 +11,9 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ from distrl.store.files import write_whole, writing_to
 from distrl.store.manifests import EntryManifest, encode_manifest, read_manifest
 
 MAX_NAME_BYTES = 200
+TAG = "tag:"
 _MANIFEST = "manifest.json"
 
 Item = TypeVar("Item")
@@ -65,8 +67,32 @@ class Shelf:
     def at(cls, path: str | os.PathLike[str] | None) -> "Shelf":
         return cls(Path(path or os.environ.get("DISTRL_LIBRARY") or "distrl-library"))
 
-    def summaries(self) -> list[dict[str, Any]]:
-        return [manifest.summary() for manifest in each_whole(self.manifest, self.names())]
+    def summaries(
+        self, pattern: str | None = None, tags: Sequence[str] = ()
+    ) -> list[dict[str, Any]]:
+        """Of the entries that match the pattern and have all of the tags."""
+        manifests = each_whole(self.manifest, self.matching(pattern or "*"))
+        return [each.summary() for each in manifests if set(tags) <= set(each.tags)]
+
+    def matching(self, pattern: str) -> list[str]:
+        """The names that a name, a glob or `tag:TAG` stands for."""
+        names = self.names()
+        if found := [name for name in names if name == pattern or fnmatchcase(name, pattern)]:
+            return found
+        if not pattern.startswith(TAG):
+            return []
+        tag = pattern.removeprefix(TAG)
+        return [each.name for each in each_whole(self.manifest, names) if tag in each.tags]
+
+    def details(self, name: str) -> dict[str, Any]:
+        """With `ancestors`: its parents, then theirs, as far as the library still holds them."""
+        entry = self.read(name)[0]
+        ancestors = list(entry.parents)
+        for parent in ancestors:
+            with suppress(InputError):
+                if (held := self.manifest(parent.name)).content_hash == parent.content_hash:
+                    ancestors += [each for each in held.parents if each not in ancestors]
+        return entry.details() | {"ancestors": [each.name for each in ancestors]}
 
     def names(self) -> list[str]:
         return sorted(manifest.parent.name for manifest in self.path.glob(f"*/{_MANIFEST}"))
@@ -102,6 +128,10 @@ class Shelf:
     def cache_file(self, manifest: EntryManifest, key: str) -> Path:
         """Where something derived from an entry may be kept. It goes when the entry does."""
         return self.path / manifest.name / manifest.content_hash / f".cache-{key}"
+
+    def unfinished(self, key: str) -> Path:
+        """Where an `add` keeps its checkpoints until the entry is written."""
+        return self.path / ".unfinished" / key
 
     def check_free(self, name: str, replace: bool) -> None:
         """Refuse now what `write` would refuse after the work is done."""

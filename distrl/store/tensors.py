@@ -30,8 +30,9 @@ def encode_model(model: object) -> bytes:
     return encode_arrays(_flatten(model, ""))
 
 
-def decode_model(kind: type[Model], content: bytes) -> Model:
-    model: Model = _rebuild(kind, decode_arrays(content), "")
+def decode_model(kind: type[Model], content: bytes, **field_kinds: type) -> Model:
+    """`field_kinds` give the class of any field that may hold one of several."""
+    model: Model = _rebuild(kind, decode_arrays(content), "", **field_kinds)
     return model
 
 
@@ -61,11 +62,11 @@ def _flatten(value: Any, prefix: str) -> dict[str, Array]:
     }
 
 
-def _rebuild(kind: Any, arrays: dict[str, Array], prefix: str) -> Any:
+def _rebuild(kind: Any, arrays: dict[str, Array], prefix: str, **field_kinds: type) -> Any:
     if isinstance(kind, type) and is_dataclass(kind):
-        hints = get_type_hints(kind)
+        hints = get_type_hints(kind) | field_kinds
         return kind(*(_rebuild(hints[f.name], arrays, f"{prefix}{f.name}.") for f in fields(kind)))
     if get_origin(kind) is tuple:
         count = sum(key.startswith(prefix) for key in arrays)
         return tuple(arrays[f"{prefix}{index}"] for index in range(count))
-    return kind(arrays[prefix[:-1]]) if kind in (bool, float) else arrays[prefix[:-1]]
+    return kind(arrays[prefix[:-1]]) if kind in (bool, int, float) else arrays[prefix[:-1]]

@@ -1,0 +1,100 @@
+"""The main benchmark's library: six bodies, seven more versions of one, and three impostors."""
+
+import time
+from functools import partial
+
+import distrl
+from benchmarks import bodies, loops
+from benchmarks.cache import run_all, versioned
+from distrl.cluster.inline import InlineWorkers
+from distrl.core.seeds import generator
+from distrl.envs.lanes import Copies
+from distrl.operations.adding import Addition
+from distrl.operations.inspection import Inspected
+from distrl.operations.resolve import resolve
+from distrl.policies.exploration import Explorer
+from distrl.sources.evaluator import Evaluator
+from distrl.sources.fleet import Fleet
+from distrl.sources.retraining import train_in
+from distrl.sources.solution import PROBE_STEPS, Solution
+from distrl.store.entries import read_entry
+from distrl.store.shelf import Shelf
+
+FOLDER, SETTINGS = versioned("sources"), distrl.Settings()
+BODIES = {
+    name: name
+    for name in (
+        "Hopper-v5",
+        "HalfCheetah-v5",
+        "Walker2d-v5",
+        "Reacher-v5",
+        "LunarLanderContinuous-v3",
+    )
+} | {"Motor": f"{loops.__file__}:Motor"}
+# Each goes on from the nominal cheetah's learner for so many steps.
+_VERSION_STEPS = 45_000
+VERSIONS = {
+    "HalfCheetah-heavy": {"mass": 1.6},
+    "HalfCheetah-light": {"mass": 0.65},
+    "HalfCheetah-weak": {"gears": 0.55},
+    "HalfCheetah-moon": {"gravity": 0.5},
+    "HalfCheetah-pressed": {"gravity": 1.5},
+    "HalfCheetah-weak-behind": {"gears": [0.4, 0.4, 0.4, 1, 1, 1]},
+    "HalfCheetah-weak-in-front": {"gears": [1, 1, 1, 0.4, 0.4, 0.4]},
+}
+_IMPOSTOR_STEPS = 38_000
+IMPOSTORS = {
+    "backward": lambda: bodies.Costly(bodies.changed("HalfCheetah-v5")),
+    "springs-11": partial(bodies.Springs, 11, 3),
+    "springs-17": partial(bodies.Springs, 17, 6),
+}
+
+
+def library():
+    return distrl.Library(FOLDER, inline=True)
+
+
+def source(name):
+    return read_entry(Shelf(FOLDER), name).source
+
+
+def build(processes, names=None):
+    """The versions come last, since they start from their body."""
+    for part in ([*BODIES, *IMPOSTORS], VERSIONS):
+        missing = [name for name in part if name in (names or part) and name not in Shelf(FOLDER)]
+        jobs = [(versioned("added"), name, partial(add, name)) for name in missing]
+        run_all("Sources", jobs, processes)
+
+
+def add(name):
+    if name in BODIES:
+        library().add(BODIES[name], name=name)
+    elif name in IMPOSTORS:
+        library().add(IMPOSTORS[name], name=name, settings={"source_steps": _IMPOSTOR_STEPS})
+    else:
+        _add_version(name)
+    return []
+
+
+def trained_on(recipe, body, steps):
+    """The body's learner, after so many further steps on that task."""
+    return train_in([recipe] * 8, source(body), steps, SETTINGS, generator(0, recipe.name))
+
+
+def _add_version(name):
+    started, physics = time.monotonic(), VERSIONS[name] | {"env_id": "HalfCheetah-v5"}
+    (recipe,) = resolve(distrl.Task(f"{bodies.__file__}:changed", physics, name))
+    training, rng = (
+        trained_on(recipe, "HalfCheetah-v5", _VERSION_STEPS),
+        generator(0, name, "probe"),
+    )
+    with Copies(recipe.build) as copies:
+        fleet = Fleet(copies)
+        probe = fleet.collect(Explorer(fleet.action_set, rng), PROBE_STEPS // fleet.count, rng)
+        random = Evaluator(fleet, 0).returns(None, 8, "random")
+    best, steps = training.best, training.history
+    solution = Solution(
+        best.policy, probe, steps, training.returns, random, len(steps), 0, best.actor_critic
+    )
+    addition, task = Addition(library()._context, SETTINGS, 0), Inspected.of(recipe, SETTINGS, None)
+    addition.store(task, solution, None, InlineWorkers(), time.monotonic() - started)

@@ -1,0 +1,65 @@
+"""The rounds of an unfinished `add`, kept so that the same command can go on from them."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from distrl.core.transitions import Transitions
+from distrl.sources.solvers import ActorCriticSolver, MenuSolver, Solver
+from distrl.store.files import write_whole, writing_to
+from distrl.store.tensors import decode_model, encode_model
+
+_SOLVERS = {kind.__name__: kind for kind in (MenuSolver, ActorCriticSolver)}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One round of solving: its steps, the solver after it, and the check of its policy.
+
+    Attributes:
+        number, course: count all of the task's rounds, and its solvers' turns, from 0.
+        trace: a sum over the task's probe, by which a changed simulator is noticed.
+    """
+
+    steps: Transitions
+    solver: Solver
+    mean_return: float
+    evaluation_steps: int
+    seconds: float
+    number: int = 0
+    course: int = 0
+    trace: float = 0.0
+
+
+class Checkpoints:
+    """Those in one folder. `kept` ends before the first that is missing or damaged."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.kept = folder, list[Checkpoint]()
+        with suppress(OSError, KeyError, SafetensorError):
+            while found := self._files(len(self.kept)):
+                kind = _SOLVERS[found[0].stem.partition("-")[2]]
+                self.kept.append(decode_model(Checkpoint, found[0].read_bytes(), solver=kind))
+
+    def keep(self, checkpoint: Checkpoint) -> None:
+        """It takes the place of any with the same number or a later one."""
+        number = checkpoint.number
+        with writing_to(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            for file in self._folder.glob("[0-9]*"):
+                if int(file.name.partition("-")[0]) >= number:
+                    file.unlink(missing_ok=True)
+            name = f"{number}-{type(checkpoint.solver).__name__}.safetensors"
+            write_whole(self._folder / name, encode_model(checkpoint))
+        self.kept[number:] = [checkpoint]
+
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        with suppress(OSError):
+            self._folder.parent.rmdir()
+
+    def _files(self, number: int) -> list[Path]:
+        return list(self._folder.glob(f"{number}-*.safetensors"))

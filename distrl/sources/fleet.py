@@ -1,0 +1,138 @@
+"""A simulator's copies, in this process or shared out among samplers.
+
+Every share calls a behaviour on all lanes, with zeros for those of the other shares. Each lane then
+meets the same arithmetic and the same random numbers, however many shares there are.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from operator import methodcaller
+
+import numpy as np
+
+from distrl.core.arrays import Array
+from distrl.core.clocks import Clocks
+from distrl.core.lanes import Behaviour, Lanes, Sampler
+from distrl.core.seeds import draw_seed, generator
+from distrl.core.transitions import Transitions
+from distrl.core.workers import Crew, Samplers
+from distrl.envs.checked import CheckedEnv
+from distrl.envs.lanes import Copies
+from distrl.policies.exploration import uniform
+
+LANES = 8
+
+
+class Share:
+    """The part at `place` among so many `shares` of whatever lanes are asked for."""
+
+    def __init__(self, copies: Copies, place: int = 0, shares: int = 1) -> None:
+        self._copies, self._place, self._shares = copies, place, shares
+
+    def restart(self, count: int, seed: int) -> None:
+        self._count, self._own = count, self._of(count)
+        self._sampler = Sampler(self._lanes(self._own, seed))
+
+    def take(self, behaviour: Behaviour, steps_per_lane: int) -> Transitions:
+        return self._sampler.take(
+            partial(_among_all, behaviour, self._count, self._own), steps_per_lane
+        )
+
+    def play(self, behaviour: Behaviour | None, count: int, seed: int) -> tuple[Array, int]:
+        """The return of one whole episode in each of its lanes, and the steps taken."""
+        if not (own := self._of(count)).size:
+            return np.zeros(0), 0
+        world, lanes, steps = self._lanes(own, seed), np.arange(len(own)), 0
+        behaviour = behaviour or uniform(world.action_set, generator(seed, "random"))
+        observations, returns = world.reset(lanes), np.zeros(len(own))
+        while lanes.size:
+            actions = _among_all(behaviour, count, own[lanes], observations)
+            observations, rewards, terminated, truncated = world.step(lanes, actions)
+            returns[lanes] += rewards
+            running, steps = ~(terminated | truncated), steps + len(lanes)
+            lanes, observations = lanes[running], observations[running]
+        return returns, steps
+
+    def close(self) -> None:
+        self._copies.close()
+
+    def _of(self, count: int) -> Array:
+        return np.array_split(np.arange(count), self._shares)[self._place]
+
+    def _lanes(self, own: Array, seed: int) -> Lanes:
+        rng = generator(seed, "lanes")
+        # Each lane draws one seed, so those of the earlier shares' lanes are passed over.
+        for _ in range(own[0]):
+            draw_seed(rng)
+        return self._copies.lanes(len(own), rng)
+
+
+def _among_all(behaviour: Behaviour, count: int, lanes: Array, observations: Array) -> Array:
+    if len(lanes) == count:
+        return behaviour(observations)
+    everything = np.zeros((count, observations.shape[1]))
+    everything[lanes] = observations
+    return behaviour(everything)[lanes]
+
+
+class Fleet:
+    """It samples `count` lanes, with these `copies` unless a `crew` of samplers holds the shares.
+
+    A behaviour may be copied to the samplers. One that has a state or a generator must therefore
+    serve one call alone.
+    """
+
+    def __init__(self, copies: Copies, count: int = LANES, crew: Crew | None = None) -> None:
+        self.count, self._crew = count, crew or partial(_at_once, Share(copies))
+        self.action_set, self.time_limit = copies.first.spaces.action_set, copies.first.time_limit
+
+    def restart(self, rng: np.random.Generator) -> None:
+        """Start a new episode in each lane."""
+        self._crew(methodcaller("restart", self.count, draw_seed(rng)))()
+
+    def take(self, behaviour: Behaviour, steps_per_lane: int) -> Callable[[], Transitions]:
+        """Go on with those episodes. The result waits for the steps, so the caller can learn while
+        samplers take them."""
+        parts = self._crew(methodcaller("take", behaviour, steps_per_lane))
+        return lambda: Transitions.concatenate(parts())
+
+    def collect(
+        self, behaviour: Behaviour, steps_per_lane: int, rng: np.random.Generator
+    ) -> Transitions:
+        """Sample from new episodes."""
+        self.restart(rng)
+        return self.take(behaviour, steps_per_lane)()
+
+    def play(
+        self, behaviour: Behaviour | None, episodes: int, rng: np.random.Generator
+    ) -> tuple[Array, int]:
+        """The returns of whole episodes, and their steps. Without a behaviour they are random."""
+        parts = self._crew(methodcaller("play", behaviour, episodes, draw_seed(rng)))()
+        return np.concatenate([returns for returns, _ in parts]), sum(steps for _, steps in parts)
+
+
+def _at_once(share: Share, function: Callable[[Share], object]) -> Callable[[], list[object]]:
+    results = [function(share)]
+    return lambda: results
+
+
+@contextmanager
+def open_fleet(
+    copies: Copies, make: Callable[[], CheckedEnv], samplers: Samplers | None, patience: float
+) -> Iterator[Fleet]:
+    """On several samplers, with copies like these; or else on these copies themselves."""
+    if not samplers or samplers.count == 1 or copies.in_batches:
+        yield Fleet(copies)
+        return
+    count = min(samplers.count, LANES)
+    makers = [partial(_share, make, copies.clocks, place, count) for place in range(count)]
+    with samplers.start(makers, patience) as crew:
+        yield Fleet(copies, LANES, crew)
+        crew(Share.close)()
+
+
+def _share(make: Callable[[], CheckedEnv], clocks: Clocks, place: int, shares: int) -> Share:
+    copies = Copies(make)
+    copies.clocks = clocks
+    return Share(copies, place, shares)
