@@ -3,13 +3,19 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test browser compiler lint benchmark benchmark-quick benchmark-real-size benchmark-families benchmark-control benchmark-maps benchmark-speed
+.PHONY: demo test test-lowest browser compiler lint benchmark benchmark-quick benchmark-real-size benchmark-families benchmark-control benchmark-maps benchmark-speed
 
 demo: .venv/installed
 	$(BIN)/distrl demo
 
 test: .venv/installed-dev browser compiler
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# A wheel, beside the oldest libraries that pyproject.toml allows, and away from the checkout's code.
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/pip install --quiet --no-deps --force-reinstall .
+	.venv-lowest/bin/pytest --numprocesses 2 --override-ini pythonpath= --import-mode append \
+		tests/test_installed.py tests/test_release.py
 
 # The report's pages are tested in Debian's Chromium.
 browser:
@@ -57,4 +63,11 @@ benchmark-speed: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(PIP) --editable '.[dev]'
+	touch $@
+
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-lowest
+	sed -n '/^dependencies/,/^]/s/^ *"\([a-z0-9-]*\)>=\([0-9.]*\)",/\1==\2/p' pyproject.toml > .venv-lowest/lowest.txt
+	.venv-lowest/bin/pip install --quiet --no-compile --constraint .venv-lowest/lowest.txt \
+		. hypothesis pytest pytest-timeout pytest-xdist
 	touch $@

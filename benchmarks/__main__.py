@@ -1,8 +1,9 @@
-"""python -m benchmarks [BENCHMARK] [--quick] [--tables]"""
+"""python -m benchmarks [BENCHMARK] [--quick] [--tables] [--so-far]"""
 
 import argparse
 import os
 import re
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -13,13 +14,18 @@ ROOT = Path(__file__).parent.parent
 
 def main():
     parser = argparse.ArgumentParser(description="Measure, and write the docs' tables.")
-    names = ["transfer", "real_size", "families", "control", "maps", "published", "screen", "speed"]
-    parser.add_argument("benchmark", nargs="?", default="transfer", choices=names)
+    names = [path.stem for path in (ROOT / "benchmarks" / "results").glob("*.parquet")]
+    parser.add_argument("benchmark", nargs="?", default="autonomy", choices=sorted(names))
     parser.add_argument(
         "--quick", action="store_true", help="a small part; the docs stay as they are"
     )
     parser.add_argument(
         "--tables", action="store_true", help="only rewrite them from stored results"
+    )
+    parser.add_argument(
+        "--so-far",
+        action="store_true",
+        help="store the main benchmark's finished jobs, and run none",
     )
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     options = parser.parse_args()
@@ -27,8 +33,13 @@ def main():
     folder = ROOT / "benchmarks" / ("cache" if options.quick else "results")
     results = folder / f"{options.benchmark}.parquet"
     if not options.tables:
-        measure = import_module(f"benchmarks.{options.benchmark}").measure
-        measured = measure(options.quick, options.processes)
+        module = import_module(f"benchmarks.{options.benchmark}")
+        measure = (
+            module.so_far
+            if options.so_far
+            else partial(module.measure, processes=options.processes)
+        )
+        measured = measure(options.quick)
         folder.mkdir(exist_ok=True)
         measured.to_parquet(results)
     tables = import_module(f"benchmarks.tables.{options.benchmark}").tables

@@ -1,28 +1,14 @@
 """Gymnasium's MuJoCo bodies with other physics or wiring, and impostors of their size."""
 
 import gymnasium as gym
-import mujoco
 import numpy as np
 from scipy.linalg import expm
 
+import distrl.envs.families  # noqa: F401  (registers the shipped ids)
 
-def changed(env_id, mass=1.0, friction=1.0, damping=1.0, gravity=1.0, gears=1.0, slope=0.0):
-    """Each argument multiplies the body's own value, but for the uphill `slope` in radians."""
-    # HalfCheetah's file draws a warning each time that it is read.
-    mujoco.set_mju_user_warning(lambda text: None)
-    env = gym.make(env_id, disable_env_checker=True)
-    model = env.unwrapped.model
-    for values, factor in (
-        (model.body_mass, mass),
-        (model.body_inertia, mass),
-        (model.geom_friction[:, 0], friction),
-        (model.dof_damping, damping),
-        (model.opt.gravity, gravity),
-        (model.actuator_gear[:, 0], gears),
-    ):
-        values *= factor
-    model.opt.gravity[[0, 2]] = model.opt.gravity[2] * np.array([np.sin(slope), np.cos(slope)])
-    return env
+
+def changed(env_id, **physics):
+    return gym.make(f"distrl/{env_id.removesuffix('-v5')}-v0", disable_env_checker=True, **physics)
 
 
 class Rewired(gym.Wrapper):

@@ -22,10 +22,13 @@ _METHOD_PACKAGES = (
 )
 
 
+def _file(folder, key):
+    return CACHE / folder / (re.sub(r"[^\w.-]+", "-", key) + ".json")
+
+
 def cached(folder, key, compute):
     """The rows stored under `key`, computing them first if there are none."""
-    path = CACHE / folder / (re.sub(r"[^\w.-]+", "-", key) + ".json")
-    if not path.exists():
+    if not (path := _file(folder, key)).exists():
         rows = compute()
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, json.dumps(rows).encode())
@@ -39,7 +42,15 @@ def _code_version():
     files = sorted(
         path for name in _METHOD_PACKAGES.split() for path in (root / name).rglob("*.py")
     )
-    return digest("".join(ast.dump(ast.parse(path.read_text())) for path in files).encode())
+    return digest("".join(_without_docstrings(path) for path in files).encode())
+
+
+def _without_docstrings(path):
+    tree = ast.parse(path.read_text())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = ""
+    return ast.dump(tree)
 
 
 def versioned(folder):
@@ -54,3 +65,22 @@ def run_all(label, jobs, processes):
     """The rows of every (folder, key, compute) job."""
     with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
         return [row for rows in track(pool.map(_one, jobs), label, len(jobs)) for row in rows]
+
+
+def finished(jobs):
+    """The rows of those jobs that are done, each with the job's place in the cache."""
+    files = [file for folder, key, _ in jobs if (file := _file(folder, key)).exists()]
+    return [
+        row | {"job": str(file.relative_to(CACHE))}
+        for file in files
+        for row in json.loads(file.read_text())
+    ]
+
+
+def restore(results):
+    """Put stored rows back into the cache, so that another machine goes on from them."""
+    for job, rows in results.groupby("job"):
+        if not (file := CACHE / job).exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            kept = rows.dropna(axis=1, how="all").to_json(orient="records", double_precision=15)
+            write_whole(file, kept.encode())

@@ -1,4 +1,4 @@
-"""Whether transfer pays, rankings predict it, and hostile libraries do no harm."""
+"""Small, disguised tasks: whether transfer pays, and hostile libraries do no harm."""
 
 from functools import partial
 
@@ -9,8 +9,6 @@ from benchmarks.cache import run_all, versioned
 from benchmarks.suite import PEER_TARGETS, REPORTING, SOURCES
 
 SEEDS = range(101, 106)
-# What DRBDist and samples add is small, and takes more seeds to see.
-FURTHER_CONTROL_SEEDS = range(106, 111)
 _QUICK_TARGETS = ("cart-pole", "car", "pendulum", "car to acrobot")
 
 
@@ -37,10 +35,6 @@ def measure(quick, processes):
             for transferring in (True, False):
                 work = partial(experiments.ladder, env_id, by_name[name], seed, transferring)
                 jobs.append((folder, f"ladder-{env_id}-{seed}-{transferring}", work))
-    for seed in () if quick else FURTHER_CONTROL_SEEDS:
-        for target in (target for target in targets if target.controls):
-            work = partial(experiments.controls_alone, target, seed)
-            jobs.append((folder, f"controls-{target.name}-{seed}", work))
     for seed in () if quick else seeds:
         jobs += [
             ("peer", f"{env_id}-{seed}", partial(_peer, env_id, seed)) for env_id in PEER_TARGETS

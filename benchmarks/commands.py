@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -55,15 +55,25 @@ def in_scratch(measure):
         return measure(Path(folder))
 
 
+@contextmanager
+def private_ray(cpus):
+    with loopback_only():
+        import ray
+
+        plain = {"include_dashboard": False, "resources": {"TPU": 0}, "log_to_driver": False}
+        ray.init("local", num_cpus=cpus, **plain)
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
 def first_steps(folder):
     def fact(what, goal, detail):
         return {"table": "basics", "work": what, "goal": goal, "detail": detail}
 
-    seconds, _, output = timed(folder, "demo", "--out", "demo", "--json")
-    (run,) = json.loads(output)["runs"]
-    result = f"{run['mean_return']:.0f} against {run['comparison']['no_transfer_return']:.0f}"
-    rows = [fact("`distrl demo`", "240 s", f"{seconds:.0f} s; return {result} without transfer")]
-    for command in (["--help"], ["list", "--library", "demo/library"]):
+    rows = []
+    for command in (["--help"], ["list"]):
         seconds = min(timed(folder, *command)[0] for _ in range(3))
         rows.append(fact(f"`distrl {command[0]}`", "1 s", f"{seconds:.2f} s"))
     for env_id, threshold in THRESHOLDS.items():
@@ -92,22 +102,10 @@ def two_workers(folder):
     ]
     seconds = {}
     for cpus in (1, 2):
-        with loopback_only():
-            import ray
-
-            ray.init(
-                "local",
-                num_cpus=cpus,
-                include_dashboard=False,
-                resources={"TPU": 0},
-                log_to_driver=False,
-            )
-            try:
-                started = time.perf_counter()
-                distrl.Library(folder / str(cpus)).add(*tasks)
-                seconds[cpus] = time.perf_counter() - started
-            finally:
-                ray.shutdown()
+        with private_ray(cpus):
+            started = time.perf_counter()
+            distrl.Library(folder / str(cpus)).add(*tasks)
+            seconds[cpus] = time.perf_counter() - started
     same = (
         len({str(list(distrl.Library(folder / str(cpus)).list().content_hash)) for cpus in seconds})
         == 1

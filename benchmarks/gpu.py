@@ -1,6 +1,7 @@
-"""256 FTrRBMs as one batch, on a GPU and on two CPU cores: python -m benchmarks.gpu
+"""The networks that trainers fit, on a GPU and on two CPU cores: python -m benchmarks.gpu
 
-It needs torch and NumPy alone.
+Each has the product's own code and its size for HalfCheetah, on made-up steps and for fewer
+updates. It needs torch and NumPy alone.
 """
 
 import json
@@ -9,38 +10,59 @@ import time
 import numpy as np
 import torch
 
-from distrl.rbm.factored import FactoredRBM
+from distrl.core.actions import ActionSet, Control
+from distrl.core.transitions import Transitions
+from distrl.family.training import train_machine
+from distrl.models.ensemble import Ensemble
+from distrl.models.ensemble_training import train
+from distrl.rbm import devices
+from distrl.rbm.belief_network import BeliefNetwork
 
-MODELS, ROWS, UPDATES = 256, 2000, 500
-SIZES, FACTORS = (13, 6, 32), 48
-
-
-def train_on(device, source, target):
-    """Seconds, and the share of held-out variance that each machine explains."""
-    source, target = (torch.tensor(x, dtype=torch.float32, device=device) for x in (source, target))
-    # The first pass warms the device up.
-    for updates in (5, UPDATES):
-        generator = torch.Generator(device).manual_seed(0)
-        machines = FactoredRBM.untrained(MODELS, SIZES, FACTORS, generator)
-        started = time.perf_counter()
-        machines.train(source[:, :-200], target[:, :-200], updates, generator)
-        answers = machines.translate(source[:, -200:]).cpu()
-        seconds = time.perf_counter() - started
-    truth = target[:, -200:].cpu()
-    return {"seconds": seconds, "explained": float(1 - (answers - truth).var() / truth.var())}
+SENSORS, ACTIONS = 17, ActionSet((Control(-1.0, 1.0, False),) * 6)
+MEMBERS, STEPS_PER_MEMBER, UPDATES = 340, 600, 1000
 
 
-def main():
-    rng = np.random.default_rng(0)
-    source = rng.normal(size=(MODELS, ROWS, SIZES[0]))
-    target = np.tanh(source @ rng.normal(size=(MODELS, *SIZES[:2])) / 4) / 0.3
-    torch.set_num_threads(2)
-    result = {"cpu": train_on("cpu", source, target)}
-    if torch.cuda.is_available():
-        result[torch.cuda.get_device_name()] = gpu = train_on("cuda", source, target)
-        result["ratio"] = result["cpu"]["seconds"] / gpu["seconds"]
-    print(json.dumps(result, indent=1))
+def made_up_steps(count, rng):
+    seen, actions = rng.normal(size=(count, SENSORS)), ACTIONS.random(count, rng)
+    changes = np.tanh(np.hstack([seen, actions]) @ rng.normal(size=(SENSORS + 6, SENSORS)) / 4)
+    never, last = np.zeros(count, bool), np.arange(count) % 100 == 99
+    return Transitions(seen, actions, changes[:, 0], seen + changes, never, last)
+
+
+def trainings(rng):
+    """Each takes a number of updates."""
+    steps = made_up_steps(MEMBERS * STEPS_PER_MEMBER, rng)
+    members = [
+        steps[first : first + STEPS_PER_MEMBER] for first in range(0, len(steps), STEPS_PER_MEMBER)
+    ]
+    codes, ensemble = rng.uniform(-1, 1, (MEMBERS, 5)), Ensemble.untrained(steps, ACTIONS, rng)
+    rows = np.hstack([steps.observations, steps.changes])[:3000]
+    return {
+        "ensemble": lambda updates: train(ensemble, steps, None, updates, 2e-3, rng),
+        "family machine": lambda updates: train_machine(members, codes, ACTIONS, updates, rng),
+        "belief network": lambda updates: BeliefNetwork.train(rows, (96, 64), updates, rng),
+    }
+
+
+def seconds(training, on_gpu, updates):
+    devices.use_gpu.set(on_gpu)
+    # The first pass warms the device up. Results come back as arrays, which waits for the GPU.
+    training(5)
+    started = time.perf_counter()
+    training(updates)
+    return time.perf_counter() - started
+
+
+def measure(updates=UPDATES):
+    result = {}
+    for name, training in trainings(np.random.default_rng(0)).items():
+        result[name] = row = {"cpu": seconds(training, False, updates)}
+        if devices.gpu_fault() is None:
+            row[torch.cuda.get_device_name()] = on_gpu = seconds(training, True, updates)
+            row["ratio"] = row["cpu"] / on_gpu
+    return result
 
 
 if __name__ == "__main__":
-    main()
+    torch.set_num_threads(2)
+    print(json.dumps(measure(), indent=1))

@@ -1,6 +1,5 @@
-"""Bodies behind other wiring: whether the map is found, and whether transfer then works."""
+"""Bodies behind other wiring: whether the map is found."""
 
-import shutil
 import time
 from dataclasses import replace
 from functools import partial
@@ -8,8 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-import distrl
-from benchmarks import bodies, real_size
+from benchmarks import bodies, sources
 from benchmarks.cache import run_all, versioned
 from distrl.alignment.probe import Probe
 from distrl.cluster.inline import InlineWorkers
@@ -18,13 +16,11 @@ from distrl.loop.ledger import Ledger
 from distrl.loop.rounds import Privileges, cleaned_experience
 from distrl.loop.schedule import FIRST_LOOK
 from distrl.ranking.recognising import recognised_maps
-from distrl.store.entries import read_entry
-from distrl.store.shelf import Shelf
 
 FOLDER = versioned("maps")
 BODIES = ("Hopper-v5", "HalfCheetah-v5")
 # Each seed draws a wiring, and the body's physics from these ranges. Tuning used seeds under 100.
-SEEDS, RUN_SEEDS = range(401, 421), range(401, 404)
+SEEDS = range(421, 441)
 _PHYSICS = {"mass": (0.7, 1.6), "gears": (0.7, 1.3), "gravity": (0.6, 1.3), "friction": (0.6, 1.4)}
 CASES = {
     "reordered, reversed and rescaled": {},
@@ -36,15 +32,10 @@ _PROBE = 1000
 
 
 def measure(quick, processes):
-    run_all(
-        "Sources", [real_size.source_job(name) for name in list(real_size.SOURCES)[:4]], processes
-    )
-    jobs = [
-        job(maps, body, case) for body in BODIES for case in list(CASES)[: 1 if quick else None]
-    ]
-    if not quick:
-        jobs += [job(run, target, seed) for target in real_size.TARGETS for seed in RUN_SEEDS]
-    return pd.DataFrame(run_all("Maps and runs", jobs, processes))
+    sources.build(processes, BODIES)
+    cases = list(CASES)[: 1 if quick else None]
+    jobs = [job(maps, body, case) for body in BODIES for case in cases]
+    return pd.DataFrame(run_all("Maps", jobs, processes))
 
 
 def job(work, *arguments):
@@ -52,7 +43,7 @@ def job(work, *arguments):
 
 
 def maps(body, case, seeds=SEEDS):
-    source = read_entry(Shelf(real_size.LIBRARY), body).source
+    source = sources.source(body)
     return [
         {"table": "maps", "task": body, "arm": case, "seed": seed} | _found(source, case, seed)
         for seed in seeds
@@ -63,7 +54,9 @@ def _found(source, case, seed):
     """The probe is a run's: a first look, and then the rest."""
     rng = np.random.default_rng(seed)
     physics = {name: rng.uniform(*ends) for name, ends in _PHYSICS.items()}
-    env = bodies.rewired(source.name, seed, CASES[case], **physics)
+    wiring = dict(CASES[case])
+    slowed = bodies.Slowed(bodies.changed(source.name, **physics), wiring.pop("repeat", 1))
+    env = bodies.Rewired(slowed, seed, **wiring)
     ledger = Ledger(CheckedEnv(env, "target"), _PROBE, seed)
     for steps in (FIRST_LOOK, _PROBE):
         ledger.follow(ledger.probe(steps))
@@ -82,14 +75,3 @@ def _found(source, case, seed):
     motors = np.diag(found[0].actions.frame.matrix @ env.motors.T) > 0
     row |= {"exact": bool(sensors.all() and motors.all()), "least_sure": found[0].sureness.min()}
     return row | {"scale_error": np.abs(gains - 1).mean()}
-
-
-def run(target, seed):
-    """No source or map is given: the library holds four bodies."""
-    env_id, physics, budget, _ = real_size.TARGETS[target]
-    shutil.rmtree(out := FOLDER / "runs" / f"{target}-{seed}", ignore_errors=True)
-    library, started = distrl.Library(real_size.LIBRARY, inline=True), time.perf_counter()
-    task = distrl.Task(f"{bodies.__file__}:rewired", physics | {"env_id": env_id, "wiring": seed})
-    chosen = library.transfer(task, budget=budget, seed=seed, out=out).summary["chosen"]
-    row = {"table": "runs", "task": target, "seed": seed, "seconds": time.perf_counter() - started}
-    return [row | {"chosen": chosen, "return": library.evaluate(out, seed=seed)["mean_return"]}]

@@ -39,7 +39,7 @@ SOURCES = (
 
 @dataclass(frozen=True)
 class Target:
-    """`exclude` hides sources from it; `controls` marks the targets of the control experiments."""
+    """`exclude` hides sources from it."""
 
     name: str
     group: str
@@ -47,7 +47,6 @@ class Target:
     plain: Callable
     quirks: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
-    controls: bool = False
 
     @property
     def budget(self):
@@ -67,19 +66,19 @@ def _targets(plain):
         return Target(name, group, kind, plain[physics or kind], **options)
 
     return [
-        target("cart-pole", "kin", "cart-pole", controls=True),
+        target("cart-pole", "kin", "cart-pole"),
         target("cart-pole, noisy", "kin", "cart-pole", "other cart-pole", quirks=("noisy",)),
-        target("acrobot", "kin", "acrobot", controls=True),
-        target("car", "kin", "car", controls=True),
+        target("acrobot", "kin", "acrobot"),
+        target("car", "kin", "car"),
         target("car, continuous", "kin", "car", "continuous car", quirks=("constant",)),
-        target("pendulum", "kin", "pendulum", controls=True),
+        target("pendulum", "kin", "pendulum"),
         target("swing-up, noisy", "kin", "pendulum", "swing-up", quirks=("noisy", "duplicate")),
         target("balance, idle sensor", "kin", "balance", quirks=("idle",)),
-        target("mass, idle sensor", "kin", "mass", quirks=("idle", "constant"), controls=True),
-        target("cart-pole swing-up", "kin", "cart-pole swing-up", controls=True),
-        target("car to acrobot", "stranger", "acrobot", exclude=acrobots, controls=True),
+        target("mass, idle sensor", "kin", "mass", quirks=("idle", "constant")),
+        target("cart-pole swing-up", "kin", "cart-pole swing-up"),
+        target("car to acrobot", "stranger", "acrobot", exclude=acrobots),
         target("acrobot to car", "stranger", "car", exclude=cars),
-        target("balance to cart-pole", "stranger", "cart-pole", exclude=poles, controls=True),
+        target("balance to cart-pole", "stranger", "cart-pole", exclude=poles),
         target("cart-pole to MuJoCo", "stranger", "MuJoCo pendulum"),
         target("single to double mass", "stranger", "double mass", exclude=("doublemass",)),
         target("lander", "harder", "lander", quirks=("shuffle-only",)),

@@ -2,14 +2,9 @@
 
 import pandas as pd
 
-from distrl.report.wording import number
-
 
 def tables(results, quick):
-    parts = dict(list(results.groupby("table")))
-    return {"maps-found": found(parts["maps"])} | (
-        {"maps-runs": runs(parts["runs"])} if "runs" in parts else {}
-    )
+    return {"maps-found": found(results)}
 
 
 def found(rows):
@@ -29,14 +24,3 @@ def found(rows):
         }
 
     return pd.DataFrame(cells(*key, own) for key, own in rows.groupby(["task", "arm"], sort=False))
-
-
-def runs(rows):
-    return pd.DataFrame(
-        {
-            "target, rewired": task,
-            "return": f"{number(own['return'].mean())} ({number(own['return'].min())})",
-            "most minutes": f"{own.seconds.max() / 60:.1f}",
-        }
-        for task, own in rows.groupby("task", sort=False)
-    )

@@ -80,7 +80,9 @@ class Objective:
         blocks = [*self._data_jacobians(unknowns), self._pull_jacobian(unknowns)]
         pairs = zip(blocks, self.residuals(unknowns), strict=True)
         curvature = np.sum([block @ block.mT for block in blocks], axis=0, dtype=float)
-        return curvature, np.sum([np.matvec(block, error) for block, error in pairs], axis=0)
+        return curvature, np.sum(
+            [np.vecdot(block, error[:, None]) for block, error in pairs], axis=0
+        )
 
     def _data_jacobians(self, unknowns: Unknowns) -> tuple[Array, Array]:
         """(starts, unknowns, residuals) for the dynamics and for the reward."""

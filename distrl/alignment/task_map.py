@@ -149,10 +149,13 @@ class TaskMap:
 
 
 def with_own_sensors(
-    samples: Transitions, unpaired: Array, own: Transitions, rng: np.random.Generator
+    samples: Transitions, pairs: Array, own: Transitions, rng: np.random.Generator
 ) -> Transitions:
-    """The sensors that no source's sample can supply are drawn from the target's `own` steps."""
-    if not unpaired.any():
+    """The sensors that no source's sample can supply are drawn from the target's `own` steps.
+
+    `pairs` has a row for each of the target's sensors, of zeros where it has no partner.
+    """
+    if not (unpaired := ~pairs.any(1)).any():
         return samples
     drawn = own[rng.integers(len(own), size=len(samples))]
     return replace(

@@ -17,8 +17,6 @@ from distrl.cli.console import print_json, tell, working
 
 _TASK = "A library name, a Gymnasium id, a task YAML file, file.py:Name, or a log."
 _POLICY = "A run's folder, or a library name."
-_DEMO_SOURCES = ("MountainCar-v0", "CartPole-v1", "Pendulum-v1", "distrl/SingleMass-v0")
-_DEMO_TARGET = "Acrobot-v1"
 
 app = typer.Typer(
     help="Learn a new control task in few steps, by transfer from a library of solved ones.",
@@ -58,23 +56,19 @@ def demo(
     inline: options.Inline = False,
     gpus: options.Gpus = None,
 ) -> None:
-    """Build a small library, transfer to Acrobot, and compare with no transfer."""
+    """Teach a worn, laden drone to hover from a library, and compare with no transfer."""
     with working(debug) as progress:
+        from distrl.cli.demo import run_demo
         from distrl.store.files import check_empty, fresh_folder
 
         check_empty(out := out or fresh_folder("demo"))
         with distrl.Library(
             out / "library", address=address, inline=inline, gpus=gpus, progress=progress
         ) as library:
-            added = library.add(*_DEMO_SOURCES, seed=seed)
-            run = library.transfer(_DEMO_TARGET, compare=True, out=out / "run", seed=seed)
+            run = run_demo(library, out / "run", seed)
     if json:
         return print_json({"runs": [run.summary]})
-    views.say("The library:")
-    views.entries(added.to_dict("records"))
-    views.say(f"Its ranking for {_DEMO_TARGET}:")
-    views.ranking(run.ranking.to_dict("records"), run.ranking.attrs["warnings"])
-    views.runs([run.summary])
+    views.demo(library.list().to_dict("records"), run)
 
 
 @command(epilog="Example: distrl add Pendulum-v1 --set g=5 --name light-pendulum")

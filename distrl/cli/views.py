@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -10,6 +10,9 @@ from rich.table import Column, Table
 
 from distrl.report import wording
 from distrl.report.wording import number, printable
+
+if TYPE_CHECKING:
+    from distrl.store.runs import Run
 
 Row = dict[Any, Any]
 
@@ -69,6 +72,17 @@ def entries(rows: Sequence[Row]) -> None:
                 f"{row['name']}: the policy that you brought returns "
                 f"{number(row['policy_return'])}. Return lost in distilling it: {lost}."
             )
+
+
+def demo(library: Sequence[Row], run: "Run") -> None:
+    say("The library holds a drone's simulator and two other tasks:")
+    entries(library)
+    say(
+        "The plant is a drone that is a quarter heavier, with a worn rotor and noisy sensors, in a "
+        "wind. Twenty steps are one second of its flight. Its first steps ranked the library:"
+    )
+    ranking(run.ranking.to_dict("records"), run.ranking.attrs["warnings"])
+    runs([run.summary])
 
 
 def details(row: Row) -> None:

@@ -219,7 +219,10 @@ def _rebuild(space: dict[str, Any]) -> Space[Any]:
         low, high = (_bound(space[side], dtype).reshape(shape) for side in ("low", "high"))
         return spaces.Box(low, high, dtype=dtype)
     if space["type"] == "Discrete":
-        return spaces.Discrete(space["counts"][0], start=space["starts"][0], dtype=dtype)
+        discrete = spaces.Discrete(space["counts"][0], start=space["starts"][0])
+        # Gymnasium 1.0 takes no dtype.
+        discrete.dtype = np.dtype(dtype)
+        return discrete
     if space["type"] == "MultiDiscrete":
         counts, starts = np.reshape(space["counts"], shape), np.reshape(space["starts"], shape)
         return spaces.MultiDiscrete(counts, dtype, start=starts)

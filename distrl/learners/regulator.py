@@ -119,7 +119,7 @@ class _Search:
         gains = laws.reshape(len(laws), -1, self._task.memory.controls).repeat(len(starts), 0)
 
         def act(situations: Array, lanes: Array) -> Array:
-            own = np.vecmat(with_constant(self._features(situations)), gains[lanes])
+            own = (with_constant(self._features(situations))[:, None] @ gains[lanes])[:, 0]
             return self._controls.inverse((own + self._base(situations)).clip(-1, 1))
 
         return self._costs(act, np.tile(starts, (len(laws), 1))).reshape(len(laws), -1).mean(1)

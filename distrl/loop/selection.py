@@ -10,7 +10,8 @@ from distrl.core.workers import Progress, Workers
 from distrl.loop.ledger import Ledger
 from distrl.loop.methods import Methods
 from distrl.loop.tried_sources import TriedSource, sources_to_try
-from distrl.ranking.ranker import Ranking, Shortlist, rank
+from distrl.ranking.ranker import rank
+from distrl.ranking.scores import Ranking, Shortlist
 
 
 class Selection:

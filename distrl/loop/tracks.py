@@ -104,7 +104,7 @@ class Track:
         if not one_to_one and isinstance(view, Whitening):
             back = view.inverse
             samples = _at_rate(_through(source.samples, back, actions, gain), phi.rate)
-            samples = with_own_sensors(samples, ~back.matrix.any(0), steps, rng)
+            samples = with_own_sensors(samples, back.matrix.T, steps, rng)
             outputs = Frame.linear(block_diag(phi.rate * back.matrix, gain))
             like = _untrained_for(samples, experience, rng)
             return cls(
@@ -135,7 +135,7 @@ class Track:
         bend, start = phi.bent.bend, phi.bent.actor_critic
         samples = _through(bend.samples(source.samples), np.asarray, phi.actions.frame, gain)
         samples = _at_rate(samples, phi.rate)
-        samples = with_own_sensors(samples, ~bend.pairs.any(1), experience.steps, rng)
+        samples = with_own_sensors(samples, bend.pairs, experience.steps, rng)
         ensemble = _untrained_for(samples, experience, rng)
         ensemble = train(ensemble, samples, samples, len(samples) // 4, 2e-3, rng)
         start = replace(start, reward_scale=start.reward_scale / gain)

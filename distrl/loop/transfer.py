@@ -23,7 +23,7 @@ from distrl.loop.tried_sources import SURVIVORS, TriedSource
 from distrl.mappings.translation import Translation
 from distrl.models.support import Supported
 from distrl.policies.actors import Actor, LinearActor
-from distrl.ranking.ranker import Shortlist
+from distrl.ranking.scores import Shortlist
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from distrl.alignment.phi import Phi
 from distrl.alignment.source import Source
 from distrl.policies.actors import Actor
-from distrl.ranking.ranker import RankedSource, Ranking
+from distrl.ranking.scores import RankedSource, Ranking
 
 # How many sources go on after the first round.
 SURVIVORS = 2

@@ -64,7 +64,9 @@ class CommonSubspace:
             )
             wanted = source.model.predict(images, codes)[:, :-1]
             moves = [model.expected(states, np.tile(row, (len(states), 1)))[0] for row in menu]
-            misses = np.linalg.norm(np.vecmat(np.array(moves), slopes) - wanted, axis=2)
+            misses = np.linalg.norm(
+                (np.array(moves)[..., None, :] @ slopes)[..., 0, :] - wanted, axis=2
+            )
             return menu[misses.argmin(0)]
 
         lanes = ModelLanes(model, settings.transferred_samples // _STEPS_PER_LANE, 1, rng)

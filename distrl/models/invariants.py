@@ -47,6 +47,6 @@ class Invariants:
         """One Newton step toward the nearest state that obeys them."""
         bends = np.tensordot(states, self.curvatures, (1, 2))
         gradients = bends + self.slopes
-        breaches = np.matvec(bends / 2 + self.slopes, states) + self.constants
+        breaches = np.vecdot(bends / 2 + self.slopes, states[:, None]) + self.constants
         gram = gradients @ gradients.mT + _DAMPING * np.eye(len(self.constants))
-        return states - np.vecmat(np.linalg.solve(gram, breaches[..., None])[..., 0], gradients)
+        return states - (np.linalg.solve(gram, breaches[..., None]).mT @ gradients)[:, 0]

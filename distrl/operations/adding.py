@@ -49,7 +49,8 @@ _DISTILLING_STEPS = 40_000
 
 
 _FIGURES = {
-    "mean_return", "random_return", "policy_return", "signature", "source_steps", "evaluation_steps"
+    "mean_return", "random_return", "policy_return", "signature", "source_steps",
+    "evaluation_steps",    "max_episode_steps",
 }  # fmt: skip
 
 
@@ -192,9 +193,9 @@ class Addition:
             )
             figures["source_steps"] = prepared.figures["source_steps"] + spent
             prepared = replace(prepared, source=source, figures=prepared.figures | figures)
-        entry = self._write(prepared, started)
+        written = self._write(prepared, started)
         checkpoints.clear()
-        return entry
+        return written
 
     def _resolve(self, task: TaskLike, kwargs: dict[str, Any] | None) -> list[Resolved]:
         try:
@@ -300,6 +301,7 @@ class Addition:
             "random_return": _mean(solution.random_returns),
             "policy_return": _mean(solution.policy_returns),
             "signature": signature,
+            "max_episode_steps": task.time_limit,
             "source_steps": solution.spent,
             "evaluation_steps": solution.evaluation_steps,
         }

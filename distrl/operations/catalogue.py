@@ -25,7 +25,8 @@ from distrl.core.settings import Settings
 from distrl.core.workers import Workers
 from distrl.distances.drbdist import DRBDist
 from distrl.distances.protocol import Measure
-from distrl.ranking.ranker import UNSOLVED_PENALTY, SharedSource
+from distrl.ranking.prediction import Returns
+from distrl.ranking.scores import UNSOLVED_PENALTY, SharedSource
 from distrl.store.entries import Entry, read_entry
 from distrl.store.files import write_whole
 from distrl.store.manifests import EntryManifest
@@ -104,8 +105,10 @@ class Catalogue:
                 prepared = (
                     job if isinstance(job, dict) else self._keep(entry.manifest, job.result())
                 )
+                known = entry.manifest
+                returns = Returns(known.mean_return, known.random_return, known.max_episode_steps)
                 self._shared[entry.source.name] = SharedSource(
-                    entry.source, entry.manifest.content_hash, source, workers.share(prepared)
+                    entry.source, known.content_hash, source, workers.share(prepared), returns
                 )
             return [self._shared[entry.source.name] for entry in entries]
 

@@ -43,7 +43,9 @@ class _TaskFile:
 
 
 def standard_tasks() -> list[Path]:
-    return sorted(Path(str(files("distrl") / "tasks")).glob("*.yaml"))
+    """A wheel holds them inside the package, and a checkout beside it."""
+    package = Path(str(files("distrl")))
+    return sorted(package.glob("tasks/*.yaml")) or sorted(package.parent.glob("tasks/*.yaml"))
 
 
 def resolve(task: TaskLike, kwargs: dict[str, Any] | None = None) -> list[Resolved]:

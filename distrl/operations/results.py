@@ -8,7 +8,7 @@ import pandas as pd
 from distrl.loop.standings import Contestant
 from distrl.loop.transfer import Loop
 from distrl.operations.correspondence import correspondence_tables
-from distrl.ranking.ranker import NOTHING_CLOSE, WEIGHTS, Ranking
+from distrl.ranking.scores import NOTHING_CLOSE, PREDICTION, WEIGHTS, Ranking
 from distrl.store.histories import history_tables
 from distrl.store.steps import steps_table
 
@@ -171,12 +171,15 @@ def _warnings(loop: Loop) -> list[str]:
 def ranking_table(ranking: Ranking | None, library_size: int = 0) -> pd.DataFrame:
     rows = [
         {column: getattr(ranked, column) for column in _RANKING_COLUMNS}
+        | ranked.prediction
         | ranked.figures
         | {"content_hash": ranking.shared[ranked.source].content_hash}
         for ranked in ranking.sources
     ] if ranking else []  # fmt: skip
     table = (
-        pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*_RANKING_COLUMNS, "content_hash"])
+        pd.DataFrame(rows)
+        if rows
+        else pd.DataFrame(columns=[*_RANKING_COLUMNS, *PREDICTION, "content_hash"])
     )
     table.attrs["warnings"] = ranking.warnings if ranking else []
     if rows and len(rows) < library_size:

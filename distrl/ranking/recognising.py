@@ -39,13 +39,12 @@ def recognised_maps(
     system or a body with twice its limbs, or the user has fixed some pairs."""
     ours, theirs = len(experience.sensor_names), len(source.sensor_names)
     able = source.ensemble and experience.action_set.continuous
-    names, steps = (_names(experience), _names(source)), experience.random_steps
-    told = known_places(experience.known_pairs, *names)
+    steps, told = experience.random_steps, told_pairs(source, experience)
     if not (able and max(ours, theirs) <= MOST_SENSORS and (told or len(steps) >= _FEWEST_STEPS)):
         return [], np.nan
     rng, found = generator(seed, "recognise", source.name), list[Recognised]()
     if told or (min(ours, theirs) >= _FEWEST_SENSORS and _comparable(ours, theirs)):
-        bonus = hints(experience.known_pairs, *names)
+        bonus = hints(experience.known_pairs, _names(experience), _names(source))
         found = recognise(Known(source, Angles.none(theirs)), steps, probe.action_set, bonus, rng)
     if not told and (bent := _through_angles(source, steps, probe, found[:1], rng)):
         return bent
@@ -103,6 +102,11 @@ def _comparable(sensors: int, others: int) -> bool:
     return min(sensors, others) >= _SHARED * max(sensors, others)
 
 
+def told_pairs(source: Source, experience: Experience) -> bool:
+    """Whether the user's `known_pairs` apply to this source."""
+    return bool(known_places(experience.known_pairs, _names(experience), _names(source)))
+
+
 def _names(task: Experience | Source) -> list[str]:
     return node_names(task.sensor_names, len(task.action_set.controls))
 
@@ -139,7 +143,7 @@ def _as_bent_map(
     phi = _as_map(replace(found, observations=linear, sureness=sureness), source, probe, rng)
     # The target's own states cover the turns of an angle that the source's leave out.
     own = steps[rng.integers(len(steps), size=len(source.samples) // 4)]
-    samples = with_own_sensors(bend.samples(source.samples), ~bend.pairs.any(1), steps, rng)
+    samples = with_own_sensors(bend.samples(source.samples), bend.pairs, steps, rng)
     states = np.vstack([samples.observations, own.observations])
     assert source.actor_critic and phi.actions.frame
     same_sensors = Frame.linear(np.eye(len(source.sensor_names)))

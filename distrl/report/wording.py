@@ -19,9 +19,10 @@ METRICS = {
     "time_to_threshold": "Time to threshold, in target steps",
 }
 _READING_SCORES = (
-    "Lower is better. The score weighs unlike dynamics (distance, misfit), aims (goal) and size, "
-    "and how far the source's policy trails in a model of the probe (rehearsal). 'First' is how "
-    "often the source leads when the probe is resampled."
+    "The predicted return is that of the source's policy before any learning, with an 80% "
+    "interval. A lower score is better. It adds up the differences in dynamics (distance, misfit), "
+    "in goal and in size, and how far the source's policy trails in a model of the probe "
+    "(rehearsal). 'First' is how often the source leads when the probe is resampled."
 )
 _READING_BOUNDS = (
     "Lower is better. The score is how far the worst-matched target state is from its nearest "
@@ -70,8 +71,27 @@ def ranking_cells(rows: list[dict[Any, Any]]) -> tuple[list[str], list[list[str]
         member = f"as {row['member']}" if row.get("member") else ""
         return ", ".join(filter(None, [fit, standing(row["solved"]), member]))
 
-    cells = [[row["source"], *(cell(row, c) for c in columns), remark(row)] for row in rows]
-    return ["source", *columns.values(), ""], cells, _READING_BOUNDS if bounded else _READING_SCORES
+    def prediction(row: dict[Any, Any]) -> str:
+        low, usual, high = (
+            _rounded(row.get(f"predicted_{end}")) for end in ("low", "return", "high")
+        )
+        return usual if usual == "-" else f"{usual} ({low} to {high})"
+
+    cells = [
+        [
+            row["source"],
+            *[prediction(row)] * (not bounded),
+            *(cell(row, c) for c in columns),
+            remark(row),
+        ]
+        for row in rows
+    ]
+    headers = ["source", *["predicted return"] * (not bounded), *columns.values(), ""]
+    return headers, cells, _READING_BOUNDS if bounded else _READING_SCORES
+
+
+def _rounded(value: float | None) -> str:
+    return number(None if value is None else float(f"{value:.2g}"))
 
 
 def extra_access(summary: dict[str, Any]) -> list[str]:

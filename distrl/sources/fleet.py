@@ -84,7 +84,8 @@ class Fleet:
     """
 
     def __init__(self, copies: Copies, count: int = LANES, crew: Crew | None = None) -> None:
-        self.count, self._crew = count, crew or partial(_at_once, Share(copies))
+        self.count = count
+        self._crew: Crew = crew or partial(_at_once, Share(copies))
         self.action_set, self.time_limit = copies.first.spaces.action_set, copies.first.time_limit
 
     def restart(self, rng: np.random.Generator) -> None:

@@ -77,6 +77,7 @@ class EntryManifest(Labels, Manifest, frozen=True):
     signature: dict[str, float]
     source_steps: int
     evaluation_steps: int | None = None
+    max_episode_steps: int | None = None
     policy_kind: str = "menu"
     members: int = 0
     vary: dict[str, tuple[float, float]] = {}

@@ -1,0 +1,139 @@
+"""The tables of docs/benchmarks.md. Each shows whatever rows have been measured."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from benchmarks.autonomy import CONTROLS
+from benchmarks.tables.statistics import iqm
+from benchmarks.targets import BUDGET, REPORTED
+from distrl.ranking.scores import WEIGHTS
+
+_PEERS, _THRESHOLD = ("CrossQ", "SAC, fine-tuned"), 0.7
+
+
+def tables(results, quick):
+    scored = _scored(results)
+    parts = dict(list(scored.groupby("table")))
+    final = scored[
+        (scored.table == "runs") | ((scored.table == "peers") & (scored.steps == BUDGET))
+    ]
+    found = {"targets": targets(final, parts["references"]), "arms": arms(final)}
+    if "curves" in parts:
+        found["steps"] = steps(scored)
+    if "rankings" in parts:
+        found["rankings"] = rankings(parts["rankings"])
+    return found
+
+
+def _scored(results):
+    """A score of 1 is the best long training by any method."""
+    trained = results[results.table.isin(["references", "peers"])].groupby("target")["return"].max()
+    random = results[results.table == "references"].set_index("target").random
+    top, bottom = results.target.map(trained), results.target.map(random)
+    return results.assign(points=(results["return"] - bottom) / (top - bottom), top=top)
+
+
+def _mean_and_worst(values):
+    worst = f" ({values.min():.2f})" * (len(values) > 1)
+    return f"{values.mean():.2f}{worst}" if len(values) else "-"
+
+
+def _lead(differences):
+    """The mean, with a 95% Student's t interval."""
+    if len(values := differences.dropna()) < 2:
+        return "-"
+    half = stats.t.ppf(0.975, len(values) - 1) * values.sem()
+    return f"{values.mean():+.2f} [{values.mean() - half:+.2f}, {values.mean() + half:+.2f}]"
+
+
+def targets(final, references):
+    shown = [arm for arm in ("distrl", "no transfer", *_PEERS) if (final.arm == arm).any()]
+    tops = references.set_index("target").top
+    return pd.DataFrame(
+        {
+            "target": name,
+            "return at 1": f"{tops[name]:,.4g}",
+            "seeds": str((own.arm == "distrl").sum()),
+        }
+        | {arm: _mean_and_worst(own.points[own.arm == arm]) for arm in shown}
+        for name in REPORTED
+        if len(own := final[final.target == name])
+    )
+
+
+def arms(final):
+    """A peer has one seed, so it is paired by target. A control is paired by target and seed."""
+
+    def cells(arm, own):
+        keys, ours = (
+            ["target"] if arm in _PEERS else ["target", "seed"],
+            final[final.arm == "distrl"],
+        )
+        lead = ours.groupby(keys).points.mean() - own.groupby(keys).points.mean()
+        return {
+            "method": arm,
+            "runs": str(len(own)),
+            "mean (worst)": _mean_and_worst(own.points),
+            "interquartile mean": f"{iqm(own.points):.2f}",
+            "distrl's lead": "" if arm == "distrl" else _lead(lead),
+            "said that no source helped": ""
+            if arm in (*_PEERS, "no transfer")
+            else f"{own.said_no_source_helped.sum():.0f}",
+        }
+
+    every = ("distrl", *CONTROLS, *_PEERS)
+    return pd.DataFrame(cells(arm, own) for arm in every if len(own := final[final.arm == arm]))
+
+
+def steps(scored):
+    def first(curve):
+        passed = curve.steps[curve.points >= _THRESHOLD]
+        return f"{passed.min():,.0f}" if len(passed) else f"over {curve.steps.max():,.0f}"
+
+    def cells(name, own):
+        peer = scored[(scored.target == name) & (scored.arm == "CrossQ")]
+        ours = "; ".join(first(curve) for _, curve in own.groupby("seed"))
+        return {
+            "target": name,
+            "distrl, each seed": ours,
+            "CrossQ": first(peer) if len(peer) else "-",
+        }
+
+    return pd.DataFrame(cells(*each) for each in scored[scored.table == "curves"].groupby("target"))
+
+
+def rankings(rows):
+    """Each way of picking, by its pick's share of the best source's gain over random actions."""
+    without = rows.score - WEIGHTS["distance"] * rows.distance
+    picks = {
+        "the score": rows.score,
+        "the score without DRBDist": without,
+        "DRBDist alone": rows.distance,
+    }
+    others = {
+        "competent": "DRBDist on a competent policy's steps",
+        "clamped": "the same, with the state and action clamped",
+        "hidden_layer": "the family machine's hidden layer",
+    }
+    picks |= {words: rows[column] for column, words in others.items() if column in rows}
+    cases = [rows.target, rows.seed]
+    gains = rows["return"] - rows.random
+    shares = gains / gains.groupby(cases).transform("max")
+
+    def worth(distances):
+        firsts = distances.dropna().groupby(cases).idxmin()
+        return pd.Series(shares[firsts].to_numpy(), firsts.index)
+
+    first = rows.loc[rows.score.dropna().groupby(cases).idxmin()]
+    covered = first["return"].between(first.predicted_low, first.predicted_high)
+    return pd.DataFrame(
+        {
+            "the pick of": name,
+            "rankings": str(len(found := worth(distances))),
+            "share of the best: mean (worst)": _mean_and_worst(found),
+            "the score's lead": _lead(worth(rows.score) - found) if index else "",
+            "its interval holds its return": "" if index else f"{np.sum(covered)} of {len(first)}",
+        }
+        for index, (name, distances) in enumerate(picks.items())
+    )
