@@ -8,6 +8,7 @@ from benchmarks import bodies, loops
 from benchmarks.cache import run_all, versioned
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.seeds import generator
+from distrl.core.transitions import Transitions
 from distrl.envs.lanes import Copies
 from distrl.operations.adding import Addition
 from distrl.operations.inspection import Inspected
@@ -32,7 +33,7 @@ BODIES = {
     )
 } | {"Motor": f"{loops.__file__}:Motor"}
 # Each goes on from the nominal cheetah's learner for so many steps.
-_VERSION_STEPS = 45_000
+_VERSION_STEPS = 34_000
 VERSIONS = {
     "HalfCheetah-heavy": {"mass": 1.6},
     "HalfCheetah-light": {"mass": 0.65},
@@ -90,11 +91,18 @@ def _add_version(name):
     )
     with Copies(recipe.build) as copies:
         fleet = Fleet(copies)
-        probe = fleet.collect(Explorer(fleet.action_set, rng), PROBE_STEPS // fleet.count, rng)
+        # The second stands in for the early steps of learning, which its ensemble would lack.
+        probe, early = (
+            fleet.collect(Explorer(fleet.action_set, rng), count // fleet.count, rng)
+            for count in (PROBE_STEPS, _VERSION_STEPS // 2)
+        )
         random = Evaluator(fleet, 0).returns(None, 8, "random")
-    best, steps = training.best, training.history
+    best, steps = training.best, Transitions.concatenate([probe, early, training.history])
     solution = Solution(
         best.policy, probe, steps, training.returns, random, len(steps), 0, best.actor_critic
     )
-    addition, task = Addition(library()._context, SETTINGS, 0), Inspected.of(recipe, SETTINGS, None)
+    addition, task = (
+        Addition(library()._context, SETTINGS, 0, True),
+        Inspected.of(recipe, SETTINGS, None),
+    )
     addition.store(task, solution, None, InlineWorkers(), time.monotonic() - started)

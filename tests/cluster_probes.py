@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import gymnasium as gym
+import psutil
 import ray
 
 from distrl.envs.families.pendulum import PendulumBalance
@@ -51,3 +53,20 @@ class Mapping:
     def translate(self, *arguments):
         check_in(self.folder, "trainer")
         return FTrRBM().translate(*arguments)
+
+
+class Waiting(gym.Wrapper):
+    """A simulator that is slow enough to be shared among samplers."""
+
+    def __init__(self, folder):
+        super().__init__(gym.make("CartPole-v1", max_episode_steps=20))
+        self.folder = folder
+
+    def step(self, action):
+        time.sleep(0.0015)
+        return self.env.step(action)
+
+    def reset(self, **options):
+        if ray.is_initialized() and "Sampler" in psutil.Process().cmdline()[0]:
+            check_in(self.folder, "stepper")
+        return self.env.reset(**options)

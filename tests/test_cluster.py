@@ -73,6 +73,23 @@ def test_samplers_spread_over_nodes_and_survive_a_kill(probes, private):
     assert len(nodes_of("sampler")) > 1
 
 
+def test_a_slow_simulator_is_stepped_on_several_nodes_survives_a_kill_and_matches_inline(probes):
+    Path("kill-stepper").touch()
+    task, settings = (
+        distrl.Task(probes.Waiting, {"folder": str(Path.cwd())}),
+        QUICK | {"source_steps": 1000},
+    )
+    hashes = [
+        distrl.Library(f"inline-{inline}", inline=inline)
+        .add(task, settings=settings)
+        .content_hash[0]
+        for inline in (False, True)
+    ]
+    assert hashes[0] == hashes[1]
+    assert len(list(Path().glob("killed-*"))) == 1
+    assert len(nodes_of("stepper")) > 1
+
+
 def test_a_run_spreads_survives_kills_and_matches_inline(
     cluster, probes, private, solved, monkeypatch
 ):
@@ -89,6 +106,7 @@ def test_a_run_spreads_survives_kills_and_matches_inline(
     assert run.target_steps == Path("tally").stat().st_size == 600
     assert nodes_of("trainer") == {next(iter(cluster.by_id))}
     assert len(nodes_of("learner")) > 1
+    assert nodes_of("learner") | nodes_of("trainer") == set(cluster.by_id)
     assert sorted(value.name for value in shared if isinstance(value, Source)) == [
         "car",
         "mass",

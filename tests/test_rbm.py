@@ -15,6 +15,7 @@ from distrl.rbm.belief_network import BeliefNetwork
 from distrl.rbm.factored import FactoredRBM
 from distrl.rbm.full import FullRBM
 from distrl.rbm.restricted import RBM, train_rbm
+from tests.conftest import ROOT
 
 DEVICES = [
     "cpu",
@@ -159,9 +160,11 @@ def test_a_belief_network_reconstructs_its_own_data_best(rng):
     assert own < 0.5 * other
 
 
-def test_the_machines_import_with_torch_and_numpy_alone():
+def test_the_gpu_benchmark_runs_with_torch_and_numpy_alone():
     code = (
         "import sys; sys.modules.update(dict.fromkeys(['ray', 'gymnasium', 'pydantic', 'pandas']));"
-        "import distrl.rbm.factored, distrl.rbm.restricted, distrl.rbm.belief_network"
+        "sys.modules.update(dict.fromkeys(['scipy', 'sklearn', 'safetensors']));"
+        "import distrl.rbm.factored; from benchmarks import gpu; gpu.MEMBERS = 4;"
+        "assert all(row['cpu'] > 0 for row in gpu.measure(2).values())"
     )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

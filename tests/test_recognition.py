@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import distrl
-from benchmarks.bodies import Rewired
+from benchmarks.bodies import Rewired, Slowed
 from distrl.alignment.graph import Graph
 from distrl.alignment.graph_matching import Matcher
 from distrl.alignment.hints import hints
@@ -17,6 +17,8 @@ from distrl.core.samples import Experience
 from distrl.envs.checked import CheckedEnv
 from distrl.loop.ledger import Ledger
 from distrl.loop.rounds import Privileges, cleaned_experience
+from distrl.loop.tracks import Track
+from distrl.models.dynamics import relative_miss
 from distrl.ranking.recognising import recognised_maps
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
@@ -134,3 +136,54 @@ def test_a_run_transfers_through_the_map_and_shows_how_sure_it_is(chains):
     )
     assert pd.read_parquet(run.path / "sureness.parquet").sureness.between(0.5, 1.001).sum() == 11
     assert "<th>sure</th>" in (run.path / "report.html").read_text()
+
+
+def test_half_the_control_rate_is_found_and_the_scales_are_right(chains):
+    env = Rewired(Slowed(Chain(), 2), wiring=4)
+    (phi, *_), _ = maps_of(chains, env)
+    assert phi.rate == 2
+    np.testing.assert_allclose(env.sensors @ phi.observations.matrix, np.eye(8), atol=0.2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: Rewired(Chain(), 2, missing=1, extra=2), lambda: Rewired(Slowed(Chain(), 2), 4)],
+    ids=["other sensors", "another rate"],
+)
+def test_the_sources_ensemble_is_carried_through_a_map_that_cannot_be_undone(chains, make, rng):
+    source, experience = read_entry(Shelf(chains.path), "chain").source, probed(make())
+    track = Track.seeded(source, maps_of(chains, make())[0][0], experience, 0.99, True, rng)
+    steps, paired = experience.steps, make().sensors.shape[1]
+    changes, rewards = track.ensemble.expected(steps)
+    assert relative_miss(changes[:, :paired], steps.changes[:, :paired]) < 0.5
+    assert np.corrcoef(rewards, steps.rewards)[0, 1] > 0.8
+    assert track.source_steps.observations.std(0).min() > 0
+
+
+class Twins(gym.Env):
+    """Two chains side by side, which are paid for their mean."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (16,), np.float64)
+    action_space = gym.spaces.Box(-1, 1, (6,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.pair, seeds = (Chain(), Chain()), self.np_random.integers(2**31, size=2).tolist()
+        return np.hstack([c.reset(seed=s)[0] for c, s in zip(self.pair, seeds, strict=True)]), {}
+
+    def step(self, action):
+        first, second = (c.step(a) for c, a in zip(self.pair, np.split(action, 2), strict=True))
+        return np.r_[first[0], second[0]], (first[1] + second[1]) / 2, False, first[3], {}
+
+
+def test_one_of_the_sources_controls_drives_both_of_a_pair(chains):
+    env = Rewired(Twins(), wiring=5)
+    source, experience = read_entry(Shelf(chains.path), "chain").source, probed(env, 3000)
+    probe = Probe.of_target(experience, None, np.random.default_rng(0))
+    (phi, *_), _ = recognised_maps(source, experience, probe, 0)
+    np.testing.assert_allclose(
+        phi.actions.frame.matrix @ env.motors.T, np.tile(np.eye(3), 2), atol=1e-9
+    )
+    assert (
+        np.sign(env.sensors @ phi.observations.matrix).round() == np.tile(np.eye(8), (2, 1))
+    ).all()

@@ -26,6 +26,9 @@ _MAPS_KEPT = 3
 _DIFFERENT_ACTIONS = 0.15
 _RESAMPLED_RUN = 25
 RESAMPLES = 10
+# With more state directions an affine map can be bent to fit any source, so it never counts as a
+# lower misfit than the second figure.
+_MOST_SEARCHED, _UNPROVEN = 10, 0.75
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,8 @@ class Fitting:
 
     def _aligned(self, unchanged: Phi | None) -> RankedSource:
         maps = [unchanged] if unchanged and self.same_sensors else self._distinct_maps()
+        if self.probe.states.shape[1] > _MOST_SEARCHED and not unchanged:
+            maps = [replace(phi, residual=max(phi.residual, _UNPROVEN**2)) for phi in maps]
         return replace(self._measured(maps[0]), maps=maps, unchanged=unchanged)
 
     def _distinct_maps(self) -> list[Phi]:

@@ -13,7 +13,7 @@ from distrl.core.transitions import Transitions
 SCORES = (0.5, 1.5, 3.0)
 _SHARES = ((0.1, 0.0, -0.1), (0.6, 0.3, 0.0), (1.0, 0.8, 0.2))
 # Rewards whose sizes lie within this factor are taken to be in the same units.
-_SAME_UNITS = 2.0
+_SAME_UNITS = 4.0
 
 
 @dataclass(frozen=True)
