@@ -11,7 +11,7 @@ from distrl.core.arrays import Array
 
 _LARGEST_GRID = 128
 _MOST_CONTROLS_ON_A_MENU = 2
-# In pairs of a sensor and a control.
+# A task is large once its sensors times its controls reach this.
 _LARGE_TASK = 32
 
 

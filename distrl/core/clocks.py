@@ -25,7 +25,10 @@ class Clocks:
 
     @classmethod
     def of(cls, steps: Transitions) -> "Clocks":
-        """Those that never turn back, even at a reset. `steps` are those of one copy, in order."""
+        """Find the sensors that never turn back, even at a reset.
+
+        `steps` must come from one copy of the task, in order.
+        """
         steady, jumps, moved = _evidence(steps)
         # Steps from several days may hold a restart of the count.
         goes_on = (jumps < 0).sum(0) <= len(jumps) // RESETS_NEEDED

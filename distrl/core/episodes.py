@@ -1,4 +1,4 @@
-"""A target's steps, with the story of each episode."""
+"""A target's steps, with a record of each episode."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -20,7 +20,7 @@ class DistrlError(Exception):
 
 
 class InputError(DistrlError):
-    """The user's mistake. The message names the cause and the mend."""
+    """A mistake in the user's input. The message names the cause and how to fix it."""
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

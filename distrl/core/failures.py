@@ -9,8 +9,9 @@ from distrl.core.transitions import Transitions
 def least_prize(steps: Transitions, protective: bool) -> float:
     """The lowest last reward at which an ending is the task's goal. Any lower one is a failure.
 
-    A goal pays more than going on would, and no less than a usual step. Where failures
-    matter, it must also be a prize, unless every step costs the same so that only speed counts.
+    A goal pays more than `worth_of_going_on`, and no less than the median step. If the run is
+    `protective`, a goal must also pay more than 0, unless every step pays the same so that only
+    speed counts.
     """
     running = steps.rewards[~steps.terminated]
     usual = np.median(running) if running.size else 0.0

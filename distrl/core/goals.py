@@ -29,7 +29,10 @@ def reward_varies(steps: Transitions, action_set: ActionSet) -> bool:
 
 
 def worth_of_going_on(running_rewards: Array) -> float:
-    """Twenty good steps: random steps may cost where skilled ones earn."""
+    """The value of not terminating, taken as twenty steps at the 90th percentile of the rewards.
+
+    A high percentile is used because random actions may lose reward where skilled ones earn it.
+    """
     return 20 * float(np.quantile(running_rewards, 0.9)) if running_rewards.size else 0.0
 
 

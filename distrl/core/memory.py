@@ -62,7 +62,7 @@ class Memory:
 
     @cached_property
     def largest_move(self) -> Array:
-        """It leaves room for rounding both actions to 32 bits."""
+        """How far each control may move in a step, less room for rounding actions to 32 bits."""
         low, high = self.action_set.bounds
         rounding = np.finfo(np.float32).eps * np.maximum(-low, high)
         return np.maximum((self.max_change or np.inf) * (high - low).clip(1e-300) - rounding, 0)
@@ -102,16 +102,16 @@ class Memory:
         return replace(steps, observations=now, next_observations=following)
 
     def of_inputs(self, inputs: int, advised: bool) -> "Memory":
-        """The layout that a policy with so many inputs reads."""
+        """The layout that a policy with this number of `inputs` reads."""
         slots = (inputs - self.sensors - advised * self.controls) // self.slot
         return replace(self, length=slots, advised=advised)
 
     def columns_of(self, other: "Memory") -> Array:
-        """Where the values of a situation that holds no more than this one stand in this one."""
+        """The columns of this layout that make up a situation of `other`, which is no larger."""
         advice = self.remembered + np.arange(other.advised * self.controls)
         return np.concatenate([np.arange(other.remembered), advice])
 
     def copies_of(self, sensors: tuple[int, ...]) -> tuple[int, ...]:
-        """Those sensors' columns, now and in every slot."""
+        """The columns of those sensors, in the present observation and in every slot."""
         starts = [0, *range(self.sensors, self.remembered, self.slot)]
         return tuple(start + sensor for start in starts for sensor in sensors)

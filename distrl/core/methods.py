@@ -10,8 +10,11 @@ from distrl.core.errors import InputError, did_you_mean
 def choose_method(
     option: str, choice: object, table: Mapping[str, str], protocol: type, words: Sequence[str] = ()
 ) -> Any:
-    """`choice` is a name in `table`, `package.module:Name`, or an instance. One of `words` is
-    returned as it is."""
+    """The method that `choice` stands for, checked against `protocol`.
+
+    `choice` is a name in `table`, `package.module:Name`, a class or an instance. One of `words` is
+    returned as it is.
+    """
     if isinstance(choice, str) and choice in words:
         return choice
     if isinstance(choice, type):

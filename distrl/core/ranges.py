@@ -16,9 +16,9 @@ MAX_PARAMETERS = 16
 
 @dataclass(frozen=True)
 class Ranges:
-    """A member of the family has a code: each of its parameters, scaled to run from -1 to 1.
+    """The range of each parameter. A member's *code* is its parameters, scaled to [-1, 1].
 
-    A positive range is scaled by ratios, so that half and double lie equally far from the middle.
+    A positive range is scaled logarithmically, so half and double lie equally far from the middle.
     """
 
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)

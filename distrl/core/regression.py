@@ -29,7 +29,7 @@ def robust_ridge(features: Array, outputs: Array, penalty: float | Array) -> tup
 
 
 def correlation(first: Array, second: Array) -> float:
-    """0 where either is constant."""
+    """Pearson's correlation, or 0 if either is constant."""
     return (
         float(np.corrcoef(first, second)[0, 1])
         if len(first) and first.std() and second.std()

@@ -18,8 +18,8 @@ class Experience:
         horizon: the longest an episode lasts.
         sensor_noise: if noise was taken out of `steps`, standard normal draws times this matrix
             put it back.
-        table: the target's own, for a measure that says `reads_table`.
-        simulator: the target's own, for a learner that says `needs_simulator`.
+        table: the target's own transition table, for a measure that sets `reads_table`.
+        simulator: the target's own simulator, for a learner that sets `needs_simulator`.
         rewarded: false for a log without rewards, which can only be ranked.
         probed: a mask of the probe's steps, if there are others too.
         known_pairs: the setting of that name.
@@ -38,7 +38,7 @@ class Experience:
 
     @property
     def random_steps(self) -> Transitions:
-        """The probe's, or all of them where there was no probe."""
+        """The probe's steps, or all steps if there was no probe."""
         return self.steps if self.probed is None else self.steps[self.probed]
 
 

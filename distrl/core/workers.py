@@ -18,7 +18,7 @@ def silent(label: str, done: int, total: int) -> None:
     """The `Progress` that shows nothing."""
 
 
-# Starts a function on each sampler's own object. Its result waits for all of their answers.
+# Starts a function on each sampler's own object, and returns a function that waits for the results.
 Crew: TypeAlias = Callable[[Callable[[Any], Any]], Callable[[], list[Any]]]
 
 
@@ -27,7 +27,7 @@ class Samplers(Protocol):
 
     @property
     def count(self) -> int:
-        """How many the job may have."""
+        """The number of samplers that the job may have."""
 
     @property
     def asked_for(self) -> bool:
@@ -36,7 +36,7 @@ class Samplers(Protocol):
     def start(
         self, makers: Sequence[Callable[[], Any]], patience: float
     ) -> AbstractContextManager[Crew]:
-        """One for each maker of an object. `patience` is the most seconds for a step."""
+        """Start one sampler for each of `makers`. A step may take up to `patience` seconds."""
 
 
 class Workers(Protocol):
@@ -61,7 +61,7 @@ class Workers(Protocol):
         """
 
     def samplers(self, jobs: int, asked_for: int | None) -> Samplers | None:
-        """Those that each of so many jobs may have, if there can be any."""
+        """The samplers that each of `jobs` concurrent jobs may start, if there can be any."""
 
     def share(self, value: Value) -> Value:
         """A stand-in for `value` as a job's argument, which is sent out once, not once a job."""

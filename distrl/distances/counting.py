@@ -14,12 +14,13 @@ _FEWEST_SHARED = 5
 
 
 def counted_gaps(source: Transitions, target: Transitions) -> tuple[float, float | None] | None:
-    """How unlike their transitions are, and their rewards, each from 0 to 1.
+    """The gap between the tasks' transitions, and that between their rewards, each from 0 to 1.
 
     The first is ½ ‖p - q‖² between the distributions of the next state, averaged over the states
-    and actions that both have met twice. Each inner product is estimated by the chance that two
-    different steps agree, which has no bias. The second is None if a reward never varies. All is
-    None for sensors that are not discrete, or with too little in common.
+    and actions that both tasks have met twice. Each inner product is estimated without bias, by the
+    chance that two different steps agree. The second is None if either task's reward never varies.
+    The whole result is None if the sensors are not discrete, or the tasks have too little in
+    common.
     """
     alike = all(
         a.shape[1:] == b.shape[1:]

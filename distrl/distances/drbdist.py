@@ -18,8 +18,8 @@ class DRBDist:
     deep belief network in reconstructing a step (z, Δz). The action shows in Δz, and is left out
     itself because a stronger motor makes it look foreign. The error is the median over steps.
 
-    It is two-sided because a wrong φ squeezes the target toward the centre, where it reconstructs
-    better than the source's own steps do.
+    The measure is two-sided because a wrong φ squeezes the target toward the centre, where its
+    steps are reconstructed better than the source's own.
     """
 
     def prepare(

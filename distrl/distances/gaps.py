@@ -1,4 +1,4 @@
-"""What dynamics cannot tell: whether two tasks want the same thing, and are as large."""
+"""Differences that dynamics do not show: in two tasks' goals, and in their sizes."""
 
 import numpy as np
 
@@ -37,5 +37,5 @@ def _reward_disagreement(pair: Pair) -> float:
 
 
 def size_gap(pair: Pair) -> float:
-    """|log| of the ratio of the numbers of state directions: a small source fits inside much."""
+    """|log| of the ratio of the state dimensions. A small source fits a part of many targets."""
     return float(abs(np.log(pair.source.model.size / pair.probe.states.shape[1])))

@@ -13,7 +13,7 @@ _POINTS = 150
 
 
 class GromovWasserstein:
-    """It compares distances within each cloud of whitened (x, u, Δx), so it needs no φ."""
+    """A measure that compares distances within each cloud of whitened (x, u, Δx), without φ."""
 
     def prepare(
         self, source: Source, settings: Settings, rng: np.random.Generator

@@ -24,7 +24,7 @@ class Measure(Protocol):
 
 @runtime_checkable
 class Carrier(Protocol):
-    """A measure that finds its own correspondence. Its distance alone is then the score."""
+    """A measure that matches states itself, without φ. Its distance alone is then the score."""
 
     def carry(
         self, prepared: dict[str, Array], pair: Pair

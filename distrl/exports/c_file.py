@@ -16,12 +16,12 @@ def _initialiser(values: Any) -> str:
 
 
 def _in_comment(text: str) -> str:
-    """Quoted, and without the characters that could end a comment or begin a trigraph."""
+    """The text quoted, with any character that could end a comment or begin a trigraph escaped."""
     return re.sub(r"[*?]", lambda found: f"\\u{ord(found[0]):04x}", json.dumps(text))
 
 
 def _c_type(values: Any) -> str:
-    """Most weights were learned in 32 bits, and then need no more."""
+    """The narrowest C type that holds the values exactly. Most weights were learned in 32 bits."""
     with np.errstate(over="ignore"):
         return "float" if np.array_equal(np.float32(values), values) else "double"
 
@@ -37,7 +37,7 @@ _TEMPLATES.filters |= {"initialiser": _initialiser, "in_comment": _in_comment, "
 
 
 def c_file(program: dict[str, Any], name: str, sensor_names: Sequence[str]) -> str:
-    """Its public names begin with `name`, so that one program can hold several policies."""
+    """The policy's C source. Public names begin with `name`, so a program can link several."""
     prefix = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
     return _TEMPLATES.get_template("policy.c.jinja").render(
         program,

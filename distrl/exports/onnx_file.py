@@ -13,7 +13,7 @@ _OPERATORS = {"relu": "Relu", "tanh": "Tanh", "softmax": "Softmax"}
 
 
 class _Graph:
-    """Values are names. Anything else that an operator is given becomes a constant."""
+    """Builds a graph. A string is a value's name, and any other operand becomes a constant."""
 
     def __init__(self) -> None:
         self.nodes, self.constants = list[onnx.NodeProto](), list[TensorProto]()
@@ -49,8 +49,11 @@ class _Graph:
 
 
 def onnx_file(program: dict[str, Any], sensor_names: Sequence[str]) -> bytes:
-    """`observation` gives `action`. A policy with a past also takes `state`, which is zeros at the
-    start of an episode, and gives `next_state`. A correction also takes `baseline_action`."""
+    """The policy as a serialised ONNX model from `observation` to `action`.
+
+    A policy with a memory or a limit on changes also takes `state`, which is zeros at the start of
+    an episode, and gives `next_state`. A correction also takes `baseline_action`.
+    """
     graph, sensors, controls = _Graph(), program["sensors"], len(program["middle"])
     size, slot = program["state_size"], sensors + controls + 1
     parts = [seen := graph.input("observation", sensors)]

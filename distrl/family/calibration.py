@@ -1,4 +1,4 @@
-"""A fit as what a user is told: each parameter with an interval, and whether to believe any."""
+"""A calibration as the user sees it: each parameter's interval, and whether to trust them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +12,8 @@ from distrl.core.transitions import Transitions
 from distrl.family.family import Family
 from distrl.family.fitting import Z_95, Fit, best_member
 
-# No member explains steps whose misfit passes both the first, and the second times the largest
-# that a real member had; nor steps that it misses by the third.
+# Steps are unexplained if their misfit is above both the first figure and the second times the
+# largest misfit of a real member, or if their `miss` is above the third.
 _TOLERATED_MISFIT, _MISFIT_MARGIN, _HOPELESS_MISS = 0.05, 1.5, 0.6
 # A parameter is identified if its interval is at most this share of its range.
 _IDENTIFIED = 0.2
@@ -22,9 +22,10 @@ _CONFOUNDED = 0.8
 
 @dataclass(frozen=True)
 class Calibration:
-    """`covariance` is the code's, and allows for noise, the machine's errors and the misfit.
+    """The member that fits a target's steps, and the uncertainty of its parameters.
 
-    The steps are `mapped` if they came through a map that was itself fitted to them.
+    `covariance` is that of the member's code, and allows for noise, the machine's errors and the
+    misfit. The steps are `mapped` if they came through a map that was itself fitted to them.
     """
 
     ranges: Ranges
@@ -45,12 +46,12 @@ class Calibration:
 
     @property
     def interval(self) -> tuple[Array, Array]:
-        """The codes between which 95% of truths lie."""
+        """The lower and upper ends of the code's 95% interval."""
         return (self.fit.code - self._reach).clip(-1), (self.fit.code + self._reach).clip(max=1)
 
     @property
     def _reach(self) -> Array:
-        """Steps that are unexplained or mapped rule nothing out."""
+        """The interval's half-width, which is infinite if the steps are unexplained or mapped."""
         trusted = self.explained and not self.mapped
         return np.where(trusted, Z_95 * np.sqrt(np.diag(self.covariance)), np.inf)
 

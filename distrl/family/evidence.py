@@ -21,11 +21,11 @@ _PENALTIES = np.geomspace(1e-2, 1e5, 8)
 
 @dataclass(frozen=True)
 class Evidence:
-    """Arrays have one row a step, in the steps' order, and standardised outputs.
+    """Steps prepared for the machine: one row a step, in order, with standardised outputs.
 
     Attributes:
         source_layer: (machines, rows, units).
-        design: times a hidden layer and a 1, it predicts `outputs`.
+        design: the matrices that predict `outputs` from a hidden layer with a 1 appended.
         spreads: the machine's usual error for each output.
     """
 
@@ -37,8 +37,8 @@ class Evidence:
 
     @classmethod
     def of(cls, machine: FamilyMachine, steps: Transitions, calibrating: bool) -> "Evidence":
-        """Parameters are read with the past actions, and without the reward, which the user of a
-        plant may have chosen differently. A learner's model has the reward, and no past."""
+        """When `calibrating`, the evidence includes past actions and leaves out the reward, which
+        the plant's user may define differently. A learner's model has the reward and no past."""
         rows = np.flatnonzero(~steps.terminated | steps.terminated.all())
         rows = rows[:: 1 + len(rows) // _MOST_ROWS]
         inputs = inputs_of(machine.shell, steps, calibrating)[rows]
@@ -64,8 +64,10 @@ class Evidence:
         return (_FREEDOM + 1) / (_FREEDOM * self.scales(residuals) ** 2 + residuals**2)
 
     def cautious_weights(self, hidden: Array) -> Array:
-        """Noise averages out over steps, and the machine's own errors repeat. So even among noisy
-        steps, those in states that the machine knows poorly count for less."""
+        """Weights that count steps less in states that the machine knows poorly, even under noise.
+
+        Noise averages out over many steps, but the machine's own errors repeat.
+        """
         own = (self.spreads / self.scales(self.residuals(hidden))) ** 2
         return self.weights(hidden) / (1 + _REPEATS * own * (1 - own))
 
@@ -78,9 +80,9 @@ class Evidence:
 
 
 def validated_ridge(features: Array, outputs: Array) -> tuple[Array, Array]:
-    """Coefficients, and each row's prediction from the other runs of rows.
+    """Ridge coefficients, and each row's cross-validated prediction. Folds are runs of rows.
 
-    Each output has the penalty that predicts best so, and is left alone if none helps.
+    Each output gets the penalty that validates best, or zero coefficients if no fit helps.
     """
     folds = np.arange(len(features)) * _FOLDS // len(features)
 

@@ -1,4 +1,4 @@
-"""What an entry holds of a family, and the target's model and samples that come of it."""
+"""A family as an entry stores it, and the model and samples that it gives for a target."""
 
 from dataclasses import dataclass, replace
 
@@ -17,12 +17,12 @@ _LARGEST_RESIDUAL = 3.0
 
 @dataclass(frozen=True)
 class Family:
-    """Everything is in the source's own terms.
+    """A family's machine and samples, in the source's own sensors and actions.
 
     Attributes:
         samples: steps of many members.
         nominal: the hidden layer of the task with its own arguments.
-        accuracy: of calibration, on members that the machine never saw.
+        accuracy: how well calibration did on members that the machine never saw.
     """
 
     machine: FamilyMachine
@@ -31,8 +31,10 @@ class Family:
     accuracy: Accuracy
 
     def model(self, steps: Transitions, corrected: bool = True) -> Ensemble:
-        """The target's dynamics. Its steps set the hidden layer, and a linear correction takes over
-        what that leaves, as far as there are steps to bear it out."""
+        """The target's dynamics, with the machine's hidden layer inferred from its steps.
+
+        If `corrected`, a cross-validated linear fit to the residuals is added.
+        """
         evidence = Evidence.of(self.machine, steps, calibrating=False)
         hidden = evidence.hidden()
         translation = self.machine.rbm.translation(hidden)
@@ -45,7 +47,7 @@ class Family:
         return self.machine.ensemble(translation)
 
     def rewards(self, steps: Transitions) -> tuple[Array, Array]:
-        """Those of the steps that do not end the task: as their member pays, and as they were."""
+        """The predicted and the real rewards of the steps that do not terminate."""
         going = steps[~steps.terminated | steps.terminated.all()]
         return self.model(steps, corrected=False).expected(going)[1], going.rewards
 
@@ -59,7 +61,7 @@ class Family:
         return Transitions(samples.observations, samples.actions, rewards, reached, ended, ~ended)
 
     def as_nominal(self, steps: Transitions) -> Transitions:
-        """The target's steps, less what sets its member apart from the nominal one."""
+        """The target's steps, less the predicted difference between its member and the nominal."""
         machine = self.machine
         nominal = machine.ensemble(machine.rbm.translation(self.nominal))
         apart = self.model(steps, corrected=False).expected(steps)[0] - nominal.expected(steps)[0]

@@ -17,18 +17,18 @@ from distrl.rbm.shared_hidden import natural_parameters
 USUAL_STEPS = 300
 Z_95 = 1.96
 _STARTS = 2000
-# That of a code which is uniform from -1 to 1.
+# The precision of a code that is uniform from -1 to 1.
 _PRIOR_PRECISION = 3.0
 _LARGEST_RESIDUAL = 3.0
 
 
 @dataclass(frozen=True)
 class Fit:
-    """The best member's code.
+    """The code of the member that fits some steps best, and how well it fits.
 
     Attributes:
         covariance: of the code, from the residuals as they are.
-        machine_covariance: the same if they were only the machine's usual errors.
+        machine_covariance: of the code, if the residuals were only the machine's usual errors.
         misfit: the part of the residuals that the state and the recent actions predict, as a share
             of the change, for the sensor where that is largest. Noise adds nothing to it.
         systematic: the same part, as a sum of squared scales over all steps and sensors.
@@ -43,7 +43,10 @@ class Fit:
     miss: float
 
     def covariance_beyond(self, usual_misfit: float) -> Array:
-        """What the machine lacks also moves the code, by about as much as the residuals show it."""
+        """The code's covariance, widened for any misfit beyond `usual_misfit`.
+
+        Dynamics that the machine lacks bias the code by about as much as they show in residuals.
+        """
         unusual = max(0.0, 1 - (usual_misfit / max(self.misfit, 1e-12)) ** 2)
         return self.covariance * (1 + unusual * self.systematic / Z_95**2)
 
@@ -53,8 +56,8 @@ class Accuracy:
     """What fitting gave on members that the machine was not trained on.
 
     Attributes:
-        widening: for each parameter, the factor on the machine's usual errors with which its
-            intervals hold the truth.
+        widening: for each parameter, the factor on the machine's usual errors that makes 95% of its
+            intervals hold the true value.
         usual_misfit, largest_misfit: the median and the largest.
     """
 
@@ -111,7 +114,7 @@ def best_member(machine: FamilyMachine, steps: Transitions, rng: np.random.Gener
 def _lowest_energy(
     machine: FamilyMachine, evidence: Evidence, weights: Array, starts: Array
 ) -> Array:
-    """The code whose hidden layer has it, searched from the best of `starts`."""
+    """The code with the lowest energy, found by L-BFGS-B from the best of `starts`."""
     precision, pull = natural_parameters(evidence.design, evidence.outputs, weights)
     precision += 1e-6 * np.eye(len(pull))
     centre = np.linalg.solve(precision, pull)

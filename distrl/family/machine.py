@@ -1,4 +1,4 @@
-"""The FTrRBM of a family, with the network that makes its source layer of a step."""
+"""The FTrRBM of a family, with the network that turns a step into its source layer."""
 
 from dataclasses import dataclass, replace
 
@@ -17,7 +17,7 @@ FADING = (0.0, 0.5, 0.8, 0.95)
 
 @dataclass(frozen=True)
 class FamilyMachine:
-    """Its target layer is a step's standardised change and reward.
+    """A family's FTrRBM, whose target layer is a step's standardised change and reward.
 
     Attributes:
         shell: an ensemble without layers, for its frames and its endings.
@@ -45,7 +45,7 @@ class FamilyMachine:
         return activity @ self.code_layers[-1][:-1] + self.code_layers[-1][-1]
 
     def ensemble(self, translation: Array) -> Ensemble:
-        """With the hidden layer set, the machine is an ordinary network."""
+        """The machine as an ordinary ensemble, given the `translation` of a fixed hidden layer."""
         faded = len(FADING) * self.shell.actions.size
         layers = self.layers[0][:, faded:], *self.layers[1:], translation.astype(np.float32)
         return replace(self.shell, layers=layers)
@@ -66,7 +66,7 @@ class FamilyMachine:
 
 
 def inputs_of(shell: Ensemble, steps: Transitions, remembering: bool) -> Array:
-    """Only steps in their own order can be given with `remembering`."""
+    """The network's inputs. `remembering` adds past actions, so the steps must be in order."""
     faded = np.zeros((len(steps), len(FADING) * shell.actions.size))
     if remembering:
         faded = np.vstack([_faded(shell.actions, part.actions) for _, part in steps.episodes()])
@@ -79,5 +79,5 @@ def outputs_of(shell: Ensemble, steps: Transitions) -> Array:
 
 
 def _faded(frame: Frame, actions: Array) -> Array:
-    """The actuators are at zero before an episode."""
+    """Exponential averages of an episode's earlier actions, starting from zero."""
     return np.hstack([frame(lfilter([0, 1 - r], [1, -r], actions, axis=0)) for r in FADING])

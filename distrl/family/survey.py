@@ -17,7 +17,8 @@ from distrl.envs.watchdog import watched
 from distrl.policies.actors import Actor, ContinuousActor
 from distrl.policies.exploration import Explorer, dithered, uniform
 
-# Of a member's steps, and of a target's. The rest follow the policy, to the states that matter.
+# The share of a member's or a target's steps that are random. The rest follow the policy, which
+# reaches the states that matter.
 RANDOM_SHARE = 1 / 3
 _DITHER, _STRAYING = 0.4, 0.1
 # A member has blown up if a sensor gets this many times further than on the nominal task.
@@ -40,10 +41,10 @@ def survey(
     settings: Settings,
     rng: np.random.Generator,
 ) -> tuple[list[Transitions], int]:
-    """A worker's job: so many steps of each member, the random ones first; and all that it took.
+    """A worker's job. Returns `steps` steps of each member, and the total number spent.
 
-    The rest are those of the `policy`, or the `replayed` actions of a target. `usual` steps, of
-    the nominal task, show whether a member has blown up.
+    The first steps are random. The rest follow `policy`, or the `replayed` actions of a target. The
+    nominal task's `usual` steps show whether a member has blown up.
     """
 
     def work() -> tuple[list[Transitions], int]:

@@ -22,7 +22,7 @@ from distrl.rbm.devices import best_device
 from distrl.rbm.shared_hidden import SharedHiddenRBM
 from distrl.rbm.training import as_tensor, torch_generator
 
-# Of each of three layers under the source layer: for the smallest tasks, and for large ones.
+# The width of the network's layers: for the smallest tasks, and for large ones.
 _WIDTHS = (64, 176)
 _HIDDEN, _CODE_WIDTH = 24, 64
 _BATCH, _RATE = 192, 3e-3
@@ -40,7 +40,7 @@ def train_machine(
     rng: np.random.Generator,
     start: FamilyMachine | None = None,
 ) -> FamilyMachine:
-    """Each of `members` holds one member's steps in their order, and has a row of `codes`."""
+    """Train a machine. Each of `members` is one member's ordered steps, with a row in `codes`."""
     steps = Transitions.concatenate(members)
     machine = start or _untrained(steps, codes.shape[1], action_set, updates, rng)
     shell, rbm, device = machine.shell, machine.rbm, best_device()

@@ -11,7 +11,7 @@ _MOST_IMPROVEMENTS = 1000
 
 
 def estimate_table(steps: Transitions, action_set: ActionSet) -> FiniteModel:
-    """By counting, from one-hot observations. An untried action is taken to end with no reward."""
+    """Estimate a table by counting one-hot steps. An untried action terminates with no reward."""
     size = steps.observations.shape[1] + 1
     states, choices = steps.observations.argmax(1), action_set.nearest(steps.actions)
     following = np.where(steps.terminated, size - 1, steps.next_observations.argmax(1))
@@ -30,7 +30,7 @@ def policy_values(model: FiniteModel, policy: Array, discount: float) -> Array:
 
 
 def optimal_values(model: FiniteModel, discount: float) -> Array:
-    """By policy iteration."""
+    """Each state's optimal value, by policy iteration."""
     policy = model.rewards.argmax(1)
     for _ in range(_MOST_IMPROVEMENTS):
         values = policy_values(model, policy, discount)

@@ -1,4 +1,4 @@
-"""Learners as the loop sees them: each round they are given a lesson, and return a policy."""
+"""Learners as the loop sees them: each round they are given experience, and return a policy."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -35,7 +35,7 @@ class Learned:
 
 
 class Agent(Protocol):
-    """It travels to a worker and back, and is never changed in place."""
+    """A learner with its state. It is sent to a worker and back, and never changed in place."""
 
     def learn(
         self, experience: Experience, settings: Settings, rng: np.random.Generator

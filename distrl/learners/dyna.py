@@ -27,8 +27,10 @@ _WIDTH = 64
 
 
 class DynaNFQ:
-    """Transferred samples shape the model where real steps are missing, give it more states to
-    practise from, and show a first way to act. The best policy in the model is tuned and returned.
+    """Neural FQI in a smooth model. The policy that does best there is tuned and returned.
+
+    Transferred samples shape the model where real steps are missing, add states to practise from,
+    and supply a first policy to imitate.
     """
 
     def learn(

@@ -47,7 +47,10 @@ FeatureMaker = Callable[[Array, int, np.random.Generator], RadialFeatures]
 
 
 def radial_features(observations: Array, count: int, rng: np.random.Generator) -> RadialFeatures:
-    """Centres by k-means. With no more distinct observations than `count`, a table of them."""
+    """Radial features with k-means centres.
+
+    If there are at most `count` distinct observations, each gets a narrow bump, as in a table.
+    """
     frame = whitening(observations, 0.05)
     points = frame(np.unique(observations, axis=0))
     if len(points) <= count:

@@ -16,7 +16,7 @@ _SEGMENT = 16
 
 
 def reward_scale(rewards: Array) -> float:
-    """Brings ordinary rewards to about 0.3, whatever rare large ones there are."""
+    """The factor that brings ordinary rewards to about 0.3, despite any rare large ones."""
     sizes = np.abs(rewards)
     return 0.3 / (max(np.quantile(sizes, 0.95), 0.05 * sizes.max()) or 1.0)
 

@@ -23,9 +23,11 @@ _ITERATIONS = 200
 
 @dataclass(frozen=True)
 class FVI:
-    """Real and transferred steps only supply the first states. More come from following the
-    greedy policy in the simulator. The policy is a fit to the last one-step lookahead, so that it
-    runs without the simulator."""
+    """Fitted value iteration on radial features, in the target's simulator.
+
+    Real and transferred steps only supply the first states, and the greedy policy finds more. The
+    returned policy is a fit to the last one-step lookahead, so it runs without the simulator.
+    """
 
     needs_simulator = True
 

@@ -19,7 +19,7 @@ from distrl.policies.actor_critic import ActorCritic
 _UPDATES_PER_ROLLOUT = 250
 _ROLLOUT_LANES, _ROLLOUT_STEPS = 400, 10
 _ROLLOUTS_KEPT = 4
-# The critics' and the actor's. An actor that starts from a source's has much to lose.
+# Learning rates of the critics and the actor. A warm start uses lower ones, to keep what it knows.
 _FRESH_RATES, _WARM_RATES = (1e-3, 1e-3), (6e-4, 3e-4)
 _REAL_SHARE = 0.25
 # Without trials to correct the model, real steps count for more, and hold the actor near them.
@@ -30,7 +30,7 @@ _JUDGING_EPISODES = 16
 
 @dataclass(frozen=True)
 class PractisingAgent:
-    """Makes so many `updates` in `model`, and returns the snapshot that does best there.
+    """Makes `updates` updates in `model`, and returns the snapshot that does best there.
 
     A `warm` agent started from a source's. An `offline` one is never tried on the target.
     """
@@ -49,8 +49,8 @@ class PractisingAgent:
         real_rows = round(BATCH * (_OFFLINE_REAL_SHARE if self.offline else _REAL_SHARE))
         rollouts, snapshots = max(1, round(self.updates / _UPDATES_PER_ROLLOUT)), []
         lookahead = lookahead_for(experience.steps)
-        # A learner with nothing to lose must be free to leave the little that the model knows,
-        # unless what lies beyond may be an ending.
+        # A fresh learner is not charged for leaving the small region that the model knows, or it
+        # would never explore. It is charged if the task can end, since an ending may lie there.
         cautious = self.warm or self.offline or experience.steps.terminated.any()
         steps_charged = round(1 / (1 - settings.discount)) if cautious else 0
         critic_rate, actor_rate = _WARM_RATES if self.warm else _FRESH_RATES
@@ -60,7 +60,7 @@ class PractisingAgent:
             imagined = np.concatenate(recent)
             for _ in range(self.updates // rollouts):
                 rows = [draw(real, real_rows, rng), draw(imagined, BATCH - real_rows, rng)]
-                # The critics meet the new task first, or the actor would follow their old errors.
+                # The critics adapt to the target first, or the actor would follow stale values.
                 waiting = self.warm and trainer.updates < _UPDATES_PER_ROLLOUT
                 anchor = _OFFLINE_ANCHOR * self.offline
                 trainer.update(
@@ -79,7 +79,8 @@ def imagine(
 ) -> Transitions:
     """Rollouts of the actor from visited states, lane by lane.
 
-    One that the model loses ends with a charge for so many steps. With none it is only cut short.
+    A lost rollout terminates with a charge for `steps_charged` steps. If that is 0, the rollout is
+    only truncated.
     """
     states = model.visited[rng.integers(len(model.visited), size=_ROLLOUT_LANES)]
     lanes, parts, owners = np.arange(len(states)), [], []

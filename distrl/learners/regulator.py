@@ -1,7 +1,7 @@
 """A linear law on a situation, searched for in a model by CMA-ES (Hansen and Ostermeier, 2001).
 
-With a memory of its own actions such a law holds a PI controller, a filter and a delay's
-compensation. It settles on a set-point far more exactly than a network that learned from values.
+With a memory of past steps, such a law can express a PI controller, a filter and compensation for a
+delay. It settles on a set-point far more exactly than a network trained on action values.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,23 +22,23 @@ from distrl.policies.actors import Actor, LinearActor
 _POPULATION, _STARTS, _FINAL_STARTS = 24, 12, 48
 _FIRST_SPREAD, _RANDOM_LAWS = 0.05, 96
 _FRAME_FLOOR = 1e-3
-# Past so many gains, the search keeps no correlations between them.
+# With more gains than this, the search uses a diagonal covariance (sep-CMA-ES).
 _MOST_CORRELATED = 100
 # Moving by 1% of the range at each step counts as this many per cent more cost.
 _PRICE_OF_MOVING = 3.0
-# A search ends after its first quarter if it then costs this many times what its rivals do.
+# A search stops after its first quarter if its cost is still this many times the best rival's.
 _OUTCLASSED = 2.0
 
 
 @dataclass(frozen=True)
 class Regulator:
-    """If `memory` is advised, the law is a correction that is added to the baseline's advice.
+    """Learns a linear law. If `memory` is advised, the law is added to the baseline's advice.
 
     Attributes:
-        model: of situations in that memory.
-        length: the slots that the law may read, which can be fewer than the model has.
-        rivals: policies on those situations. The search begins at the best linear copy of one.
-        best_reward: that of the best real steps, from which costs are counted.
+        model: the dynamics of the situations that `memory` lays out.
+        length: how many slots the law may read, which can be fewer than the model has.
+        rivals: policies on those situations. The search may begin at a linear copy of one.
+        best_reward: the reward of the best real steps. A cost is a shortfall from it.
     """
 
     model: Dynamics
@@ -48,7 +48,7 @@ class Regulator:
     best_reward: float
 
     def learn(self, generations: int, rng: np.random.Generator) -> tuple[LinearActor, int | None]:
-        """The law, and the rival that it began as a copy of, if it did."""
+        """The law, and the index of the rival that it began as a copy of, if any."""
         search = _Search(self, rng)
         guesses, starts = search.guesses(), search.starts(_FINAL_STARTS)
         place = int(search.costs(guesses, starts[:: _FINAL_STARTS // _STARTS]).argmin())
@@ -64,14 +64,16 @@ class Regulator:
             means.append(strategy.mean.copy())
             if generation == generations // 4 and costs.min() > _OUTCLASSED * to_beat:
                 break
-        # The mean wanders with the luck of the starts, and an average of it wanders less.
+        # The search's mean is noisy, because the starts are random, so its average competes too.
         finalists = np.array([first, means[-1], np.mean(means[-1 - len(means) // 4 :], axis=0)])
         return search.actor(finalists[search.costs(finalists, starts).argmin()]), copied
 
 
 class _Search:
-    """A law is a flat (features, controls) matrix. Features are whitened situations and a constant,
-    and each control runs from -1 to 1."""
+    """Evaluates laws in the model. A law is a flattened (features, controls) matrix.
+
+    The features are the whitened situation and a constant, and each control runs from -1 to 1.
+    """
 
     def __init__(self, task: Regulator, rng: np.random.Generator) -> None:
         self._task, self._rng, model = task, rng, task.model
@@ -90,9 +92,9 @@ class _Search:
         return practice_starts(self._task.model, count, self._rng)
 
     def guesses(self) -> Array:
-        """The law that does nothing, the nearest one to each rival, and some at random.
+        """Starting points: the zero law, a linear copy of each rival, and some random laws.
 
-        Where every law nearby fails alike, a search would have nothing to climb.
+        The random ones help where all laws near the others fail alike, leaving no slope to follow.
         """
         features = with_constant(self._features(self._seen))
         laws = [np.zeros((features.shape[1], self._task.memory.controls))]
@@ -101,7 +103,7 @@ class _Search:
             # An action at a bound says little about the law behind it.
             weights = np.where((np.abs(actions) < 1 - 1e-9).all(1), 1, 1e-3)
             laws.append(ridge(features, actions - self._base(self._seen), 1e-6, weights))
-        # Chance finds a good law only among few gains, so these read the present alone.
+        # Random search works only with few gains, so these laws read only the present observation.
         now = self._seen[:, : self._task.memory.sensors]
         present = ridge(features, with_constant(standardising(now)(now)), 1e-6, np.ones(len(now)))
         gains = self._rng.normal(size=(_RANDOM_LAWS, present.shape[1], self._task.memory.controls))
@@ -128,7 +130,7 @@ class _Search:
         return float(self._costs(lambda situations, _: policy.act(situations), starts).mean())
 
     def _costs(self, act: Callable[[Array, Array], Array], starts: Array) -> Array:
-        """How far each lane falls short of the best reward at every step, raised for moving."""
+        """Each lane's shortfall from the best reward at every step, plus a charge for moving."""
         model, horizon = self._task.model, min(self._task.model.horizon, PRACTICE_HORIZON)
         played = play(
             model,

@@ -19,8 +19,11 @@ _RATE = 0.5
 
 @dataclass(frozen=True)
 class Sarsa:
-    """Target steps are too scarce to use once, so episodes are replayed. The next action is drawn
-    from the present ε-greedy policy, and the trace is cut where the episode took another."""
+    """Linear SARSA(λ) that replays episodes, since target steps are too scarce to use once.
+
+    The next action is drawn from the present ε-greedy policy, and the trace is cut where the
+    episode took another.
+    """
 
     features: FeatureMaker = radial_features
 

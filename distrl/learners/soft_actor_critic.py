@@ -98,8 +98,10 @@ class SoftActorCritic:
 
 
 def lookahead_for(steps: Transitions) -> int:
-    """Looking ahead warns of an ending sooner, but also judges an action by the older policy that
-    followed it. That only pays in a task that ends."""
+    """The n of the n-step returns, which is above 1 only in a task that can terminate.
+
+    A longer return warns of an ending sooner, but is biased by the older policy that followed.
+    """
     return _LOOKAHEAD if steps.terminated.any() else 1
 
 

@@ -1,4 +1,4 @@
-"""Parquet, NPZ and HDF5 files as tables, with an array a row spread over numbered columns."""
+"""Parquet, NPZ and HDF5 files as tables, in which a wide array becomes numbered columns."""
 
 import math
 import zipfile
@@ -60,7 +60,7 @@ def read_npz(path: Path, spec: LogSpec) -> Table:
 
 
 def read_hdf5(path: Path, spec: LogSpec) -> Table:
-    """One dataset for each part, as in D4RL, or one for each part of each episode, as in d3rlpy."""
+    """Read HDF5 with a dataset for each part (D4RL), or for each part and episode (d3rlpy)."""
     h5py = import_extra("h5py", "hdf5", "An HDF5 log")
     with h5py.File(path, "r") as file:
         datasets: dict[str, Any] = {}
@@ -85,7 +85,7 @@ def read_hdf5(path: Path, spec: LogSpec) -> Table:
 
 
 def _joined_episodes(datasets: dict[str, Any]) -> dict[str, Array]:
-    """d3rlpy writes KEY_N for episode N, or KEY_N_M for each member of a tuple."""
+    """Join d3rlpy's datasets, which are KEY_N for episode N, or KEY_N_M for a tuple's members."""
 
     def rows(key: str) -> Array:
         members = [datasets[key]] if key in datasets else []
@@ -118,7 +118,7 @@ def _check_bytes(size: int, path: Path) -> None:
 
 
 def _table(arrays: _Arrays, spec: LogSpec, path: Path) -> Table:
-    """Only the arrays that play a part are read."""
+    """The table of those arrays that play a part. The others are not read."""
     spread = {
         name: [f"{name}_{i}" for i in range(width)] if 1 < width <= MAX_SENSORS else [name]
         for name, (width, _) in arrays.items()

@@ -46,7 +46,7 @@ class Table:
         rows: a DataFrame of the columns that play a part, indexed as the user would count rows.
         parts: each part's columns, in order; none where the file lacks it.
         unused: the file's other columns.
-        formula: of the reward, whose part then lists the columns that it uses.
+        formula: the reward's formula, if any. `parts["reward"]` then lists the columns it uses.
     """
 
     file: str

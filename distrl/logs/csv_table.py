@@ -21,7 +21,7 @@ _THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
 
 def read_csv(path: Path, spec: LogSpec) -> Table:
-    """The rows are indexed by line, and hold numbers except for the episode and the time."""
+    """Read a text table. Rows are indexed by line, and all but episodes and dates are numbers."""
     try:
         names, skipped, delimiter = _find_header(path, spec)
         parts, formula = find_columns(names, spec, str(path))
@@ -70,7 +70,7 @@ def _check_length(path: Path, skipped: int) -> None:
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    """Without a comment's mark, since NumPy's `savetxt` writes the header as a comment."""
+    """The line's cells. A comment mark is dropped, since `np.savetxt` puts one on the header."""
     line = line.lstrip(_COMMENT + " ")
     line = " ".join(line.split()) if delimiter == _SPACES else line
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
@@ -109,7 +109,7 @@ def _find_header(path: Path, spec: LogSpec) -> tuple[list[str], int, str]:
 
 
 def _are_numbers(cells: list[str]) -> bool:
-    """Whether most of them are."""
+    """Whether most of the cells, and at least two, are numbers."""
     numbers = sum(bool(re.fullmatch(_NUMBER, cell.lower().replace(",", "."))) for cell in cells)
     return numbers > max(1, len(cells) / 2)
 
@@ -134,7 +134,7 @@ def _has_decimal_commas(cells: pd.DataFrame, delimiter: str, path: Path) -> bool
     if len(commas) and delimiter != ";" and commas.str.fullmatch(_THOUSANDS).all():
         raise unclear(commas)
     for _, column in cells.items() if len(commas) or delimiter == ";" else ():
-        # Such as 998, 999 and 1,000.
+        # Beside plain 998 and 999, the mark in 1,000 may be a thousands separator.
         marked, hundreds = column[column.str.contains("[.,]")], column.str.fullmatch(r"[-+]?\d{3}")
         if len(marked) and hundreds.any() and marked.str.fullmatch(_THOUSANDS).all():
             raise unclear(marked)

@@ -5,8 +5,8 @@ import numpy as np
 from distrl.core.arrays import Array
 from distrl.core.errors import InputError
 
-# So many episodes of one length, the greatest, are no coincidence. A task of very few steps may
-# really end at a fixed one.
+# This many episodes of the greatest length suggest a time limit. The second figure is the shortest
+# such limit, since a task of very few steps may really terminate at a fixed step.
 _FEWEST_ALIKE, _SHORTEST_TIME_LIMIT = 3, 10
 # A pause is a gap if it is longer than usual by half a step, and by this many times the jitter.
 _JITTERS = 10
@@ -30,7 +30,7 @@ def terminations(
 ) -> tuple[Array, list[str]]:
     """Which of the rows that `ended` an episode terminate it, and how that was decided.
 
-    `meaning` is the user's word on what a lone flag means.
+    `meaning` is the user's `done_means`, if given.
     """
     if "terminated" not in flags and "done" not in flags:
         note = "The log has no `terminated` column, so no step was read as ending the task."

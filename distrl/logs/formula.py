@@ -35,13 +35,13 @@ _Term = Callable[[Mapping[str, Array]], Any]
 
 
 class Formula:
-    """`columns` are the names that it uses. Call it with the values of each."""
+    """A parsed formula. Call it with the values of each name in `columns`."""
 
     def __init__(self, text: str) -> None:
         if len(text) > MAX_LENGTH:
             raise InputError(f"A formula may have {MAX_LENGTH} characters, not {len(text):,}.")
         self._text, self.columns = text, list[str]()
-        # Each backtick's name stands as a string, which a formula cannot otherwise hold.
+        # A name in backticks becomes a string literal, which a formula cannot otherwise hold.
         pieces = re.split("`([^`]+)`", text)
         plain, self._quoted = pieces[::2], pieces[1::2]
         if re.search("[\"'#]", "".join(plain)):
@@ -55,7 +55,7 @@ class Formula:
             ) from error
 
     def __call__(self, values: Mapping[str, Array], rows: int) -> Array:
-        """NaN or infinity where it is undefined."""
+        """The formula's value at each row, which is NaN or infinite where it is undefined."""
         with np.errstate(all="ignore"):
             return np.zeros(rows) + self._term(values)
 

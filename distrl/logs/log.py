@@ -38,7 +38,7 @@ class Log:
     """Recorded steps.
 
     Attributes:
-        notes: how it was read.
+        notes: sentences that tell the user how the log was read.
         rewarded: whether it has rewards. Without them, those of `steps` are zero.
         step_length: the usual time between its steps, if it has a time column.
     """

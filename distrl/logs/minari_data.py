@@ -27,7 +27,7 @@ def _minari(module: str) -> Any:
 
 
 def _in_saved_order(space: Any, saved: dict[str, Any]) -> Any:
-    """Minari sorts the keys of a Dict as it reads, but its metadata keep the task's order."""
+    """The space with each Dict's keys in the saved order, since Minari sorts them as it reads."""
     if isinstance(space, Dict):
         return Dict([(k, _in_saved_order(space[k], v)) for k, v in saved["subspaces"].items()])
     if isinstance(space, Tuple):
@@ -74,7 +74,7 @@ def read_minari(path: Path, name: str) -> Log:
 def write_minari(
     path: Path, name: str, spaces: Spaces, steps: Transitions, transferred: int
 ) -> None:
-    """The last `transferred` steps are marked so in their episodes' `infos`."""
+    """Write a Minari dataset. Its `infos` mark the last `transferred` steps as transferred."""
     buffer = _minari("minari.data_collector").EpisodeBuffer
     storage = _minari("minari.dataset.minari_storage").MinariStorage.new(
         (path / "data").absolute(), spaces.observation_space, spaces.action_space

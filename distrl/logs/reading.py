@@ -28,14 +28,15 @@ _READERS = {
 
 
 def is_log(path: Path) -> bool:
-    """Whether its name or its metadata say so. Any other folder may still hold the files of one."""
+    """Whether the path's name or Minari metadata mark it as a log. Other folders may hold one."""
     return path.suffix.lower() in _READERS or _is_pattern(path) or data_folder(path) is not None
 
 
 def read_log(path: Path, spec: LogSpec | None = None, folder: Path = Path()) -> Log:
-    """`path` is a file, a folder or a glob, and so is each of several in `spec`.
+    """Read the log at `path`, or at the list of paths in `spec`.
 
-    Those and a reward function's file are relative to `folder`.
+    Each path is a file, a folder or a glob. Paths and a reward function's file are relative to
+    `folder`.
     """
     spec = spec or LogSpec()
     require_whole("every", spec.every, 1, MAX_ROWS)
@@ -62,7 +63,7 @@ def _is_pattern(path: Path) -> bool:
 
 
 def _files(path: Path) -> list[Path]:
-    """In the order in which people number them, so run-2 comes before run-10."""
+    """The log's files in natural order, so that run-2 comes before run-10."""
     if _is_pattern(path):
         # The folders that exist are taken as they are, even with a bracket in their names.
         root = next(parent for parent in path.parents if parent.exists())
@@ -80,7 +81,7 @@ def _files(path: Path) -> list[Path]:
     visible = (f for f in found if not any(p[0] in "._" for p in f.relative_to(root).parts))
     files = list(islice((f for f in visible if f.suffix.lower() in _READERS), MAX_FILES + 1))
     if path.is_dir():
-        # Beside other tables, a .txt file is a remark.
+        # In a folder that has other tables, .txt files are taken for notes.
         files = [file for file in files if file.suffix.lower() != ".txt"] or files
     if not files:
         raise InputError(f"{path} has no file that ends in {listed([*_READERS])}.")

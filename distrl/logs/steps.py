@@ -22,7 +22,7 @@ _MOST_GUESSED_VALUES = 32
 def log_from_tables(
     tables: Sequence[Table], spec: LogSpec, reward: RewardFunction | None, name: str, file: str
 ) -> Log:
-    """The tables have the same parts, and each ends an episode."""
+    """Join tables with the same parts into one log. Each table's last row ends an episode."""
     tables, first = [_real_rows(table) for table in tables], tables[0]
     parts, notes = first.parts, [_statement(first, spec)]
     if not (tables := [table for table in tables if len(table.rows)]):
@@ -86,7 +86,7 @@ def _statement(table: Table, spec: LogSpec) -> str:
 
 
 def _real_rows(table: Table) -> Table:
-    """distrl's own export also holds samples that the task never produced."""
+    """The table without the transferred samples that distrl's own exports hold."""
     if not table.parts["transferred"]:
         return table
     return replace(table, rows=table.rows[~values.flags(table, table.parts["transferred"][0])])
@@ -99,7 +99,7 @@ def _rewards(table: Table) -> Array:
 
 
 def _last_rows(table: Table) -> Array:
-    """An episode's id may stand on its first row alone."""
+    """A mask of the rows that end an episode or the table. A blank id repeats the one above."""
     last = np.arange(len(table.rows)) == len(table.rows) - 1
     for name in table.parts["episode"]:
         column = table.rows[name]
@@ -121,8 +121,11 @@ def _with_following_rows(steps: Transitions) -> Transitions:
 
 
 def _thinned(steps: Transitions, every: int, discrete: bool, sum_rewards: bool) -> Transitions:
-    """Each run of `every` steps as one. All of its actions drove the change, so continuous ones
-    are averaged. A shorter run at an episode's end is dropped, unless the task ended there."""
+    """Merge each run of `every` steps into one step.
+
+    Continuous actions are averaged, since all of them drove the change. A shorter run at an
+    episode's end is dropped, unless the task terminated there.
+    """
     if every == 1 or not len(steps):
         return steps
     rows = np.arange(len(steps))

@@ -1,4 +1,4 @@
-"""What the race may not do to a plant: risk it on a likely failure, or drop a baseline lightly."""
+"""Rules that keep the race from risking a failure, or replacing a baseline on weak evidence."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,8 @@ from distrl.loop.standings import Contestant, Standings
 # How much likelier to fail a contestant may be than the baseline, or else than the safest: on a
 # plant that the user protects, and on any other.
 _PROTECTED_RISK, _USUAL_RISK = 0.1, 0.5
-# A failure after this share of the leader's gain has been earned is no bar to an unprotected trial.
+# On an unprotected plant, a forecast failure bars a contestant only if its forecast return is under
+# this share of the best contestant's gain over random actions.
 _EARLY = 0.25
 _MARGIN = 0.25
 _CLEARLY, _EPISODES_TO_WIN = 0.95, 2
@@ -20,11 +21,11 @@ _CLEARLY, _EPISODES_TO_WIN = 0.95, 2
 def barred(
     field: Sequence[Contestant], protective: bool, best_return: float, random_return: float
 ) -> Array:
-    """A mask of those that the model expects to fail. One contestant is always left.
+    """A mask of the contestants that are too likely to fail. At least one is always left.
 
-    On a protected plant it is as bad to leave the states that the model knows, and a real failure
-    counts against its contestant. Elsewhere a failure that comes late is only a loss of return,
-    as when a runner falls, and real episodes outweigh the model.
+    On a protected plant, real failures and leaving the states that the model knows also bar a
+    contestant. On any other, only untried contestants that are forecast to fail early are barred: a
+    late failure, as when a runner falls, is only a loss of return.
     """
     if protective:
         failing, lost = np.array([(max(c.failing, c.failed), c.lost.mean()) for c in field]).T
@@ -41,7 +42,7 @@ def barred(
 
 
 def envelope(steps: Transitions) -> tuple[Array, Array]:
-    """A little beyond where the sensors have been. One that no step has moved is left free."""
+    """Bounds a little beyond each sensor's range so far. A sensor that never moved has none."""
     seen = np.vstack([steps.observations, steps.next_observations])
     margin = np.where(steps.changes.any(0), _MARGIN * np.ptp(seen, axis=0), np.inf)
     return seen.min(0) - margin, seen.max(0) + margin
@@ -55,10 +56,10 @@ def gains_over(baseline: int, standings: Standings) -> Array:
 def may_replace(
     baseline: int, field: Sequence[Contestant], standings: Standings, whole_steps: float
 ) -> Array:
-    """A mask of the baseline, and of those that have clearly beaten it on the plant.
+    """A mask of the baseline, and of the contestants that have clearly beaten it on the plant.
 
-    Episodes that were cut count as one for every `whole_steps`. One that had to be abandoned
-    cancels one that was not, and so a forecast cannot stand in for real episodes.
+    A rival needs enough real episodes, whatever its forecast. Cut episodes count as one for every
+    `whole_steps` steps, and each abandoned episode counts as minus one.
     """
 
     def proved(rival: Contestant) -> bool:
@@ -75,6 +76,6 @@ def may_replace(
 def gain_on_new_starts(
     rival: Contestant, baseline: Contestant, gains: Array, rng: np.random.Generator
 ) -> Array:
-    """Draws of the gain from the starts that the run met, widened for those being a sample."""
+    """The draws in `gains`, widened by the sampling error of the starts that the run met."""
     by_start = rival.forecast.sum(1) - baseline.forecast.sum(1)
     return rng.normal(gains, by_start.std() / np.sqrt(len(by_start)))

@@ -23,8 +23,9 @@ _THRESHOLD_SHARE = 0.9
 
 
 def play_fresh(ledger: Ledger, policy: Actor | None, episodes: int) -> Array:
-    """Returns of fresh episodes. Every policy gets the same starts, and any that the ledger already
-    holds for this one are not played again.
+    """The returns of fresh episodes, from the same starts for every policy.
+
+    Episodes of this policy that the ledger already holds are not played again.
 
     Without a policy the actions are random, or those of the user's `explore`.
     """

@@ -22,7 +22,10 @@ _PROBING, _MEASURING, _PRACTICE = 0.1, 0.25, 0.1
 
 
 def distil(ledger: Ledger, teacher: Controller, workers: Workers) -> Episodes[Solution]:
-    """Both policies are measured from the same starts. A log only gives states to copy it on."""
+    """Copy `teacher`, and measure it and its copy from the same starts.
+
+    A log cannot be stepped, so it only supplies the states on which to copy the teacher.
+    """
     history, action_set, labels = ledger.history, ledger.action_set, list[Array]()
 
     def student() -> Actor:

@@ -39,7 +39,7 @@ _DOMINANT = 0.8
 
 @dataclass(frozen=True)
 class Learning:
-    """A learner at work. `sources` holds the share that each has in it."""
+    """A learner's running job. `sources` holds each source's share in its samples or model."""
 
     job: Future[Learned]
     sources: dict[str, float]
@@ -55,10 +55,13 @@ class Learning:
 
 @dataclass(frozen=True)
 class Round:
-    """`experience` is the workers' copy of `steps` real steps. `simulator` builds the target for a
+    """The data and methods of one round, from which its contestants are made.
+
+    `experience` is the workers' copy of `steps` real steps. `simulator` builds the target for a
     learner that needs one.
 
-    `past` and `situations` are also the workers' copies. They and `memory` leave out the advice.
+    `past` and `situations` are also the workers' copies. They and `memory` leave out the baseline's
+    advice.
     """
 
     steps: int
@@ -143,7 +146,7 @@ class Round:
         )
 
     def translations(self, sources: Sequence[TriedSource]) -> dict[str, Translation]:
-        """Each source's samples, through the mapping."""
+        """Each source's samples, translated to the target by the mapping."""
         jobs = {
             tried.name: self.workers.submit(
                 translate,

@@ -21,10 +21,10 @@ class EpisodeRequest:
     Attributes:
         controller: None asks for the user's own `explore` controller.
         purpose, contestant: what the episode is recorded as.
-        most_steps: it is cut after so many.
-        floors: it is abandoned if its return after n + 1 steps is under `floors[n]`.
-        start: episodes with the same one begin from the same seed.
-        envelope: it is abandoned if a sensor goes below the first or above the second.
+        most_steps: the episode is cut after this many steps.
+        floors: the episode is abandoned if its return after n + 1 steps is under `floors[n]`.
+        start: a label; episodes with the same label are reset with the same seed.
+        envelope: (low, high); the episode is abandoned if a sensor leaves these bounds.
     """
 
     controller: Controller | None

@@ -27,7 +27,7 @@ from distrl.policies.exploration import Dither, Explorer
 from distrl.store.journal import Journal
 
 _SHORTEST_ASSUMED_HORIZON = 200
-# The goal is judged again when the steps have grown by this share, which keeps the cost linear.
+# The goal is inferred again once the steps have grown by this share, which keeps the cost linear.
 _GROWTH = 0.02
 # The probe may use this share of the failures that are allowed, so that a race can follow.
 _FAILURES_OF_PROBE = 0.5
@@ -94,7 +94,7 @@ class Ledger:
         return bool(limit and len(self.failures) >= _FAILURES_OF_PROBE * limit)
 
     def remember(self, length: int) -> None:
-        """Lengthen the memory to so many steps. It never shrinks, since policies rely on it."""
+        """Lengthen the memory to `length` steps. It never shrinks, since policies rely on it."""
         self.memory = replace(self.memory, length=max(length, self.memory.length))
 
     @property
@@ -121,7 +121,7 @@ class Ledger:
 
     @property
     def clocks(self) -> Clocks:
-        """Judged on the probe, and so settled once that is over."""
+        """The clock sensors. They are detected in the probe, and do not change once it is over."""
         probed = sum(episode.steps for episode in self.history.probes)
         if self._clocks is None or self._clocks[0] != probed:
             self._clocks = probed, Clocks.of(self.history.probe_steps)
@@ -129,7 +129,7 @@ class Ledger:
 
     @property
     def steps(self) -> Transitions:
-        """What there is to learn from: every step, with zero for any clocks."""
+        """Every step so far, with zero for any clocks."""
         return self.clocks.without(self.history.steps)
 
     def starts(self, memory: Memory) -> Array:
@@ -141,7 +141,7 @@ class Ledger:
 
     @property
     def advice(self) -> Array:
-        """The baseline's action at every step. It is asked now about those that it has not seen."""
+        """The baseline's action at every step. Episodes that it has not seen are replayed to it."""
         env, baseline = self.env, self.safety.baseline
         assert env and baseline
         for episode, steps in self.history:
@@ -175,7 +175,11 @@ class Ledger:
     def explorer(
         self, behaviour: Behaviour, rng: np.random.Generator
     ) -> tuple[Controller | None, str]:
-        """The random `behaviour`, or the user's controller in its place; and a name for it."""
+        """The controller that explores, and its name.
+
+        This is `behaviour` if random actions are allowed, or else the user's `explore` (given as
+        None), or else the baseline with dither.
+        """
         if self.may_act_at_random:
             return one_lane(behaviour), "random"
         if self.safety.explore:
@@ -184,7 +188,7 @@ class Ledger:
         return Dither(lambda seen: seen[-controls:], self.action_set, rng), "baseline with dither"
 
     def follow(self, episodes: Episodes[Result]) -> Result:
-        """Play each episode that is asked for, and return the result of the work that asks."""
+        """Play each episode that the generator requests, and return the generator's result."""
         with self.resting():
             try:
                 request = next(episodes)
@@ -207,7 +211,7 @@ class Ledger:
         self.rest()
 
     def rest(self) -> None:
-        """Call this before anything slow, or the target would go on under its last action."""
+        """Put the target at rest. Call this before anything slow, or its last action stays on."""
         if self.env:
             with self.env.turns:
                 self.env.rest()
@@ -257,14 +261,14 @@ class Ledger:
         self._progress(self._label, self.spent, self.budget)
 
     def probe(self, steps: int) -> Episodes[None]:
-        """Explore until there are that many steps of probe, counting those already held."""
+        """Explore until the history holds `steps` steps of probe, counting earlier ones."""
         missing = steps - sum(episode.steps for episode in self.history.probes)
         until = min(self.budget, self.spent + missing)
         rng = generator(self.seed, "probe", self.history.rows)
         controller, name = self.explorer(Explorer(self.action_set, rng), rng)
         while self.remaining and self.spent < until and not self.probe_has_failed:
             yield EpisodeRequest(controller, "probe", name, until - self.spent)
-        # Only a reset tells a clock from a sensor that has happened to move one way.
+        # Only resets distinguish a clock from a sensor that happens to have moved one way.
         while self.remaining and Clocks.in_doubt(self.history.probe_steps):
             yield EpisodeRequest(controller, "probe", name, 1)
 

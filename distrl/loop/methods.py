@@ -16,9 +16,10 @@ from distrl.mappings.protocol import Mapping
 
 @dataclass(frozen=True)
 class Methods:
-    """`learner` is a menu learner, `ACTOR_CRITIC`, or `AUTO` for whichever suit the actions.
+    """A run's measure, mapping, learner and settings.
 
-    With `same_sensors` no map is searched for. `memory` is a number of steps, or `AUTO`.
+    `learner` is a menu learner, `ACTOR_CRITIC`, or `AUTO` for those that suit the actions. With
+    `same_sensors` no map is searched for. `memory` is a number of steps, or `AUTO`.
     """
 
     measure: Measure
@@ -34,9 +35,11 @@ class Methods:
         return type(self.mapping) is FTrRBM
 
     def menu_learner(self, action_set: ActionSet, smooth: bool = False) -> Learner | None:
-        """Only a menu learner takes a mapping's samples, so choosing a mapping calls for one.
+        """The run's menu learner, if it has one.
 
-        A menu jumps between its rows, which is no use where continuous controls must be `smooth`.
+        Under `AUTO`, a mapping other than the default calls for one, since no other learner takes
+        that mapping's samples. A menu jumps between its rows, so it does not suit continuous
+        controls that must be `smooth`.
         """
         if not isinstance(self.learner, str):
             return self.learner
@@ -49,7 +52,7 @@ class Methods:
         return isinstance(self.learner, str) and action_set.continuous
 
     def has_regulator(self, action_set: ActionSet, sensors: int, advised: bool) -> bool:
-        """A linear law is sought on a small task, and wherever there is a baseline to correct."""
+        """Whether to search for a linear law: on a small task, or with a baseline to correct."""
         small = action_set.workload(sensors) < 1
         return self.learner == AUTO and action_set.continuous and (small or advised)
 

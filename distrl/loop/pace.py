@@ -7,7 +7,7 @@ from distrl.core.episodes import History
 
 
 class Pace:
-    """It reads each episode of a growing history once."""
+    """The best rewards in a growing history, which is read incrementally."""
 
     def __init__(self, history: History) -> None:
         self._history, self._read = history, 0

@@ -1,4 +1,4 @@
-"""Spend real episodes on finding the best contestant. Every choice is read from the standings."""
+"""The race spends real episodes on finding the best contestant, guided by the standings."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -27,16 +27,18 @@ _VETERANS_KEPT = 8
 _SIMULATED_EPISODES = 16
 _STARTS = 96
 _EXPLORATION_RATE, _DITHER = 0.03, 0.4
-# An episode that is worth less than this share of the spread of returns goes to the leader.
+# The expected best plays if no episode's information is worth this share of the spread of returns.
 _NEGLIGIBLE = 0.003
-# An episode is hopeless once it trails by this share of that spread, beyond the leader's own luck.
+# An episode is hopeless once it trails the best tried contestant by this share of that spread,
+# beyond that contestant's uncertainty and luck.
 _HOPELESS = 0.25
 # The chances of beating the plain learner at which a source stays in the race, and is credited.
 _PROMISING, _CREDITED = 0.25, 0.9
 _PERFECT_EPISODES = 10
 _STALE_SHARE = 0.01
-# A policy is charged this share of the spread of returns for each share of its range that it moves
-# a control in a step, up to the second figure. Smoothness must not outweigh a far better return.
+# The charge for moving is the first figure, times the spread of returns, times the share of its
+# range by which a control moves in a step. The move is capped at the second figure, so that
+# smoothness cannot outweigh a far better return.
 _CHARGE_FOR_MOVING, _MOST_CHARGED_MOVE = 0.4, 0.1
 # The baseline plays this many episodes before any rival does, within this share of the budget.
 _BASELINE_EPISODES, _BASELINE_SHARE = 3, 0.15
@@ -47,7 +49,10 @@ Forecaster = Callable[[list[Contestant], int], Array]
 
 @dataclass(frozen=True)
 class Judge:
-    """A model of the situations that `memory` lays out. `sources` have a share in it."""
+    """The model that forecasts the contestants' returns.
+
+    `memory` lays out its situations, and `sources` holds each source's share in it.
+    """
 
     model: Dynamics
     memory: Memory
@@ -55,7 +60,10 @@ class Judge:
 
 
 class Race:
-    """`credited` holds the share of each source that has clearly led the plain learner."""
+    """Chooses which contestant plays each episode, and which one leads.
+
+    `credited` holds the share of each source whose policy has clearly beaten the plain learner.
+    """
 
     def __init__(self, ledger: Ledger, workers: Workers) -> None:
         self._ledger, self._workers = ledger, workers
@@ -69,7 +77,7 @@ class Race:
 
     @cached_property
     def random_return(self) -> float:
-        """The probe's, or that of the log where there was none."""
+        """The mean return of the probe's episodes, or of the log's if there was no probe."""
         probes = self._ledger.history.probes or self._ledger.history.episodes
         if whole := [episode.episode_return for episode in probes if episode.complete]:
             return float(np.mean(whole))
@@ -90,10 +98,10 @@ class Race:
     def admit(
         self, newcomers: list[Contestant], judge: Judge, forecaster: Forecaster | None = None
     ) -> None:
-        """Keep the veterans that could still be best, and forecast for everyone: by `forecaster`
-        if there is one, and otherwise by the `judge`.
+        """Add the newcomers, keep the most promising veterans, and forecast for all of them.
 
-        A learner's policy that was never tried gives way to its newer ones.
+        Forecasts come from `forecaster` if there is one, and otherwise from `judge`. A learner's
+        policy that never played is dropped unless it leads, since the learner has newer ones.
         """
         kept = []
         if self.contestants:
@@ -160,8 +168,11 @@ class Race:
     def try_out(
         self, contestant: Contestant, longest: int, floors: Array | None = None
     ) -> Episodes[None]:
-        """One episode. If it is sure to be cut, it can never count as the policy's own return, and
-        a continuous policy is then dithered: a model needs to see other actions than its own."""
+        """Play one episode of the contestant.
+
+        An episode that is sure to be cut cannot measure the policy's return. A continuous policy
+        may then be dithered, because a model needs to see other actions than the policy's own.
+        """
         ledger, policy = self._ledger, contestant.policy.within(self._ledger.memory)
         sure_cut = longest < ledger.horizon and not ledger.goal.ends
         dither = sure_cut and ledger.may_act_at_random and isinstance(policy, ContinuousActor)
@@ -175,13 +186,17 @@ class Race:
         elif self.baseline:
             request = replace(request, envelope=envelope(ledger.steps))
         contestant.episodes.append((yield request))
-        # Among very many short episodes one changes little, and weighing them all again is slow.
+        # Estimating the standings is slow, and one episode among very many changes them little.
         self._unweighed += 1
         if self._unweighed > len(ledger.history.episodes) * _STALE_SHARE:
             self._reweigh()
 
     def _straying(self, contestant: Contestant) -> Controller:
-        """Long random actions find the most, but a plant that is protected gets only dither."""
+        """The contestant's policy with exploration added.
+
+        Random actions that are held for several steps explore best, but a protected plant or a
+        linear law gets only dither.
+        """
         ledger, act = self._ledger, contestant.policy.within(self._ledger.memory).act
         if ledger.safety.protective or isinstance(contestant.policy, LinearActor):
             return Dither(act, ledger.action_set, self._rng)
@@ -192,8 +207,10 @@ class Race:
         vars(self).pop("standings", None)
 
     def _next(self) -> Contestant:
-        """Whoever one more episode would tell the most about. The last episodes go to whoever is
-        expected to win, so that the result rests on some."""
+        """The contestant whose next episode would be the most informative.
+
+        The last episodes favour the expected winner, so that real episodes confirm the result.
+        """
         standings, ledger = self.standings, self._ledger
         if (baseline := self.baseline) and len(baseline.episodes) < _BASELINE_EPISODES:
             played = sum(episode.steps for episode in baseline.episodes)
@@ -250,9 +267,11 @@ class Race:
         return self._best_of(allowed)
 
     def _best_of(self, allowed: Array) -> Contestant:
-        """By a cautious estimate, which favours those that real episodes have confirmed, and those
-        that move the controls less. An untried contestant needs a wider margin, and so does a
-        source that is not credited."""
+        """The allowed contestant with the highest lower bound on its return, less a charge for
+        moving the controls.
+
+        The bound is lower for an untried contestant, and for one whose source is not credited.
+        """
         standings, field = self.standings, self.contestants
         untried = np.array([not contestant.episodes for contestant in field])
         unproved = np.array([bool(c.sources.keys() - self.credited.keys()) for c in field])
@@ -268,7 +287,7 @@ class Race:
         return [each is contestant for each in self.contestants].index(True)
 
     def gain_over_baseline(self) -> tuple[Contestant, Array] | None:
-        """The winner, or else the best rival that was tried; and draws of its gain."""
+        """The leader, or the best tried rival if the baseline leads, with draws of its gain."""
         tried = np.array([bool(c.episodes) and c.kind != "baseline" for c in self.contestants])
         if not ((baseline := self.baseline) and baseline.episodes and tried.any()):
             return None
@@ -277,12 +296,12 @@ class Race:
         return rival, gain_on_new_starts(rival, baseline, gains, generator(0, "gain"))
 
     def _chance(self, among: list[bool]) -> float:
-        """That the best of those beats random actions and everyone that had no source."""
+        """The chance that the best of `among` beats random actions and all that had no source."""
         plain = np.array([not contestant.sources for contestant in self.contestants])
         return self.standings.chance_to_beat(np.array(among), plain, self.random_return)
 
     def in_order(self) -> list[Contestant]:
-        """By expected return, the best first."""
+        """The contestants by expected return, the best first."""
         return [self.contestants[i] for i in np.argsort(-self.standings.means, kind="stable")]
 
     def chances(self) -> dict[str, float]:
@@ -291,7 +310,7 @@ class Race:
         return {name: self._chance([name in c.sources for c in self.contestants]) for name in names}
 
     def promising_sources(self) -> list[str]:
-        """Those that could still beat the plain learner, the best first."""
+        """The sources that could still beat the plain learner, the best first."""
         blind = self._ledger.goal.unseen
         return [name for name, chance in self.chances().items() if blind or chance >= _PROMISING]
 
@@ -316,7 +335,7 @@ class Race:
 def _forecasts(
     model: Dynamics, policies: list[Actor], starts: Array, rng: np.random.Generator
 ) -> Played:
-    """With the leading axes (policies, starts, repeats)."""
+    """Each policy's rollouts in the model, with the leading axes (policies, starts, repeats)."""
     repeats = 1 + _SIMULATED_EPISODES // len(starts)
     played = play_each(model, policies, model.frame(starts).repeat(repeats, 0), model.horizon, rng)
     return Played(*(p.reshape(len(p), len(starts), repeats, *p.shape[2:]) for p in played))

@@ -52,10 +52,10 @@ def require_rewards(log: Log) -> None:
 
 
 def joined(logs: Sequence[History], folders: Sequence[History]) -> History:
-    """All their episodes as brought ones.
+    """One history of the episodes of all the logs and run folders, each marked as brought.
 
-    What was itself brought to a run is left out if it is already here. Other episodes may be alike
-    by chance, and all count.
+    An episode that a folder's run had itself been given is left out if it is already included.
+    Other episodes can be identical by chance, so they are all kept.
     """
     whole, held = History(), Counter[bytes]()
 

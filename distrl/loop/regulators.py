@@ -13,13 +13,13 @@ from distrl.loop.race import Judge
 from distrl.loop.standings import Contestant
 from distrl.policies.actors import LinearActor
 
-# Of the search, as a multiple of `tuning_generations`.
+# The search's number of generations, as a multiple of `tuning_generations`.
 _GENERATIONS = 6
 
 
 @dataclass(frozen=True)
 class Search:
-    """A search at work. It holds the shares that sources have in its model, and in each rival."""
+    """A running search for a linear law, with the sources' shares in its model and each rival."""
 
     job: Future[tuple[LinearActor, int | None]]
     of_model: dict[str, float]
@@ -41,7 +41,11 @@ class Search:
 def search(
     this_round: Round, judge: Judge, field: Sequence[Contestant], real: Transitions
 ) -> Search:
-    """It may begin from any of the `field`, and then owes something to that one's sources."""
+    """Start a search for a linear law in the judge's model.
+
+    The search may begin from a copy of any contestant in `field`. The law is credited to the
+    model's sources, or else to that contestant's.
+    """
     usable = [each for each in field if each.policy.reads_advice <= judge.memory.advised]
     rivals = [contestant.policy.within(judge.memory) for contestant in usable]
     best_reward = float(np.quantile(real.rewards, 0.99))

@@ -44,12 +44,12 @@ def cleaned_experience(ledger: Ledger, privileges: Privileges, workers: Workers)
 
 @dataclass
 class Rounds:
-    """It also holds what one round leaves to the next.
+    """Prepares each round, and holds what one round leaves to the next.
 
     Attributes:
-        smooth_model: the latest plant model of that kind, if it fits the present memory.
-        learned_rows: the steps that the last round had.
-        lacked_memory: the length that the steps plainly call for, if the policies may not have it.
+        smooth_model: the latest `SmoothModel` of the plant, unless the memory has grown since.
+        learned_rows: the number of steps that the last round learned from.
+        lacked_memory: the memory length that the steps clearly need, if the run asked for none.
     """
 
     ledger: Ledger
@@ -61,7 +61,7 @@ class Rounds:
     lacked_memory: int = 0
 
     def begin(self, coordinates: Coordinates | None, length: int = 0) -> Round:
-        """With the run's own memory, unless another `length` is given."""
+        """A new round, with the run's own memory unless another `length` is given."""
         ledger, workers = self.ledger, self.workers
         memory = replace(ledger.memory.unadvised, length=length or ledger.memory.length)
         cleaned = cleaned_experience(ledger, self.privileges, workers)
@@ -82,7 +82,10 @@ class Rounds:
         )
 
     def size_memory(self) -> None:
-        """Under `auto` it grows to what the steps call for. Without any, that is noted once."""
+        """With `--memory auto`, lengthen the memory to what the steps need.
+
+        A run without a memory checks once whether it needs one, and sets `lacked_memory`.
+        """
         ledger, wanted = self.ledger, self.methods.memory
         if wanted != AUTO and (wanted or self.learned_rows):
             return
@@ -97,7 +100,7 @@ class Rounds:
                 self.lacked_memory = need.length
 
     def smooth_miss(self) -> float:
-        """How far the last smooth model missed the steps taken since; 0 before there was one."""
+        """The last smooth model's relative error on the steps taken since, or 0 without a model."""
         if not self.smooth_model:
             return 0.0
         past = Past(self.ledger.experience, self.ledger.memory.unadvised)
@@ -108,7 +111,8 @@ class Rounds:
     def judges(self, this_round: Round, best: Judge, for_laws: bool) -> list[Judge]:
         """The `best` model, and then the same with the baseline's advice if there is any.
 
-        One `for_laws` has the memory that the policies lack, or a law would learn to swing.
+        If `for_laws` is set and the run lacks a memory that it needs, a model with that memory
+        replaces `best`. A linear law that was fitted without it would oscillate on the target.
         """
         if self.lacked_memory and for_laws:
             this_round = self.begin(None, self.lacked_memory)

@@ -7,9 +7,10 @@ import numpy as np
 MIN_BUDGET, MAX_BUDGET = 100, 1_000_000
 # Enough random steps to tell whether a source's sensors read like the target's.
 FIRST_LOOK = 200
-# A probe takes a share of the budget, up to so many steps: whichever of these gives the most.
+# Each entry is a share of the budget and a cap in steps. The probe takes the largest result.
 _PROBES = {1 / 2: FIRST_LOOK, 1 / 5: 500, 1 / 10: 2000}
-# An episode is cut at the longer of these, so that learning does not wait for it.
+# An episode is cut at this many steps or this share of the budget, whichever is more, so that
+# learning does not wait for it.
 _LONGEST_EPISODE, _LONGEST_SHARE = 500, 1 / 8
 # A budget of this many whole episodes keeps one for the last stage, to confirm the winner.
 _EPISODES_TO_RESERVE = 4
@@ -21,11 +22,11 @@ def probe_steps(budget: int) -> int:
 
 @dataclass(frozen=True)
 class Stage:
-    """Learning, and then episodes.
+    """One phase of learning, followed by episodes on the target.
 
     Attributes:
-        until: no episode starts once so many steps are spent.
-        stop: and none goes on past so many.
+        until: no episode starts once this many steps are spent.
+        stop: no episode goes on past this many steps.
         opens_round: whether mapped policies and menu learners are made anew.
     """
 
@@ -34,7 +35,10 @@ class Stage:
     opens_round: bool
 
     def longest_episode(self, spent: int, budget: int, horizon: int) -> int:
-        """Where a whole episode no longer fits, a long one would only delay learning."""
+        """The most steps that the next episode may take.
+
+        If a whole episode no longer fits the budget, a long one would only delay learning.
+        """
         if spent + horizon > budget:
             return max(self.until - spent, FIRST_LOOK)
         if self.until == budget:
@@ -45,7 +49,7 @@ class Stage:
 
 
 def stages(probed: int, budget: int, horizon: int, rounds: int, per_round: int) -> list[Stage]:
-    """Early stages are short, since a few more steps then change the models most."""
+    """The stages after the probe. Early ones are short, since new steps then help models most."""
     shares = np.linspace(0, 1, rounds * per_round + 1)[1:-1] ** 1.4
     stop = budget - horizon * (budget >= _EPISODES_TO_RESERVE * horizon)
     ends = [(min(stop, probed + round(share * (budget - probed))), stop) for share in shares]

@@ -15,7 +15,7 @@ from distrl.ranking.scores import Ranking, Shortlist
 
 
 class Selection:
-    """Without a shortlist nothing is ever ranked, which is `--no-transfer`."""
+    """Ranks sources and holds those being tried. With `--no-transfer` there is no shortlist."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class Selection:
         self.ranking, self.tried = None, {}
 
     def _probe_coordinates(self) -> Coordinates | None:
-        """Those of the probe alone, where other steps have joined it."""
+        """Coordinates fitted to the probe alone, or None if the history holds no other steps."""
         ledger = self._ledger
         if len(steps := ledger.history.probe_steps) == ledger.history.rows:
             return None

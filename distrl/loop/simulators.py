@@ -22,13 +22,16 @@ from distrl.sources.study import Study, members_of
 _FITS = 12
 # A usual practice takes this share of `source_steps`, on a large task.
 _PRACTICE_SHARE = 0.025
-# The simulator judges the contestants only if it misses the real rewards by less than this share.
+# The simulator forecasts for the race only if its relative error on real rewards is within this.
 _REWARD_MISS = 0.25
 
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """A practice at work. It is `faithful` if its members behave and pay as the target does."""
+    """A running job that trains a policy in a source's simulator.
+
+    It is `faithful` if its members have the target's dynamics and rewards.
+    """
 
     name: str
     phi: Phi
@@ -39,7 +42,10 @@ class Rehearsal:
 
 @dataclass
 class Simulators:
-    """`recipes` holds the sources that the run may build, and `spent` counts their steps."""
+    """The simulators of a run's sources.
+
+    `recipes` holds the sources that the run may build, and `spent` counts their steps.
+    """
 
     recipes: dict[str, Recipe] = field(default_factory=dict)
     spent: int = 0
@@ -76,7 +82,7 @@ class Simulators:
         return Rehearsal(name, phi, members, fit.explained and pays_alike and phi.unchanged, job)
 
     def finish(self, rehearsal: Rehearsal, steps: int) -> list[Contestant]:
-        """Its best policy, if that is a new one."""
+        """The rehearsal's best policy as a contestant, or nothing if it has not improved."""
         name, phi, training = rehearsal.name, rehearsal.phi, rehearsal.job.result()
         self.spent += training.spent
         self._trainings[name] = training
@@ -86,8 +92,10 @@ class Simulators:
         return [contestant] * training.improved
 
     def forecaster(self, rehearsal: Rehearsal, this_round: Round) -> Forecaster | None:
-        """A learned model flatters the policies that were learned in it, so a faithful simulator
-        forecasts in its place."""
+        """The simulator's forecaster, if it is faithful.
+
+        It replaces the learned model, which overrates the policies that were trained in it.
+        """
         return partial(self._forecast, rehearsal, this_round) if rehearsal.faithful else None
 
     def _forecast(

@@ -5,10 +5,12 @@ One hierarchical model, in units of the spread of returns:
     an episode's return = μ + β (the forecast from its start - the mean forecast) + luck
     μ = a + ρ (the mean forecast) + gap
 
-A good model has ρ and β near 1 and small gaps. It then takes the luck of the start out of the
-comparison, and speaks for untried contestants. With a poor one the real episodes decide. The gap
-and the luck are both mixtures of normal distributions with heavy tails, so a wild forecast gives
-way to real returns. The shared unknowns are integrated over fixed draws from their priors.
+Luck is the noise in one episode's return, and the gap is the error of the contestant's forecast. A
+good model of the target has ρ and β near 1 and small gaps. Its forecasts then correct for easy and
+hard starts, and estimate the returns of untried contestants. With a poor model the real episodes
+decide. The gap and the luck are both heavy-tailed mixtures of normal distributions, so real returns
+overrule a wild forecast. The unknowns that all contestants share are integrated over fixed draws
+from their priors.
 """
 
 from collections.abc import Sequence
@@ -29,9 +31,10 @@ _LATEST_EPISODES = 200
 # episodes that it is checked against.
 _GAPS, _LUCK = (0.08, 0.5), (0.03, 0.6)
 _BIAS = 0.3
-# The chance that a forecast says nothing: if no lane of it was lost, and if all were.
+# The chance that a forecast is uninformative: if none of its rollouts was lost, and if all were.
 _VOID_FORECAST = (0.05, 0.7)
-# Such a contestant is expected to have this share of the best one's gain, give or take this gap.
+# The prior for a contestant with such a forecast: its mean as a share of the best contestant's gain
+# over random actions, and its standard deviation.
 _VOID_GAIN, _VOID_GAP = 0.3, 0.4
 _TRUSTED = 0.8
 # The uncertainty that completing half an episode by its forecast adds.
@@ -47,15 +50,15 @@ class Contestant:
             "plain" (a learner that had none), "baseline" (the user's controller) or "corrected"
             (that controller, with a learned correction).
         sources: the share that each source has in it.
-        phi: the map that it began from.
+        phi: the map between target and source that its policy began from.
         forecast: (starts, horizon); the model's reward at each step, from the real start of each
             episode from `first_forecast` on.
-        lost: (starts,); the share of each start's rollouts that left the model's reach.
+        lost: (starts,); the share of each start's rollouts that left the region the model knows.
         failing: the share of the rollouts that failed.
         moves: the share of its range by which a control moves in a step, in those rollouts.
         failed: the share of its real episodes that failed.
-        dithered: the numbers of those in which noise was added to its actions.
-        estimate: its expected return when the race last weighed it.
+        dithered: the indices of the episodes in which noise was added to its actions.
+        estimate: its expected return in the latest standings.
         unchanged: whether it is a source's own policy, with nothing mapped or tuned.
         simulated: whether it was learned in a source's own simulator.
     """
@@ -88,7 +91,7 @@ class Standings:
 
     Attributes:
         draws: (draws, contestants), from the posterior.
-        luck: how far each one's single episodes lie from its expected return.
+        luck: the standard deviation of one episode's return, for each contestant.
         scale: the spread of returns.
     """
 
@@ -108,7 +111,7 @@ class Standings:
         return gain * self.deviations / np.hypot(self.deviations, self.luck)
 
     def chance_to_beat(self, ours: Array, theirs: Array, at_least: float) -> float:
-        """That the best of `ours` beats both the best of `theirs` and `at_least`."""
+        """The chance that the best of `ours` beats both the best of `theirs` and `at_least`."""
         best = self.draws[:, ours].max(1, initial=-np.inf)
         return float(np.mean(best > self.draws[:, theirs].max(1, initial=at_least)))
 
@@ -154,21 +157,21 @@ def estimate(contestants: Sequence[Contestant], random_return: float) -> Standin
 
 
 def _evidence(contestant: Contestant, episode: Episode, floor: float) -> tuple[float, float, float]:
-    """The episode's return, completed by the forecast if it was stopped; how much better than
-    usual the forecast from its start is; and the share of it that was cut off."""
+    """The episode's return, completed by the forecast if it was stopped early; the forecast from
+    its start less the mean forecast; and the share of the episode that was cut off."""
     # The model has not seen the start of an episode played since it made the forecast.
     start, forecast = episode.episode - contestant.first_forecast, contestant.forecast
     known = 0 <= start < len(forecast)
     rewards = forecast[start] if known else forecast.mean(0)
-    # A rollout that was lost says nothing of its start.
+    # A lost rollout says nothing about how easy its start is.
     totals, trust = forecast.sum(1).clip(floor), 1 - contestant.lost
     start_luck = (
         trust[start] * (totals[start] - np.average(totals, weights=trust + 1e-9)) if known else 0.0
     )
     if episode.complete:
         return episode.episode_return, start_luck, 0.0
-    # An episode that is ahead of the forecast, or behind it, goes on so for as long again. Where
-    # the forecast is wild or often lost, it goes on at its own pace.
+    # A stopped episode's lead or lag on the forecast is assumed to grow for at most as many steps
+    # again. If the forecast is wild or often lost, the episode's own mean reward is used instead.
     played = min(1.0, episode.steps / len(rewards))
     ahead = episode.episode_return - rewards[: episode.steps].sum()
     completed = rewards.sum() + ahead * min(2, 1 / played)
@@ -210,12 +213,12 @@ def _posterior(
     bias, slope, start_slope, gap, luck, exact = (
         each[:, None, None, None] for each in _shared_unknowns()
     )
-    # The forecast is as good as the others, or three times as far off, or it says nothing.
+    # Three kinds of gap: the usual one, three times that, or an uninformative forecast.
     informed = np.array([1, 1, 0])[:, None, None]
     prior_mean = np.where(informed, bias + slope * forecasts, void_mean)
     prior_variance = np.where(informed, gap * np.array([1, 3, 0])[:, None, None], _VOID_GAP) ** 2
     gap_chances = np.array([0.85 * (1 - void), 0.15 * (1 - void), void])[:, None]
-    # The contestant's luck is the usual one, or three times that, or next to none.
+    # Three kinds of luck: the usual one, three times that, or almost none.
     lucks = luck * np.array([1, 3, 1e-3])[:, None]
     luck_chances = np.concatenate([0.85 * (1 - exact), 0.15 * (1 - exact), exact], axis=2)
 

@@ -28,7 +28,7 @@ from distrl.ranking.scores import Shortlist
 
 @dataclass
 class Loop:
-    """Without a shortlist it has only the plain learners, which is `--no-transfer`.
+    """One transfer run. Without a shortlist (`--no-transfer`) it has only the plain learners.
 
     Attributes:
         on_leader: called whenever there may be a new leader to store.
@@ -90,13 +90,13 @@ class Loop:
         return self
 
     def episodes(self) -> Episodes[None]:
-        """The loop itself. It learns between the episodes that it asks for, never within one."""
+        """The loop, as a generator of requests. It learns between episodes, never within one."""
         ledger, race, settings = self.ledger, self.race, self.methods.settings
         yield from self._probe(probe_steps(ledger.budget))
         probed = max(min(probe_steps(ledger.budget), ledger.spent), self.extended_at)
         # A small task's practices are gathered into fewer stages, each of which has a fixed cost.
         per_round = math.ceil(settings.practices * self._workload) if self.actor_critics else 1
-        # A stage that an earlier episode overran hands its learning on to the next.
+        # A stage whose steps are already spent is skipped, and the next one does its learning.
         owed, opens_round = 0.0, False
         restored = ledger.spent if self.actor_critics and self.actor_critics.saved else 0
         for stage in stages(probed, ledger.budget, ledger.horizon, settings.rounds, per_round):
@@ -122,8 +122,11 @@ class Loop:
         self.finished = True
 
     def _probe(self, steps: int) -> Episodes[None]:
-        """Random steps never reach the states that matter, so where a source's sensors can be
-        trusted as they are, its policy takes over after a first look."""
+        """Take the probe.
+
+        Random actions seldom reach the states that matter. So if a source has a trusted, unchanged
+        map, its policy takes over after the first `FIRST_LOOK` steps.
+        """
         ledger = self.ledger
         # A resumed run may be past its probe.
         if any(e.purpose != "probe" and not e.brought for e in ledger.history.episodes):
@@ -142,7 +145,10 @@ class Loop:
         yield from ledger.probe(steps)
 
     def _trusted_policy(self) -> Contestant | None:
-        """If there is one, the ranking is made now. Otherwise it waits for the whole probe."""
+        """A source's unchanged policy, if its map is trusted.
+
+        The ranking is kept only if there is such a policy. Otherwise it waits for the whole probe.
+        """
         self.ledger.rest()
         twin = not self.ledger.halted and self.selection.has_twin()
         mapped = self._rank(self.rounds.begin(None)) if twin else []
@@ -162,7 +168,8 @@ class Loop:
         return [contestant for each in tried for contestant in this_round.untuned(each)]
 
     def sources_in_the_running(self) -> list[TriedSource]:
-        """All that were just ranked; later, the best of those that may beat the plain learner."""
+        """The sources to keep working on: all of them just after a ranking, and later the best of
+        those that may still beat the plain learner."""
         tried = self.selection.tried
         if self.waiting or not tried:
             return list(tried.values())
@@ -211,9 +218,9 @@ class Loop:
         tunable = [t for t in running if menu_learner or not can_seed(t.source, t.phi)]
         tuned, entrants = this_round.tuned(tunable, model)
         self.selection.update(tuned)
-        # A source's samples are single steps, without the past that a memory holds.
+        # A source's samples are single steps with no past, so they cannot serve with a memory.
         if menu_learner and not ledger.memory.length:
-            # Until real episodes have shown which sources deserve to, only one gives samples.
+            # Until real episodes have compared the sources, only the first gives samples.
             translations = this_round.translations(tuned[:1] if self.waiting else tuned)
             self.translations |= translations
             learnings += this_round.seeded(menu_learner, translations)

@@ -11,9 +11,10 @@ from distrl.store.journal import Journal
 
 
 class Trial:
-    """`ask` and `tell` take turns until there is an `ending`. Neither does anything slow.
+    """One episode, played by calling `ask` and `tell` in turn until there is an `ending`.
 
-    It may take `allowed` steps. `advice` has the baseline's action at each of them.
+    Neither call does anything slow. The episode may take `allowed` steps, and `advice` holds the
+    baseline's action at each of them.
     """
 
     def __init__(
@@ -67,9 +68,9 @@ class Trial:
         applied: Array | None = None,
         stopped: bool = False,
     ) -> None:
-        """The result of the last action, or of the one that was `applied` in its place.
+        """Record the result of the last action, or of the one that was `applied` in its place.
 
-        An episode that the user has `stopped` is not a whole one.
+        An episode that the user has `stopped` is recorded as cut.
         """
         total, ending = self._total + reward, ""
         if terminated or truncated:

@@ -21,7 +21,7 @@ class TriedSource:
 
     Attributes:
         shared: stands in for the workers' copy of `source`.
-        maps: the best first.
+        maps: its maps to the target, the best first.
         carried: its policy as the measure carried it over, if the measure does that.
         tuned: its policy as last tuned, and the map that the tuning began from.
     """
@@ -50,10 +50,10 @@ class TriedSource:
 def sources_to_try(ranking: Ranking, count: int, same_sensors: bool) -> list[TriedSource]:
     """The first `count` usable sources, and the first that has a trusted map.
 
-    A distant source is not tried beside a close one. If the first has a trusted map, it is
-    taken for the target's own system, and only its like are tried.
-    A source that never learned is tried only for want of another: its samples may still help.
-    The goal gap rests on a smooth model, which the user's word on the sensors outweighs.
+    A distant source is not tried beside a close one. If the first has a trusted map, it is taken to
+    be the target's own system, and only sources with trusted maps are tried. A source that never
+    learned its task is tried only if there is no other, since its samples may still help. With
+    `same_sensors` the goal gap is ignored, because it is only a smooth model's estimate.
     """
     usable = [
         ranked
@@ -82,7 +82,7 @@ def sources_to_try(ranking: Ranking, count: int, same_sensors: bool) -> list[Tri
 
 
 def _maps(ranked: RankedSource, with_unchanged: bool) -> list[Phi]:
-    """The unchanged map takes the place of the same one, if the search found it."""
+    """The source's maps. `with_unchanged` adds the unchanged map, in place of any equivalent."""
     if not (with_unchanged and (unchanged := ranked.unchanged)):
         return ranked.maps
     maps = [unchanged if phi.acts_as(unchanged) else phi for phi in ranked.maps]

@@ -23,9 +23,12 @@ _STEPS_PER_LANE = 100
 
 
 class CommonSubspace:
-    """Algorithm 14 learns χ from target to source states. Algorithm 15 takes, in each state, the
-    action whose successor χ puts nearest to that of the source's policy. The samples are episodes
-    of that policy. Where the thesis calls both tasks' simulators, their fitted models answer."""
+    """A mapping whose samples are episodes of a policy that imitates the source's.
+
+    Algorithm 14 learns χ from target states to source states. In each state, algorithm 15 takes the
+    action whose next state, under χ, is nearest to where the source's policy would go. Fitted
+    models replace the simulators that the thesis calls for both tasks.
+    """
 
     def check(self, target: Outline, sources: Sequence[Outline], settings: Settings) -> None:
         if not (shared := settings.shared_variables):

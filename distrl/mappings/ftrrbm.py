@@ -12,10 +12,11 @@ from distrl.mappings.through_phi import through_phi
 
 
 class FTrRBM:
-    """A family has its machine already, and the target's steps only set its hidden layer.
+    """Translates a source's samples with a factored three-way RBM.
 
-    For a single source, one is trained on pairs matched by φ; the thesis's random pairs hold no
-    mapping to learn.
+    A family already has a trained machine, and the target's steps only set its hidden layer. For a
+    single source, a machine is trained on pairs of steps that φ matches. The thesis pairs steps at
+    random, which leaves no mapping to learn.
     """
 
     factored = True

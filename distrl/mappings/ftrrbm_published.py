@@ -13,8 +13,11 @@ from distrl.mappings.triples import as_steps, greedy_triples
 
 @dataclass(frozen=True)
 class PublishedFTrRBM:
-    """Each batch pairs random source and target triples. They are independent, so the machine can
-    only learn what target triples look like, and not which belongs to which source triple."""
+    """A mapping that trains on random pairs of source and target triples.
+
+    The two are independent, so the machine can only learn what target triples look like, and not
+    which belongs to which source triple.
+    """
 
     factored: bool = True
 

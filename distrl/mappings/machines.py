@@ -53,8 +53,11 @@ def machine_correction(
     rng: np.random.Generator,
     factored: bool,
 ) -> Array:
-    """The linear fit is the target layer's bias, so the machine models what is left. It is asked
-    only within the range that it trained on, since three-way products extrapolate wildly."""
+    """A `Correction` that is a linear fit plus a three-way RBM's model of its residuals.
+
+    Queries to the RBM are clipped to the range of its training rows, since three-way products
+    extrapolate wildly.
+    """
     linear = linear_correction(source_rows, target_rows, np.vstack([source_rows, queries]))
     left = target_rows - linear[: len(source_rows)]
     known = np.clip(queries, source_rows.min(0), source_rows.max(0))

@@ -27,7 +27,9 @@ Correction = Callable[[Array, Array, Array], Array]
 def through_phi(
     pair: Pair, correction: Correction, settings: Settings, rng: np.random.Generator
 ) -> Transitions:
-    """φ gives each real step its counterpart in the source, and those pairs train `correction`.
+    """The source's samples as target steps.
+
+    φ gives each real step its counterpart in the source, and those pairs train `correction`.
 
     A source row is a source step beside the target state and action that stand for it. A target
     row is the part of the target's change that φ does not predict.

@@ -28,9 +28,9 @@ class Translation:
 
     Attributes:
         real_changes: of held-out real steps, in the sensors' own units.
-        predicted_changes: of the same steps, by the model that made the transferred steps, or by
-            a regression on those alone.
-        error: how far those miss, as a share of the change; at 1 they predict nothing.
+        predicted_changes: of the same steps, by the model that made the transferred steps, or by a
+            regression fitted to the transferred steps alone.
+        error: the prediction error as a share of the real change. Predicting no change scores 1.
     """
 
     steps: Transitions
@@ -48,7 +48,7 @@ def translate(
     settings: Settings,
     rng: np.random.Generator,
 ) -> Translation | None:
-    """None if too few of the source's samples have a counterpart in the target."""
+    """The source's samples as target steps, or None if too few of them have a counterpart."""
     probe = Probe.of_target(experience, coordinates, rng)
     held_out = np.arange(len(probe)) // min(_HELD_OUT_RUN, 1 + len(probe) // 10) % 5 == 0
     pair = Pair(source, experience, probe[~held_out], phi)

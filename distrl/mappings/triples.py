@@ -17,7 +17,7 @@ def greedy_triples(source: Source, count: int, rng: np.random.Generator) -> Arra
 
 
 def as_steps(triples: Array, experience: Experience, rng: np.random.Generator) -> Transitions:
-    """The thesis asks the target's simulator for rewards. Here a model of real steps answers."""
+    """Triples as steps. A model of the real steps gives rewards; the thesis used a simulator."""
     sensors, menu = experience.steps.observations.shape[1], experience.action_set.menu
     observations, actions, following = np.split(triples, [sensors, -sensors], axis=1)
     actions = menu[np.abs(actions[:, None] - menu).sum(2).argmin(1)]

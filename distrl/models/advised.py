@@ -23,7 +23,8 @@ _EXACT = 1e-4
 def copy_baseline(
     steps: Transitions, advice: Array, action_set: ActionSet, rng: np.random.Generator
 ) -> Actor:
-    """The next advice, from the next observation, this one and this advice.
+    """A policy that predicts the baseline's next action from the next observation, the present one,
+    and the baseline's present action.
 
     That covers a law without state, and one with an integrator for each control.
     """
@@ -66,5 +67,5 @@ class Advised(Extended):
         return np.hstack([following, advice]), rewards, ended, lost
 
     def predicted_changes(self, steps: Transitions) -> Array:
-        """Of situations without the advice, which is no part of the target."""
+        """The changes of situations without the advice, which is not part of the target."""
         return self.inner.predicted_changes(steps)

@@ -24,7 +24,7 @@ _PRIOR = (1e-2, 1e-1, 1e-2, 1e-6)
 
 
 def denoised(experience: Experience, rng: np.random.Generator) -> Experience:
-    """The most likely states given noisy sensors and a smooth model, fitted in turn with them.
+    """The experience with its most likely states, fitted alternately with a smooth model.
 
     Experience that shows no sensor noise comes back as it is.
     """

@@ -44,12 +44,15 @@ class Dynamics(Protocol):
         """
 
     def predicted_changes(self, steps: Transitions) -> Array:
-        """The change that it expects of each step, in the sensors' own units."""
+        """The predicted change in the observation at each step, in the sensors' own units."""
 
 
 def charge_for_leaving(rewards: Array, worst: float, steps_left: int) -> Array:
-    """Each step that a lost lane had left pays halfway between its last reward and the worst one,
-    so that no policy profits from the model's guesses."""
+    """The reward of a lost lane for all the steps that it had left.
+
+    Each pays halfway between the lane's last reward and the worst one (at most 0), so that no
+    policy profits from the model's guesses.
+    """
     return (min(worst, 0) + rewards) / 2 * steps_left
 
 

@@ -21,7 +21,10 @@ def _features(states: Array) -> Array:
 
 @dataclass(frozen=True)
 class Endings:
-    """A quadratic boundary in the state, by logistic regression, and the nearest known prize."""
+    """Predicts termination by logistic regression on quadratic features of the state.
+
+    An ending's prize, its last reward, is that of the nearest recorded ending.
+    """
 
     coefficients: Array
     states: Array

@@ -28,7 +28,7 @@ class EnsembleModel:
     """`Dynamics` in which each step of each lane is predicted by a member drawn at random.
 
     Attributes:
-        source_steps: the source's, in the target's terms, if the ensemble was carried from one.
+        source_steps: the source's steps in the target's terms, if the ensemble came from a source.
         noise: (sensors,); the deviation of the noise that simulation adds.
         doubt_limit: the disagreement between members past which a lane is lost.
     """
@@ -54,8 +54,11 @@ class EnsembleModel:
         rng: np.random.Generator,
         translated: bool = False,
     ) -> "EnsembleModel":
-        """Source steps that a family's machine has `translated` are as good as real ones to start
-        a rollout from, so they make up for those that are still missing."""
+        """Train the ensemble on from `start`, and return it as a model.
+
+        Source steps that a family's machine has `translated` are as good as real ones for starting
+        rollouts, so more of them are used while real steps are few.
+        """
         from distrl.models.ensemble_training import train
 
         steps = experience.steps

@@ -29,10 +29,11 @@ def train(
     rng: np.random.Generator,
     endings_only: bool = False,
 ) -> Ensemble:
-    """Go on from the ensemble's weights.
+    """Train the ensemble further, from its present weights.
 
-    `source_steps` are the source's, in this task's terms. They fill a quarter of each batch under
-    the other flag, so the ensemble learns how the tasks differ and forgets nothing of the source.
+    `source_steps` are the source's steps in this task's terms. They fill a quarter of each batch,
+    with an input flag of 0 in place of 1, so the ensemble learns how the tasks differ without
+    forgetting the source.
     """
     device = best_device()
     generator = torch_generator(rng, device)
@@ -97,7 +98,7 @@ def _never(layers: tuple[Array, ...]) -> tuple[Array, ...]:
 def minimise(
     loss: Callable[[], Tensor], parameters: list[Tensor], updates: int, rate: float
 ) -> None:
-    """The rate rises briefly, holds for half of the updates, and then falls to zero."""
+    """Minimise `loss`. The rate warms up briefly, holds until halfway, and then falls to zero."""
     done = np.arange(updates)
     rates = rate * np.minimum(np.minimum(1, (done + 1) / 20), 2 * (1 - done / max(1, updates)))
     descend(parameters, lambda _: torch.autograd.grad(loss(), parameters), rates.tolist())

@@ -1,4 +1,4 @@
-"""What models share that keep further values beside another model's state."""
+"""The base of models that append further values to another model's state."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from distrl.models.dynamics import Dynamics
 
 @dataclass(frozen=True)
 class Extended:
-    """A state is that of `inner`, and then the further values as they are."""
+    """A model whose state is that of `inner`, followed by further values that are not whitened."""
 
     inner: Dynamics
     action_set: ActionSet

@@ -28,7 +28,10 @@ class Invariants:
 
     @classmethod
     def find(cls, observations: Array, frame: Frame) -> "Invariants | None":
-        """None beside a switch or a counter: its identity, x² = x, would hold it where it is."""
+        """The identities that the observations obey, or None.
+
+        None are used if a sensor takes few values, since a switch's x² = x would stop it switching.
+        """
         size, states = frame.size, frame(observations)
         distinct = (np.diff(np.sort(observations, axis=0), axis=0) > 0).sum(0) + 1
         if size > _MOST_DIRECTIONS or ((distinct > 1) & (distinct < _FEWEST_VALUES)).any():

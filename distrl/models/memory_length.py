@@ -11,7 +11,7 @@ from distrl.core.samples import Experience
 from distrl.models.cross_validation import cross_validated_ridge
 from distrl.models.features import SMOOTHNESS_PRIORS, Features
 
-# Those to choose from; and those that are enough to tell whether any is needed.
+# The memory lengths to choose from, and the few that suffice to tell whether any is needed.
 LENGTHS, FEW_LENGTHS = (0, 1, 2, 3, 4, 6, 8, 12, 16), (0, 2, 8)
 _MOST_ROWS, _ROWS_PER_INPUT = 3000, 5
 # An error that is under this share of a sensor's typical change hardly matters to a policy.
@@ -24,7 +24,7 @@ _PLAIN_GAIN = 1.6
 
 @dataclass(frozen=True)
 class MemoryNeed:
-    """`length` is the best one, and `plain` says whether a run does badly to go without."""
+    """The best memory `length`, and whether the need is `plain`: far worse errors without it."""
 
     length: int
     plain: bool
@@ -33,7 +33,8 @@ class MemoryNeed:
 def memory_need(
     experience: Experience, tried: tuple[int, ...], rng: np.random.Generator
 ) -> MemoryNeed:
-    """By held-out errors of a smooth model of the present, plus a linear one of the slots."""
+    """Compare the `tried` lengths by the held-out error of a regression on smooth features of the
+    present step and linear ones of the slots."""
     steps, action_set = experience.steps[:_MOST_ROWS].closed(), experience.action_set
     sensors, moving = steps.observations.shape[1], varying(steps.changes)
     slot = Memory(sensors, action_set).slot

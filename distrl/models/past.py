@@ -38,7 +38,7 @@ class _ActionsAndSlots(ActionSet):
 
 @dataclass(frozen=True)
 class Past:
-    """`experience` holds whole episodes, and `memory` has no advice.
+    """Real steps with their memory. `experience` holds whole episodes; `memory` has no advice.
 
     A *plant model* is any `Dynamics` that was fitted to `for_plant`. To it the slots are further
     inputs beside the action, so it needs to know nothing of memory.
@@ -49,7 +49,7 @@ class Past:
 
     @cached_property
     def situations(self) -> Experience:
-        """What a learner learns from."""
+        """The experience with situations in place of observations, for learners."""
         return replace(self.experience, steps=self.memory.situated(self.experience.steps))
 
     @property
@@ -86,8 +86,8 @@ class Past:
 class Remembering(Extended):
     """`Dynamics` of situations, around a plant model.
 
-    It moves the slots on exactly, applies the limit on changes, and keeps the plant model's noise
-    out of the `steady` sensors.
+    The slots are updated exactly, the limit on changes is applied, and the `steady` sensors are
+    held free of the plant model's noise.
     """
 
     memory: Memory

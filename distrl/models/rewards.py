@@ -12,8 +12,8 @@ from distrl.policies.regressor import QRegressor
 _RATES = (1e-2, 1e-2, 1e-2, 3e-3, 1e-3)
 _UPDATES_PER_RATE = 160
 _BATCH = 128
-# The states' magnification and the loss's Huber width. A narrow band of prizes is within reach on
-# magnified states. The kink of a cost such as |error| is placed far better by absolute errors.
+# Two settings, each of the states' magnification and the Huber width. Magnified states resolve a
+# narrow band of high rewards. Absolute errors place the kink of a cost such as |error| far better.
 _FOR_PRIZES, _FOR_KINKS = (3.0, 1.0), (1.0, 0.1)
 # The second is kept unless its squared error is this many times the first's.
 _MISSES_PRIZES = 1.5

@@ -15,9 +15,12 @@ PRACTICE_HORIZON = 200
 
 
 class Played(NamedTuple):
-    """Each lane's rewards, zero after its end; whether the model lost it; and its last reward if
-    the task ended it, or else NaN. `moves` is the mean share of its range by which a continuous
-    control moved in a step."""
+    """The outcome of each lane's rollout.
+
+    `rewards` are zero after the lane's end. `lost` says whether it left the region that the model
+    knows. `prizes` is its last reward if the task terminated, or else NaN. `moves` is the mean
+    share of its range by which a continuous control moved in a step.
+    """
 
     rewards: Array
     lost: Array
@@ -75,7 +78,7 @@ def play_each(
 
 
 def most_promising(model: Dynamics, policies: Sequence[Actor], rng: np.random.Generator) -> Actor:
-    """The best over short practice episodes, and the first of equals."""
+    """The policy that does best over short episodes in the model. The first wins a tie."""
     starts, horizon = practice_starts(model, 48, rng), min(model.horizon, PRACTICE_HORIZON)
     return policies[int(play_each(model, policies, starts, horizon, rng)[0].sum((1, 2)).argmax())]
 

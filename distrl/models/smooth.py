@@ -25,8 +25,8 @@ _MOST_ROWS = 6000
 _MARGIN = 0.15
 # What a transferred ending or reward counts for, beside a real one.
 _TRANSFERRED_WEIGHT = 0.1
-# The share of the reward's variance past which the smooth features have failed to follow it,
-# and that past which a network is tried, and kept if it halves their error.
+# Squared errors of the smooth features' reward, as shares of its variance. Above the first, a
+# network replaces them. Above the second, a network is tried, and kept if it halves their error.
 _ROUGH_REWARD, _INEXACT_REWARD = 0.1, 0.003
 
 

@@ -1,7 +1,8 @@
 """A model of a log that gives no credit for actions that the log never tried in such a state.
 
-Under a controller, actions go with states, and a fit may take one for the other. No trial will
-correct it, so such steps are charged for (Fujimoto, Meger and Precup, 2019; Kidambi et al., 2020).
+In a controller's log, actions are correlated with states, and a fit may confuse their effects. No
+real episode will correct that, so steps with untried actions are penalised (Fujimoto, Meger and
+Precup, 2019; Kidambi et al., 2020).
 """
 
 from dataclasses import dataclass

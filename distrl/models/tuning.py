@@ -25,7 +25,7 @@ def tune(
 ) -> Actor:
     """The cross-entropy method (Rubinstein, 1999), with mirrored draws of size `spread`.
 
-    Where it finds nothing better, it returns the very `policy` that it was given.
+    If the search finds nothing better, the result is the same `policy` object.
     """
     network, inside = policy.network, policy.network.behind(model.frame.inverse)
     seen = model.visited[rng.integers(len(model.visited), size=500)]

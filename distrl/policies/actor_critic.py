@@ -18,7 +18,7 @@ _MIDDLE, _HALF_RANGE = -1.5, 3.5
 
 @dataclass(frozen=True)
 class ActorCritic:
-    """Inside it, each control runs from -1 to 1.
+    """An actor and its critics. Inside the networks, each control runs from -1 to 1.
 
     Attributes:
         frame: standardises observations.
@@ -87,8 +87,11 @@ class ActorCritic:
         return self.controls.inverse(squashed(outputs, rng)[0]).clip(*action_set.bounds)
 
     def carried(self, observations: Frame, actions: Frame, reward_gain: float) -> "ActorCritic":
-        """For another task. `observations` takes that task's to this one's, `actions` takes this
-        task's to that one's, and that task pays `reward_gain` times as much."""
+        """The same actor-critic, expressed in another task's terms.
+
+        `observations` maps that task's observations to this one's, `actions` maps this task's
+        actions to that one's, and that task pays `reward_gain` times as much.
+        """
         return replace(
             self,
             frame=observations.then(self.frame),
@@ -97,7 +100,7 @@ class ActorCritic:
         )
 
     def widened(self, extra: Frame) -> "ActorCritic":
-        """With further inputs after the others, which `extra` standardises. They start unused."""
+        """A copy with further inputs, which `extra` standardises. Their weights start at zero."""
         actor, critics = (
             replace(net, layers=with_inputs(net.layers, self.frame.size, extra.size))
             for net in (self.actor, self.critics)

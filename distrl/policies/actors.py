@@ -96,7 +96,7 @@ class ContinuousActor(Actor):
 
 @dataclass(frozen=True)
 class LinearActor(ContinuousActor):
-    """Nothing is squashed: the actions are affine in the inputs, up to their bounds."""
+    """An actor without tanh: its actions are affine in its inputs, up to their bounds."""
 
     kind = "linear"
 
@@ -111,7 +111,7 @@ class LinearActor(ContinuousActor):
 
     @classmethod
     def following_advice(cls, memory: Memory) -> "LinearActor":
-        """The baseline as itself."""
+        """The actor that returns the baseline's action unchanged."""
         sensors, controls = memory.sensors, memory.controls
         advice = Frame.linear(np.eye(sensors + controls, controls, -sensors))
         unbounded = np.full(controls, np.inf)

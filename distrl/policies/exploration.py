@@ -70,9 +70,10 @@ class Dither:
 
 
 def leaning(policy: Actor, observations: Array, lanes: int, rng: np.random.Generator) -> Behaviour:
-    """`policy` with a lasting taste for some actions, different in each lane and none in the first.
+    """`policy` with a fixed random bias on its outputs, different in each lane and 0 in the first.
 
-    This finds what needs a whole episode of other habits, such as landing instead of hovering.
+    This finds rewards that need different behaviour for a whole episode, such as landing instead of
+    hovering.
     """
     strengths = policy.output_spread(observations) * np.linspace(0, 1, lanes)
     tastes = rng.normal(size=(lanes, len(policy.network.biases[-1]))) * strengths[:, None]

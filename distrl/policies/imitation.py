@@ -43,7 +43,7 @@ def clone(
 
 
 def linear_clone(observations: Array, actions: Array, action_set: ActionSet) -> LinearActor:
-    """By least absolute errors, so that a law is found exactly even if it is at times overruled."""
+    """A linear fit by least absolute errors, which recovers a law that is sometimes overruled."""
     frame, controls = standardising(observations), standardising(np.array(action_set.bounds))
     inputs, targets, weights = with_constant(frame(observations)), controls(actions), 1.0
     for _ in range(_REWEIGHINGS):
@@ -72,7 +72,10 @@ def continuous_clone(
 def imitate(
     observations: Array, regrets: Array, rng: np.random.Generator, updates: int = 2500
 ) -> Network:
-    """`regrets` is (observations, choices): how much worse than the best each action is."""
+    """A network whose largest output is for the action of least regret.
+
+    `regrets` is (observations, choices): how much worse than the best each action is.
+    """
     frame = whitening(observations, 0.01)
     magnified = Frame(_MAGNIFICATION * frame.matrix, _MAGNIFICATION * frame.offset)
     regressor = QRegressor(magnified, regrets.shape[1], 64, rng, advantage_scale=1.0)

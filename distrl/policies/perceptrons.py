@@ -20,7 +20,7 @@ Trace = list[tuple[Array, Array | None]]
 
 @dataclass(frozen=True)
 class Perceptrons:
-    """Training changes the arrays in place.
+    """A batch of ReLU networks. Training changes the arrays in place.
 
     Attributes:
         layers: (members, inputs + 1, outputs) each; the weights, with the biases as the last row.
@@ -63,7 +63,7 @@ class Perceptrons:
         return self.forward(inputs)[0]
 
     def first(self, frame: Frame, outputs: int | None = None) -> Network:
-        """A snapshot of the first member, with its first so many outputs. It is not normalised."""
+        """A copy of the first member with its first `outputs` outputs, without normalisation."""
         layers = [*(layer[0] for layer in self.layers[:-1]), self.layers[-1][0, :, :outputs]]
         weights = tuple(layer[:-1].copy() for layer in layers)
         return Network(
@@ -81,7 +81,7 @@ class Perceptrons:
         return (self._backward(trace, slopes, None) @ self.layers[0][:, :-1].mT).sum(0)
 
     def _backward(self, trace: Trace, slopes: Array, gradients: list[Array] | None) -> Array:
-        """The slopes by the first layer's outputs. It fills `gradients` on the way."""
+        """The loss's derivative by the first layer's outputs. It also fills any `gradients`."""
         trace, ones = list(trace), np.ones(slopes.shape[1], np.float32)
         for index in reversed(range(len(self.layers))):
             inputs, weights = trace.pop()[0], self.layers[index][:, :-1].mT
@@ -100,5 +100,5 @@ class Perceptrons:
 
 
 def with_inputs(layers: tuple[Array, ...], place: int, count: int) -> tuple[Array, ...]:
-    """Stacked layers with so many more inputs at that place, each of weight zero."""
+    """Stacked layers with `count` more inputs inserted at `place`, each of weight zero."""
     return np.insert(layers[0], np.full(count, place), 0, axis=1), *layers[1:]

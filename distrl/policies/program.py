@@ -16,7 +16,7 @@ _NO_BOUND = 1e300
 
 
 def program_of(actor: Actor, spaces: Spaces, max_change: float | None) -> dict[str, Any]:
-    """Its keys are:
+    """The policy as a dict of plain data. Its main keys are:
 
     layers, activations: weights and biases on a situation, and what follows each layer.
     menu: the actions that the last outputs score. Without one they are the action itself, which is

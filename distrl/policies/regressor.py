@@ -23,7 +23,7 @@ class QRegressor:
         rng: np.random.Generator,
         advantage_scale: float = 0.2,
     ) -> None:
-        """Actions differ little beside the value of a state, so `advantage_scale` slows them."""
+        """`advantage_scale` slows the learning of advantages, which are small beside values."""
         self.frame = Frame(frame.matrix, frame.offset)
         sizes = list(pairwise([frame.size, width, width, choices + 1]))
         self._shapes = [*sizes, *((outputs,) for _, outputs in sizes)]
