@@ -14,7 +14,9 @@ ROOT = Path(__file__).parent.parent
 
 def main():
     parser = argparse.ArgumentParser(description="Measure, and write the docs' tables.")
-    names = [path.stem for path in (ROOT / "benchmarks" / "results").glob("*.parquet")]
+    names = {path.stem for path in (ROOT / "benchmarks" / "tables").glob("[a-z]*.py")} - {
+        "statistics"
+    }
     parser.add_argument("benchmark", nargs="?", default="autonomy", choices=sorted(names))
     parser.add_argument(
         "--quick", action="store_true", help="a small part; the docs stay as they are"

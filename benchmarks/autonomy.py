@@ -10,7 +10,7 @@ import pandas as pd
 
 import distrl
 from benchmarks import rankings, sources
-from benchmarks.cache import CACHE, finished, restore, run_all, versioned
+from benchmarks.cache import CACHE, code_version, finished, restore, run_all, versioned
 from benchmarks.references import fresh_mean
 from benchmarks.targets import BUDGET, REPORTED, SEEDS
 from distrl.envs.checked import CheckedEnv
@@ -18,7 +18,8 @@ from distrl.learners import practice
 from distrl.operations.resolve import resolve
 from distrl.store.runs import read_checkpoints
 
-FOLDER, KEPT = versioned("autonomy"), CACHE / "autonomy-kept"
+_TASKS = tuple(CACHE.parent / f"{name}.py" for name in ("targets", "bodies", "loops"))
+FOLDER, KEPT = versioned(f"autonomy-{code_version(_TASKS)}"), CACHE / f"kept-{code_version(_TASKS)}"
 CONTROLS = ("no transfer", "no samples", "raw samples", "hostile library")
 # On these the peer from scratch goes on for longer, and distrl's earlier policies are measured.
 PACED, _PACED_STEPS = ("weak Hopper", "uphill HalfCheetah"), 30_000
@@ -28,14 +29,19 @@ _RESULTS = CACHE.parent / "results" / "autonomy.parquet"
 
 
 def measure(quick, processes):
-    if _RESULTS.exists():
-        restore(pd.read_parquet(_RESULTS))
+    _restore()
     sources.build(processes, [REPORTED[_QUICK].body, *sources.IMPOSTORS] if quick else None)
     run_all("Runs, references and peers", jobs(quick), processes)
     return so_far(quick)
 
 
+def _restore():
+    if _RESULTS.exists():
+        restore(pd.read_parquet(_RESULTS))
+
+
 def so_far(quick):
+    _restore()
     return pd.DataFrame(finished(jobs(quick)))
 
 
@@ -116,12 +122,14 @@ def _hidden(target, arm):
 
 def _samples(arm):
     """What a learner that started from a source practises on, beside the real steps."""
-    imagine, learn = practice.imagine, practice.PractisingAgent.learn
+    learn = practice.PractisingAgent.learn
 
     def changed(agent, experience, settings, rng):
-        raw = getattr(agent.model, "source_steps", None) if arm == "raw samples" else None
-        given = (lambda *_: (raw or experience.steps).sample(4000, rng)) if agent.warm else imagine
-        with mock.patch.object(practice, "imagine", given):
+        if not agent.warm:
+            return learn(agent, experience, settings, rng)
+        raw = getattr(agent.model, "inner", agent.model).source_steps
+        steps = raw if raw and arm == "raw samples" else experience.steps
+        with mock.patch.object(practice, "imagine", lambda *_: steps.closed()):
             return learn(agent, experience, settings, rng)
 
     if arm in ("no samples", "raw samples"):

@@ -36,13 +36,9 @@ def cached(folder, key, compute):
 
 
 @cache
-def _code_version():
-    """Names the methods' code, so that results of other code are not taken for its own."""
-    root = Path(distrl.__file__).parent
-    files = sorted(
-        path for name in _METHOD_PACKAGES.split() for path in (root / name).rglob("*.py")
-    )
-    return digest("".join(_without_docstrings(path) for path in files).encode())
+def code_version(files):
+    """Names some code, so that the results of other code are not taken for its own."""
+    return digest("".join(map(_without_docstrings, files)).encode())
 
 
 def _without_docstrings(path):
@@ -50,11 +46,14 @@ def _without_docstrings(path):
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             node.value.value = ""
-    return ast.dump(tree)
+    return ast.unparse(tree)
 
 
 def versioned(folder):
-    return CACHE / f"{folder}-{_code_version()}"
+    """The folder for results of the methods' present code."""
+    root = Path(distrl.__file__).parent
+    files = (path for name in _METHOD_PACKAGES.split() for path in (root / name).rglob("*.py"))
+    return CACHE / f"{folder}-{code_version(tuple(sorted(files)))}"
 
 
 def _one(job):

@@ -23,7 +23,7 @@ _CRITIC_UPDATES, _BATCH = 3000, 256
 def _curve(model, make, steps, labels):
     rows = []
     for done in range(_CHECK_EVERY, steps + 1, _CHECK_EVERY):
-        model.learn(_CHECK_EVERY, reset_num_timesteps=False)
+        model.learn(done - model.num_timesteps, reset_num_timesteps=False)
         reached = float(evaluate_policy(model, make(), _EPISODES, warn=False)[0])
         rows.append(labels | {"table": "peers", "steps": done, "return": reached})
     return rows

@@ -56,7 +56,11 @@ def against_returns(make, folder, hidden, seed):
     for row, each in zip(rows, ranking.sources, strict=True):
         policy = each.rehearsed.policy_of(ranking.shared[each.source].source)
         row |= {"return": fresh_mean(build, policy.act, _EPISODES, seed), "random": random}
-        row |= {"well_judged": each.well_judged, "floor": each.span[0], "ceiling": each.span[1]}
+        row |= {
+            "well_judged": each.well_judged,
+            "floor": each.span.floor,
+            "ceiling": each.span.ceiling,
+        }
     return [
         {k: v.item() if isinstance(v, np.generic) else v for k, v in r.items()} for r in rows
     ], ranking

@@ -63,7 +63,9 @@ def build(processes, names=None):
     """The versions come last, since they start from their body."""
     for part in ([*BODIES, *IMPOSTORS], VERSIONS):
         missing = [name for name in part if name in (names or part) and name not in Shelf(FOLDER)]
-        jobs = [(versioned("added"), name, partial(add, name)) for name in missing]
+        jobs = [
+            (versioned("added"), f"{name}-{time.time()}", partial(add, name)) for name in missing
+        ]
         run_all("Sources", jobs, processes)
 
 

@@ -22,9 +22,9 @@ class Bend:
     def __call__(self, observations: Array) -> Array:
         return self.source.closed(self.opened(self.target.opened(observations)))
 
-    def samples(self, steps: Transitions) -> Transitions:
-        """The source's steps, with the target's observations."""
-        steps, back = self.source.opened_steps(steps), self.opened.inverse
+    def samples(self, steps: Transitions, rate: float) -> Transitions:
+        """The source's steps, with the target's observations, and lasting `rate` times as long."""
+        steps, back = self.source.opened_steps(steps).stretched(rate), self.opened.inverse
         now, following = (
             self.target.closed(back(seen)) for seen in (steps.observations, steps.next_observations)
         )

@@ -63,7 +63,10 @@ def check_known_pairs(target: Outline, sources: Sequence[Outline], settings: Set
         if continuous and (places := known_places(known, ours, theirs)):
             sensors = len(target.sensor_names), len(source.sensor_names)
             if any((row < sensors[0]) != (column < sensors[1]) for _, row, column in places):
-                raise InputError("known_pairs pairs a sensor with a control.")
+                raise InputError(
+                    "known_pairs pairs a sensor with a control. Pair sensors with sensors, and "
+                    "controls with controls."
+                )
             if len({column for *_, column in places}) < len(places):
                 raise InputError("known_pairs gives one of the source's names to two partners.")
             return

@@ -17,6 +17,7 @@ from distrl.core.transitions import Transitions
 _FRAME_FLOOR = 1e-3
 # The fit of φ costs the square of the product of both tasks' directions.
 MOST_DIRECTIONS = 24
+_MOST_SEARCHED = 10
 # Effects weaker than this share of the strongest are taken for noise.
 _WEAKEST_EFFECT = 0.2
 
@@ -119,6 +120,11 @@ class Probe:
         coordinates = coordinates or Coordinates.of(steps, action_set, rng)
         probe = cls.of(steps, action_set, coordinates, rng, experience.sensor_noise is not None)
         return replace(probe, rewarded=experience.rewarded)
+
+    @property
+    def large(self) -> bool:
+        """Whether it has so many state directions that an affine map can fit any source."""
+        return self.states.shape[1] > _MOST_SEARCHED
 
     def __len__(self) -> int:
         return len(self.states)

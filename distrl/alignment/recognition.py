@@ -3,9 +3,10 @@
 The task graphs propose pairings, and the source's ensemble chooses among them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,10 +24,11 @@ _STARTS, _ROUNDS, _EARLY = 4, 50, 200
 _FIRST_FITS, _NEIGHBOURS, _NEIGHBOURS_FITTED, _MOST_MOVES = 4, 80, 2, 8
 # After its first fits, a source that misses by more than this is another system.
 _HOPELESS = 0.8
-# The order and the units as given are kept unless they miss by this many times more than the best.
+# The order, the units and the rate as given are kept unless they miss by this many times more.
 _AS_GIVEN = 1.2
 _RESAMPLES = 50
-_RATES, _RATES_TRIED = (1 / 4, 1 / 3, 1 / 2, 2, 3, 4), 1
+# Beside the source's own control rate, the one of these that the steps suggest is tried.
+_RATES = (1 / 4, 1 / 3, 1 / 2, 2, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Recognised:
         controls: (source's, target's); 1 or -1 for each pair.
         rate: how many of the source's steps one of the target's lasts.
         miss: of the source's ensemble through the map; near 0 if exact, and 1 if it tells nothing.
+        worst_miss: the same for the sensor that it predicts worst.
         reward_miss: the same for the reward alone; 2 if the rewards are opposed.
         sureness: for each of the source's sensors and then its controls, how often its pairing
             is the best one on resampled steps.
@@ -47,6 +50,7 @@ class Recognised:
     controls: Array
     rate: float
     miss: float
+    worst_miss: float
     reward_miss: float
     sureness: Array
 
@@ -68,28 +72,18 @@ def recognise(
 
     `steps` are random ones, and `hints` are as for `Matcher`.
     """
-    # A plant may drift far in a long episode, or fall over, so the early steps also get their say.
-    tasks = (steps, known.probe), (_early(steps), _early(known.probe))
-    matchers = [Matcher(Graph.of(ours), Graph.of(theirs), hints) for ours, theirs in tasks]
-    proposed = [
-        (matcher.pruned(turned), matcher)
-        for matcher in matchers
-        for pairing in matcher.search(_STARTS, _ROUNDS, rng)
-        for turned in (pairing, matcher.mirrored(pairing))
-    ]
+    proposed = _proposals(steps, known.probe, hints, rng)
     at_rate = partial(Units, known, steps, action_set, seed=draw_seed(rng))
-    units, fits = _first_fits(at_rate, [pairing for pairing, _ in proposed])
-    best, tried = units.refined(min(fits, key=_miss), 3), {f.pairing.tobytes() for f in fits}
-    matcher = next(
-        matcher for pairing, matcher in proposed if np.array_equal(pairing, best.pairing)
-    )
-    for _ in range(_MOST_MOVES if best.miss < _HOPELESS else 0):
-        near = [p for p in matcher.near(best.pairing, _NEIGHBOURS, rng) if p.tobytes() not in tried]
-        fits += (new := _fit_best(units, near, best, _NEIGHBOURS_FITTED))
-        tried |= {fit.pairing.tobytes() for fit in new}
-        if (better := min([best, *new], key=_miss)) is best:
-            break
-        best = units.refined(better, 1)
+    search = _search(at_rate(1.0), proposed, np.inf, rng)
+    apparent = search.units.apparent_rate(search.best.pairing)
+    other = min(_RATES, key=lambda rate: abs(np.log(rate / apparent)))
+    rival = _search(at_rate(other), proposed, _AS_GIVEN * search.best.miss, rng)
+    if _AS_GIVEN * rival.best.miss < search.best.miss:
+        # The graphs agree better once the steps of both tasks last as long.
+        tasks = _merged(steps, round(1 / other)), _merged(known.probe, round(other))
+        again = _search(rival.units, _proposals(*tasks, hints, rng), np.inf, rng)
+        search = min(rival, again, key=lambda each: each.best.miss)
+    units, matcher, fits, best = search
     fits, best = [*fits, best], _plainest(best, units, matcher)
     fits = [best, *(fit for fit in fits if not np.array_equal(fit.pairing, best.pairing))]
     wins = _wins(fits, rng)
@@ -97,19 +91,56 @@ def recognise(
     return [_described(fits[place], fits, wins, units) for place in kept]
 
 
-def _first_fits(
-    at_rate: Callable[[float], Units], pairings: Sequence[Array]
-) -> tuple[Units, list[Fitted]]:
-    """At the source's own control rate, unless the steps suggest another that fits far better."""
-    fits = _fit_best(units := at_rate(1.0), pairings, None, _FIRST_FITS)
-    first = min(fits, key=_miss)
-    apparent = units.apparent_rate(first.pairing)
-    others = sorted(_RATES, key=lambda rate: abs(np.log(rate / apparent)))[:_RATES_TRIED]
-    tried = [(units, fits, first.miss / _AS_GIVEN)]
-    for rate in others:
-        fits = _fit_best(units := at_rate(rate), pairings, None, _FIRST_FITS // 2)
-        tried.append((units, fits, min(map(_miss, fits))))
-    return min(tried, key=lambda each: each[2])[:2]
+def _proposals(
+    steps: Transitions, probe: Transitions, hints: Array | float, rng: np.random.Generator
+) -> list[tuple[Array, Matcher]]:
+    # A plant may drift far in a long episode, or fall over, so the early steps also get their say.
+    tasks = (steps, probe), (_early(steps), _early(probe))
+    matchers = [Matcher(Graph.of(ours), Graph.of(theirs), hints) for ours, theirs in tasks]
+    return [
+        (matcher.pruned(turned), matcher)
+        for matcher in matchers
+        for pairing in matcher.search(_STARTS, _ROUNDS, rng)
+        for turned in (pairing, matcher.mirrored(pairing))
+    ]
+
+
+def _merged(steps: Transitions, count: int) -> Transitions:
+    """Each run of so many steps as one, with its mean action and reward."""
+    firsts = np.flatnonzero(steps.ages % max(1, count) == 0)
+    lengths = np.diff(firsts, append=len(steps))
+    return replace(
+        steps[firsts + lengths - 1],
+        observations=steps.observations[firsts],
+        actions=np.add.reduceat(steps.actions, firsts) / lengths[:, None],
+        rewards=np.add.reduceat(steps.rewards, firsts) / lengths,
+    )
+
+
+class _Search(NamedTuple):
+    units: Units
+    matcher: Matcher
+    fits: list[Fitted]
+    best: Fitted
+
+
+def _search(
+    units: Units, proposed: list[tuple[Array, Matcher]], to_beat: float, rng: np.random.Generator
+) -> _Search:
+    """Fit the likeliest pairings. If the best misses by less than `to_beat`, try its neighbours."""
+    fits = _fit_best(units, [pairing for pairing, _ in proposed], None, _FIRST_FITS)
+    best, tried = units.refined(min(fits, key=_miss), 3), {f.pairing.tobytes() for f in fits}
+    matcher = next(
+        matcher for pairing, matcher in proposed if np.array_equal(pairing, best.pairing)
+    )
+    for _ in range(_MOST_MOVES if best.miss < min(_HOPELESS, to_beat) else 0):
+        near = [p for p in matcher.near(best.pairing, _NEIGHBOURS, rng) if p.tobytes() not in tried]
+        fits += (new := _fit_best(units, near, best, _NEIGHBOURS_FITTED))
+        tried |= {fit.pairing.tobytes() for fit in new}
+        if (better := min([best, *new], key=_miss)) is best:
+            break
+        best = units.refined(better, 1)
+    return _Search(units, matcher, fits, best)
 
 
 def _plainest(best: Fitted, units: Units, matcher: Matcher) -> Fitted:
@@ -165,6 +196,7 @@ def _described(fit: Fitted, fits: Sequence[Fitted], wins: Array, units: Units) -
         fit.pairing[len(observations.matrix) : -1, observations.size : -1].T,
         units.rate,
         fit.miss,
+        float(fit.errors[:, :-1].mean(0).max()),
         float(fit.errors[:, -1].mean()),
         (wins @ agreeing)[:-1],
     )

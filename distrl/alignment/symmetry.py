@@ -12,6 +12,7 @@ from distrl.alignment.graph_matching import Matcher
 from distrl.core.actions import ActionSet, Control
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame, Whitening, standardising
+from distrl.core.regression import with_constant
 from distrl.core.transitions import Transitions
 
 _STARTS, _ROUNDS = 4, 50
@@ -50,7 +51,15 @@ class Fold:
         own_units = standardising(steps.observations[:, np.abs(ties).argmax(1)])
         there = scores.then(Frame.linear(ties.T / np.abs(ties).sum(1))).then(own_units.inverse)
         back = own_units.then(Frame.linear(ties)).then(scores.inverse)
-        return cls(Whitening(there.matrix, there.offset, back), controls)
+        # A weak control's edges are mostly noise, so its direction is read from its effects alone.
+        causes = with_constant(np.hstack([steps.actions, scores(steps.observations)]))
+        changes = steps.changes @ there.matrix
+        effects = np.linalg.lstsq(causes, standardising(changes)(changes))[0][: controls.shape[1]]
+        agreement = effects[np.abs(controls).argmax(1)] @ effects.T
+        return cls(
+            Whitening(there.matrix, there.offset, back),
+            np.abs(controls) * np.where(agreement < 0, -1, 1),
+        )
 
     @property
     def action_set(self) -> ActionSet:

@@ -33,7 +33,7 @@ class Fitted:
 
     Attributes:
         unknowns: each source sensor's log scale, then each one's offset, both beyond the first
-            guess; and last the log of the controls' strength.
+            guess; and last the log of each source control's strength.
         errors: (rows, source sensors + 1); of each change and of the reward, as shares of their
             usual sizes. A sensor that has no partner has an error of 1.
         own_units: a mask of the sensors that are taken to have the source's very units.
@@ -87,10 +87,10 @@ class Units:
 
     def guess(self, pairing: Array, like: Fitted | None = None) -> Fitted:
         """Without fitting. Pairs that are also in `like` take their units from it."""
-        unknowns = np.zeros(2 * self._sensors[1] + 1)
+        unknowns = np.zeros(self._sensors[1] + pairing.shape[1] - 1)
         if like:
-            same = (pairing == like.pairing).all(0)[: self._sensors[1]]
-            unknowns = like.unknowns * np.concatenate([same, same, [True]])
+            same = (pairing == like.pairing).all(0)[:-1]
+            unknowns = like.unknowns * np.concatenate([same[: self._sensors[1]], same])
         return Fitted(pairing, unknowns, np.abs(self._errors(pairing, unknowns[None])[0]))
 
     def refined(self, fitted: Fitted, iterations: int) -> Fitted:
@@ -118,7 +118,7 @@ class Units:
         pairing, unknowns, count = fitted.pairing, fitted.unknowns.copy(), self._sensors[1]
         unknowns[:count] -= np.log(self.conversions(pairing, unknowns)[0])
         offsets = self.conversions(pairing, unknowns)[1]
-        unknowns[count:-1] -= offsets / self._theirs.spreads.clip(1e-30)
+        unknowns[count : 2 * count] -= offsets / self._theirs.spreads.clip(1e-30)
         return Fitted(pairing, unknowns, np.abs(self._errors(pairing, unknowns[None])[0]), True)
 
     def near_own_units(self, fitted: Fitted) -> Array:
@@ -138,7 +138,7 @@ class Units:
         ).clip(1e-30)
         scales = np.where(pairs.any(0) & (paces[1] > 0), first, 1).clip(1e-30)
         scales = scales * np.exp(unknowns[..., :count].clip(-20, 20))
-        shifts = theirs.spreads * unknowns[..., count:-1]
+        shifts = theirs.spreads * unknowns[..., count : 2 * count]
         return scales, theirs.centres + shifts - ours.centres @ pairs * scales
 
     def frame(self, fitted: Fitted) -> Whitening:
@@ -175,7 +175,8 @@ class Units:
         pairs, shape = pairing[:ours, :theirs], (len(unknowns), len(rows), -1)
         scales, offsets = (each[:, None] for each in self.conversions(pairing, unknowns))
         seen = self._fill(pairs)(rows.observations @ pairs * scales + offsets)
-        controls = self._controls @ pairing[ours:-1, theirs:-1] * np.exp(unknowns[:, None, -1:])
+        strengths = np.exp(unknowns[:, None, 2 * theirs :].clip(-20, 20))
+        controls = self._controls @ pairing[ours:-1, theirs:-1] * strengths
         actions = self._to_actions(controls).reshape(len(unknowns) * len(rows), -1)
         expected = self._known.expected(seen.reshape(-1, theirs), actions, self.rate).reshape(shape)
         paces = self._ours.paces @ np.abs(pairs)

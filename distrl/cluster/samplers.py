@@ -1,9 +1,12 @@
 """Ray actors that keep copies of a slow simulator, for the worker that solves it."""
 
+import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -11,6 +14,8 @@ from threadpoolctl import threadpool_limits
 from distrl.cluster.shipping import pack, unpack
 from distrl.core.workers import Crew
 from distrl.envs.watchdog import Host, Hosted
+
+_SECONDS_TO_CLOSE = 10
 
 
 class Sampler:
@@ -26,6 +31,10 @@ class Sampler:
     def call(self, function: bytes) -> Any:
         return self._watched(partial(unpack(function), self._kept))
 
+    def close(self) -> None:
+        # The thread has ended if a call failed.
+        self._watched(self._kept.close) if self._host.is_alive() else self._kept.close()
+
     def _watched(self, work: Callable[[], Any]) -> Any:
         return Hosted(self._host, work, self._patience, last=False)()
 
@@ -40,10 +49,16 @@ class RaySamplers:
     @contextmanager
     def start(self, makers: Sequence[Callable[[], Any]], patience: float) -> Iterator[Crew]:
         import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         # They reserve no CPU, since idle workers may hold them all.
-        remote: Any = ray.remote(Sampler).options(num_cpus=0, scheduling_strategy="SPREAD")
-        actors = [remote.remote(patience) for _ in makers]
+        kind: Any = ray.remote(Sampler)
+        actors = [
+            kind.options(
+                num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, True)
+            ).remote(patience)
+            for node, _ in zip(cycle(_nodes_by_cpu()), makers)
+        ]
 
         def crew(function: Callable[[Any], Any]) -> Callable[[], list[Any]]:
             packed = pack(function)
@@ -53,12 +68,28 @@ class RaySamplers:
             _answers([a.keep.remote(pack(make)) for a, make in zip(actors, makers, strict=True)])
             yield crew
         finally:
+            closing = [actor.close.remote() for actor in actors]
+            ray.wait(closing, num_returns=len(closing), timeout=_SECONDS_TO_CLOSE)
             for actor in actors:
                 ray.kill(actor)
 
 
 class SamplerLostError(Exception):
     """The job that started the sampler must run again."""
+
+
+def _nodes_by_cpu() -> list[str]:
+    """A node's id for each of the cluster's CPUs, in a random order, so that jobs do not crowd."""
+    import ray
+
+    nodes: Any = ray.nodes()  # type: ignore[no-untyped-call]
+    ids = [
+        n["NodeID"]
+        for n in nodes
+        if n["Alive"]
+        for _ in range(math.ceil(n["Resources"].get("CPU", 0)))
+    ]
+    return random.SystemRandom().sample(ids, len(ids))
 
 
 def _answers(references: list[Any]) -> list[Any]:

@@ -22,6 +22,7 @@ class Experience:
         simulator: the target's own simulator, for a learner that sets `needs_simulator`.
         rewarded: false for a log without rewards, which can only be ranked.
         probed: a mask of the probe's steps, if there are others too.
+        probed_at_random: false if a controller took the probe's steps, or there was no probe.
         known_pairs: the setting of that name.
     """
 
@@ -35,6 +36,7 @@ class Experience:
     rewarded: bool = True
     probed: Array | None = None
     known_pairs: dict[str, str] = field(default_factory=dict)
+    probed_at_random: bool = True
 
     @property
     def random_steps(self) -> Transitions:

@@ -53,7 +53,7 @@ class Settings:
         if not (isinstance(self.discount, float) and 0 < self.discount < 1):
             raise InputError(f"discount must lie between 0 and 1, not {self.discount!r}.")
         if not (isinstance(self.step_timeout, Real) and 0 < self.step_timeout < 1e9):
-            raise InputError(f"step_timeout must be some seconds, not {self.step_timeout!r}.")
+            raise InputError(f"step_timeout must be a positive number, not {self.step_timeout!r}.")
         if self.fqi_regressor not in ("linear", "trees"):
             raise InputError(f"fqi_regressor is linear or trees, not {self.fqi_regressor!r}.")
         for name in (setting.name for setting in fields(self) if setting.type is int):

@@ -67,6 +67,10 @@ class Transitions:
         for first, end in pairwise([*np.flatnonzero(self.first_rows).tolist(), len(self)]):
             yield first, self[first:end]
 
+    def stretched(self, rate: float) -> Self:
+        """A first guess at steps that last so many times as long."""
+        return replace(self, next_observations=self.observations + rate * self.changes)
+
     def closed(self) -> Self:
         """The same steps, with the last one ending its episode."""
         last = np.arange(len(self)) == len(self) - 1

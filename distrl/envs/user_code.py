@@ -36,7 +36,9 @@ class Code:
             if (name := file.relative_to(path.parent).as_posix()) in files:
                 continue
             if len(files) == MAX_FILES:
-                raise InputError(f"{path} imports over {MAX_FILES} neighbours. Install them.")
+                raise InputError(
+                    f"{path} imports over {MAX_FILES} files beside it. Install them as a package."
+                )
             try:
                 with tokenize.open(file) as text:
                     files[name] = text.read()

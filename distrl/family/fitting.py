@@ -19,7 +19,7 @@ Z_95 = 1.96
 _STARTS = 2000
 # The precision of a code that is uniform from -1 to 1.
 _PRIOR_PRECISION = 3.0
-_LARGEST_RESIDUAL = 3.0
+LARGEST_RESIDUAL = 3.0
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def best_member(machine: FamilyMachine, steps: Transitions, rng: np.random.Gener
         return np.linalg.inv(slopes.T @ precision @ slopes + _PRIOR_PRECISION * np.eye(size))
 
     counted = min(1, USUAL_STEPS / len(residuals))
-    clipped = residuals.clip(-_LARGEST_RESIDUAL * scales, _LARGEST_RESIDUAL * scales)
+    clipped = residuals.clip(-LARGEST_RESIDUAL * scales, LARGEST_RESIDUAL * scales)
     predicted = validated_ridge(with_constant(evidence.inputs), clipped)[1]
     gained = (clipped**2 - (clipped - predicted) ** 2).mean(0).clip(0)
     # A sensor that hardly moved in these steps is judged by how it moves in the family.

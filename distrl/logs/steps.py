@@ -63,7 +63,7 @@ def log_from_tables(
             "controls are continuous, add `discrete_actions: false` under `log:` in a task file."
         )
     steps = steps if following.size else _with_following_rows(steps)
-    steps = _thinned(steps, spec.every, discrete, first.formula is None)
+    steps = _merged(steps, spec.every, discrete, first.formula is None)
     if not len(steps):
         raise InputError(
             f"No step of {file} has a next observation: no episode has over {spec.every} rows."
@@ -120,7 +120,7 @@ def _with_following_rows(steps: Transitions) -> Transitions:
     return replace(steps, next_observations=following, truncated=now_last)[~steps.truncated]
 
 
-def _thinned(steps: Transitions, every: int, discrete: bool, sum_rewards: bool) -> Transitions:
+def _merged(steps: Transitions, every: int, discrete: bool, sum_rewards: bool) -> Transitions:
     """Merge each run of `every` steps into one step.
 
     Continuous actions are averaged, since all of them drove the change. A shorter run at an
@@ -128,9 +128,7 @@ def _thinned(steps: Transitions, every: int, discrete: bool, sum_rewards: bool) 
     """
     if every == 1 or not len(steps):
         return steps
-    rows = np.arange(len(steps))
-    ages = rows - np.maximum.accumulate(rows * steps.first_rows)
-    firsts = np.flatnonzero(ages % every == 0)
+    firsts = np.flatnonzero(steps.ages % every == 0)
     sizes = np.diff(firsts, append=len(steps))
     start, end = steps[firsts], steps[firsts + sizes - 1]
     kept = (sizes == every) | end.terminated

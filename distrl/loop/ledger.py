@@ -116,7 +116,13 @@ class Ledger:
     def experience(self) -> Experience:
         rewarded, probed = self._rewarded, self.history.probed
         return Experience(
-            self.steps, self.action_set, self.horizon, rewarded=rewarded, probed=probed
+            self.steps,
+            self.action_set,
+            self.horizon,
+            rewarded=rewarded,
+            probed=probed,
+            probed_at_random=bool(self.history.probes)
+            and not (self.safety.explore or self.safety.baseline),
         )
 
     @property

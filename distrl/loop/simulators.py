@@ -27,7 +27,7 @@ _REWARD_MISS = 0.25
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class SimulatedPractice:
     """A running job that trains a policy in a source's simulator.
 
     It is `faithful` if its members have the target's dynamics and rewards.
@@ -56,11 +56,14 @@ class Simulators:
 
     def begin(
         self, this_round: Round, running: list[TriedSource], effort: float
-    ) -> Rehearsal | None:
+    ) -> SimulatedPractice | None:
         """Refit the leading source that has a simulator, and start practising in it."""
-        if not (tried := next((each for each in running if each.name in self.recipes), None)):
+        if not (tried := next((each for each in running if self._usable(each)), None)):
             if self.recipes and not self._trainings:
-                self.warnings = ["No source in the race has a simulator, so none was used."]
+                self.warnings = [
+                    "No source in the race has a simulator with the target's control rate and "
+                    "form of angles, so none was used."
+                ]
             return None
         name, phi, workers = tried.name, tried.trusted or tried.phi, this_round.workers
         settings, rng = this_round.methods.settings, this_round.rng("simulate")
@@ -79,11 +82,17 @@ class Simulators:
         steps = max(_FITS, round(effort * size * _PRACTICE_SHARE * settings.source_steps))
         earlier = self._trainings.get(name, tried.shared)
         job = workers.submit(train_in, members, earlier, steps, settings, rng)
-        return Rehearsal(name, phi, members, fit.explained and pays_alike and phi.unchanged, job)
+        return SimulatedPractice(
+            name, phi, members, fit.explained and pays_alike and phi.unchanged, job
+        )
 
-    def finish(self, rehearsal: Rehearsal, steps: int) -> list[Contestant]:
-        """The rehearsal's best policy as a contestant, or nothing if it has not improved."""
-        name, phi, training = rehearsal.name, rehearsal.phi, rehearsal.job.result()
+    def _usable(self, tried: TriedSource) -> bool:
+        phi = tried.trusted or tried.phi
+        return tried.name in self.recipes and phi.rate == 1 and not phi.bent
+
+    def finish(self, practice: SimulatedPractice, steps: int) -> list[Contestant]:
+        """The practice's best policy as a contestant, or nothing if it has not improved."""
+        name, phi, training = practice.name, practice.phi, practice.job.result()
         self.spent += training.spent
         self._trainings[name] = training
         label = f"seeded learner from {name} (in its simulator, {steps:,} steps)"
@@ -91,18 +100,22 @@ class Simulators:
         contestant = Contestant(label, "seeded", policy, {name: 1.0}, phi, simulated=True)
         return [contestant] * training.improved
 
-    def forecaster(self, rehearsal: Rehearsal, this_round: Round) -> Forecaster | None:
+    def forecaster(self, practice: SimulatedPractice, this_round: Round) -> Forecaster | None:
         """The simulator's forecaster, if it is faithful.
 
         It replaces the learned model, which overrates the policies that were trained in it.
         """
-        return partial(self._forecast, rehearsal, this_round) if rehearsal.faithful else None
+        return partial(self._forecast, practice, this_round) if practice.faithful else None
 
     def _forecast(
-        self, rehearsal: Rehearsal, this_round: Round, contestants: list[Contestant], horizon: int
+        self,
+        practice: SimulatedPractice,
+        this_round: Round,
+        contestants: list[Contestant],
+        horizon: int,
     ) -> Array:
         workers = this_round.workers
-        common = rehearsal.members, rehearsal.phi.actions, horizon, this_round.methods.settings
+        common = practice.members, practice.phi.actions, horizon, this_round.methods.settings
         jobs = {
             each.name: workers.submit(step_rewards, each.policy, *common, this_round.seed)
             for each in contestants

@@ -103,7 +103,7 @@ class Track:
         trainer = SoftActorCritic(source.actor_critic.carried(view, actions, gain), discount)
         if not one_to_one and isinstance(view, Whitening):
             back = view.inverse
-            samples = _at_rate(_through(source.samples, back, actions, gain), phi.rate)
+            samples = _through(source.samples.stretched(phi.rate), back, actions, gain)
             samples = with_own_sensors(samples, back.matrix.T, steps, rng)
             outputs = Frame.linear(block_diag(phi.rate * back.matrix, gain))
             like = _untrained_for(samples, experience, rng)
@@ -133,8 +133,9 @@ class Track:
 
         assert phi.bent and phi.actions.frame
         bend, start = phi.bent.bend, phi.bent.actor_critic
-        samples = _through(bend.samples(source.samples), np.asarray, phi.actions.frame, gain)
-        samples = _at_rate(samples, phi.rate)
+        samples = _through(
+            bend.samples(source.samples, phi.rate), np.asarray, phi.actions.frame, gain
+        )
         samples = with_own_sensors(samples, bend.pairs, experience.steps, rng)
         ensemble = _untrained_for(samples, experience, rng)
         ensemble = train(ensemble, samples, samples, len(samples) // 4, 2e-3, rng)
@@ -167,11 +168,6 @@ def _untrained_for(
 ) -> Ensemble:
     both = Transitions.concatenate([samples, experience.steps])
     return Ensemble.untrained(both, experience.action_set, rng)
-
-
-def _at_rate(steps: Transitions, rate: float) -> Transitions:
-    """A first guess at steps that last so many times as long."""
-    return replace(steps, next_observations=steps.observations + rate * steps.changes)
 
 
 def _through(

@@ -194,7 +194,7 @@ class Loop:
         if self.selection.due:
             self.waiting += self._rank(this_round)
             this_round = replace(this_round, coordinates=self.selection.coordinates)
-        rehearsal = self.simulators.begin(this_round, self._in_order(), effort)
+        simulated = self.simulators.begin(this_round, self._in_order(), effort)
         menu_learner = self._menu_learner if opens_round else None
         regulating = self._has_regulator and opens_round
         smooth_miss = self.rounds.smooth_miss() if self.actor_critics else 0.0
@@ -231,11 +231,11 @@ class Loop:
         if self.actor_critics:
             self.translations |= self.actor_critics.finish(practices, this_round.steps)
         forecaster = None
-        if rehearsal:
-            entrants += self.simulators.finish(rehearsal, this_round.steps)
+        if simulated:
+            entrants += self.simulators.finish(simulated, this_round.steps)
             # A simulator takes no memory or advice, and says nothing of a policy's risks.
             if ledger.memory.size == ledger.memory.sensors and not ledger.safety.protective:
-                forecaster = self.simulators.forecaster(rehearsal, this_round)
+                forecaster = self.simulators.forecaster(simulated, this_round)
         if not ledger.env:
             steps, rng = judge.memory.situated(ledger.steps), this_round.rng("support")
             judge = replace(judge, model=Supported.of(judge.model, steps, rng))

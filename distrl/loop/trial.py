@@ -75,7 +75,7 @@ class Trial:
         total, ending = self._total + reward, ""
         if terminated or truncated:
             ending = "terminated" if terminated else "truncated"
-        elif self._is_lost(observation, total):
+        elif self._is_hopeless(observation, total):
             ending = "abandoned"
         elif stopped or self.steps + 1 == self._allowed:
             ending = "cut"
@@ -88,7 +88,7 @@ class Trial:
         self._total, self.ending = total, ending
         self._rewards.append(reward)
 
-    def _is_lost(self, observation: Array, total: float) -> bool:
+    def _is_hopeless(self, observation: Array, total: float) -> bool:
         if self.steps < len(self._floors) and total < self._floors[self.steps]:
             return True
         bounds = self._request.envelope

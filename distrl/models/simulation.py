@@ -91,10 +91,12 @@ def shortfalls(model: Dynamics, policies: Sequence[Actor], rng: np.random.Genera
     )
     returns = play_each(model, policies, starts, horizon, rng)[0].sum(2).mean(1)
     random = uniform(model.action_set, rng)
-    baseline = play(model, lambda states, _: random(states), starts, horizon, rng)[0].sum(1).mean()
-    if returns.max() <= baseline:
+    random_return = (
+        play(model, lambda states, _: random(states), starts, horizon, rng)[0].sum(1).mean()
+    )
+    if returns.max() <= random_return:
         return np.ones(len(policies))
-    return np.minimum((returns.max() - returns) / (returns.max() - baseline), 1)
+    return np.minimum((returns.max() - returns) / (returns.max() - random_return), 1)
 
 
 def practice_starts(model: Dynamics, count: int, rng: np.random.Generator) -> Array:

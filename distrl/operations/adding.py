@@ -1,5 +1,6 @@
 """`distrl add`: solve tasks and store them as sources."""
 
+import inspect
 import logging
 import time
 from collections.abc import Sequence
@@ -173,8 +174,10 @@ class Addition:
         self, plan: _Planned, workers: Workers, samplers: Samplers | None, kept: ExitStack
     ) -> EntryManifest:
         task, family, started = plan.task, plan.family, time.monotonic()
-        request = repr((task.name, task.stored, asdict(self.settings), self.seed))
-        checkpoints = Checkpoints(self.context.shelf.unfinished(digest(request.encode())))
+        request = repr((task.stored, _makers_code(task), asdict(self.settings), self.seed))
+        checkpoints = Checkpoints(
+            self.context.shelf.unfinished(task.name), digest(request.encode())
+        )
         started -= sum(each.seconds for each in checkpoints.kept)
         if family:
             family.check(self.settings, workers)
@@ -183,6 +186,7 @@ class Addition:
             source, figures = entry.source, entry.manifest.model_dump(include=_FIGURES)
             source = replace(source, name=task.name)
             started -= entry.manifest.seconds or 0
+            figures |= entry.manifest.model_dump(include=set(Labels.model_fields))
             prepared = _Prepared(source, entry.belief_network, entry.manifest.task, figures)
         else:
             solved = self._solve(task, workers, samplers, checkpoints, kept)
@@ -321,11 +325,19 @@ class Addition:
             seed=self.seed,
             added=datetime.now(UTC).isoformat(timespec="seconds"),
             seconds=round(time.monotonic() - started, 1),
-            **self.labels.model_dump(),
-            **prepared.figures,
+            **prepared.figures | self.labels.model_dump(exclude_defaults=True),
         )
         self.context.shelf.write(manifest, files, self.overwrite)
         return manifest
+
+
+def _makers_code(task: Inspected) -> str:
+    """The text of the class or the function that builds the task, where that can be read."""
+    maker: Any = getattr(task.task, "maker", None)
+    try:
+        return inspect.getsource(getattr(maker, "entry_point", maker))
+    except (OSError, TypeError):
+        return ""
 
 
 def _mean(returns: Array) -> float | None:

@@ -25,7 +25,7 @@ from distrl.core.settings import Settings
 from distrl.core.workers import Workers
 from distrl.distances.drbdist import DRBDist
 from distrl.distances.protocol import Measure
-from distrl.ranking.prediction import Returns
+from distrl.ranking.prediction import OwnReturn
 from distrl.ranking.scores import UNSOLVED_PENALTY, SharedSource
 from distrl.store.entries import Entry, read_entry
 from distrl.store.files import write_whole
@@ -106,9 +106,9 @@ class Catalogue:
                     job if isinstance(job, dict) else self._keep(entry.manifest, job.result())
                 )
                 known = entry.manifest
-                returns = Returns(known.mean_return, known.random_return, known.max_episode_steps)
+                own = OwnReturn(known.mean_return, known.max_episode_steps)
                 self._shared[entry.source.name] = SharedSource(
-                    entry.source, known.content_hash, source, workers.share(prepared), returns
+                    entry.source, known.content_hash, source, workers.share(prepared), own
                 )
             return [self._shared[entry.source.name] for entry in entries]
 

@@ -27,7 +27,7 @@ def export(stored: StoredPolicy, file: Path) -> None:
             "dataset."
         )
     if suffix in _SAMPLES and not of_run:
-        raise InputError("Of a library entry, only the policy is exported: as .py, .c or .onnx.")
+        raise InputError("A library entry exports only the policy. Use .py, .c or .onnx.")
     if suffix in _POLICIES and of_run and read_summary(stored.path)["chosen_kind"] == "baseline":
         raise InputError(
             f"The verdict of {stored.path} is to keep your baseline, so there is no new policy to "

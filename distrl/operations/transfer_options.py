@@ -105,7 +105,7 @@ class TransferOptions:
     def methods(self) -> Methods:
         settings = settings_from(self.settings)
         if self.same_sensors and settings.known_pairs:
-            raise InputError("--same-sensors gives the whole map, so drop it or known_pairs.")
+            raise InputError("--same-sensors already pairs every sensor. Drop it or known_pairs.")
         return Methods(
             choose_method("measure", self.measure, MEASURES, Measure),
             choose_method("mapping", self.mapping, MAPPINGS, Mapping),

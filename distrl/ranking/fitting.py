@@ -26,9 +26,8 @@ _MAPS_KEPT = 3
 _DIFFERENT_ACTIONS = 0.15
 _RESAMPLED_RUN = 25
 RESAMPLES = 10
-# With more state directions an affine map can be bent to fit any source, so it never counts as a
-# lower misfit than the second figure.
-_MOST_SEARCHED, _UNPROVEN = 10, 0.75
+# An affine map of a large task proves nothing, so its misfit is never counted as less than this.
+_UNPROVEN = 0.75
 
 
 @dataclass(frozen=True)
@@ -114,13 +113,13 @@ class Fitting:
         ranked = self._measured(phi := maps[0])
         ranked = replace(ranked, maps=maps, unchanged=unchanged, well_judged=phi.trusted)
         varied = self.probe.goal.reward_varies and self.source.model.goal.reward_varies
-        if phi.trusted and self.probe.rewarded and varied:
+        if (phi.trusted or self.probe.large) and self.probe.rewarded and varied:
             return replace(ranked, goal_gap=with_endings(goals, self._pair(phi)))
         return ranked
 
     def _aligned(self, unchanged: Phi | None) -> RankedSource:
         maps = [unchanged] if unchanged and self.same_sensors else self._distinct_maps()
-        if self.probe.states.shape[1] > _MOST_SEARCHED and not unchanged:
+        if self.probe.large and not unchanged:
             maps = [replace(phi, residual=max(phi.residual, _UNPROVEN**2)) for phi in maps]
         return replace(self._measured(maps[0]), maps=maps, unchanged=unchanged)
 

@@ -17,41 +17,48 @@ _SAME_UNITS = 4.0
 
 
 @dataclass(frozen=True)
-class Returns:
-    """A source's own: of its policy and of random actions, in episodes of at most `horizon` steps.
+class OwnReturn:
+    """A source's, in episodes of at most `horizon` steps. Either may be unknown."""
 
-    Each is None where the entry does not hold it.
-    """
-
-    policy: float | None
-    random: float | None
+    mean: float | None
     horizon: int | None
 
 
-def span(
-    source: Source, returns: Returns, experience: Experience, rate: float
-) -> tuple[float, float]:
-    """The target's return under random actions, and with all of the source's gain on top.
+@dataclass(frozen=True)
+class Span:
+    """A target's return under the probe's actions, and with all of a source's gain on top of that.
 
-    One of the target's steps lasts `rate` of the source's.
+    It is `rescaled` if the two tasks' rewards seem to be in other units.
     """
-    if returns.policy is None or returns.random is None or not experience.rewarded:
-        return np.nan, np.nan
-    steps = experience.random_steps
-    gain = _size(steps) / (rate * _size(source.probe))
-    gain = 1.0 if 1 / _SAME_UNITS < gain < _SAME_UNITS else gain
-    if returns.horizon and not source.model.goal.ending_is_good:
-        gain *= rate * experience.horizon / returns.horizon
+
+    floor: float = np.nan
+    ceiling: float = np.nan
+    rescaled: bool = False
+
+    @classmethod
+    def of(cls, source: Source, own: OwnReturn, experience: Experience, rate: float) -> "Span":
+        """One of the target's steps lasts `rate` of the source's."""
+        if own.mean is None or not (experience.rewarded and experience.probed_at_random):
+            return cls()
+        steps, horizon = experience.random_steps, own.horizon or rate * experience.horizon
+        units = _size(steps) / (rate * _size(source.probe))
+        rescaled = not 1 / _SAME_UNITS < units < _SAME_UNITS
+        gain = max(0.0, own.mean - _usual_return(source.probe, horizon)) * units**rescaled
+        if not source.model.goal.ending_is_good:
+            gain *= rate * experience.horizon / horizon
+        floor = _usual_return(steps, experience.horizon)
+        return cls(floor, floor + gain, rescaled)
+
+    def predicted(self, score: float) -> list[float]:
+        """The low end of an 80% interval, the median, and the high end."""
+        shares = (np.interp(score, SCORES, quantile) for quantile in _SHARES)
+        return [float(self.floor + share * (self.ceiling - self.floor)) for share in shares]
+
+
+def _usual_return(steps: Transitions, horizon: float) -> float:
     endings = steps.terminated.sum()
-    length = min(experience.horizon, len(steps) / endings) if endings else experience.horizon
-    floor = float(steps.rewards.mean() * length)
-    return floor, floor + gain * max(0.0, returns.policy - returns.random)
-
-
-def predicted(score: float, floor: float, ceiling: float) -> tuple[float, ...]:
-    """The low end of an 80% interval, the median, and the high end."""
-    shares = (np.interp(score, SCORES, quantile) for quantile in _SHARES)
-    return tuple(float(floor + share * (ceiling - floor)) for share in shares)
+    length = min(horizon, len(steps) / endings) if endings else horizon
+    return float(steps.rewards.mean() * length)
 
 
 def _size(steps: Transitions) -> float:

@@ -16,7 +16,7 @@ from distrl.models.simulation import shortfalls
 from distrl.models.smooth import SmoothModel
 from distrl.policies.actors import Actor
 from distrl.ranking.fitting import RESAMPLES, Fitting
-from distrl.ranking.prediction import Returns, span
+from distrl.ranking.prediction import OwnReturn, Span
 from distrl.ranking.scores import RankedSource, Ranking, Shortlist
 
 _REHEARSED_SOURCES = 10
@@ -40,7 +40,7 @@ def rank(
     held = {each.source.name: each for each in shortlist(probe)}
     target = experience, workers.share(probe), measure, seed, same_sensors
     jobs = [
-        workers.submit(_fitted, each.shared, each.prepared, each.returns, *target)
+        workers.submit(_fitted, each.shared, each.prepared, each.own_return, *target)
         for each in held.values()
     ]
     order = []
@@ -51,8 +51,10 @@ def rank(
 
     # A distant source keeps the full gap beside a close one, and so can never come before it.
     rivals = [ranked for ranked in order if ranked.close] or order
-    rehearsed = [ranked for ranked in rivals if not ranked.well_judged][:_REHEARSED_SOURCES]
-    # The rehearsal's model is a smooth one, which has nothing to add to a better judge.
+    # The rehearsal's model is a smooth one, which has nothing to add to a better judge, and cannot
+    # tell a large task's maps apart.
+    rehearsed = [r for r in rivals if not r.well_judged and (r.unchanged or not probe.large)]
+    del rehearsed[_REHEARSED_SOURCES:]
     gaps = {ranked.source: 0 * ranked.rehearsal_gap for ranked in rivals if ranked.well_judged}
     if rehearsed:
         policies = [r.carried or r.rehearsed.policy_of(held[r.source].source) for r in rehearsed]
@@ -80,11 +82,11 @@ def _place(ranked: RankedSource) -> tuple[float, str]:
 
 
 def _fitted(
-    source: Source, prepared: dict[str, Array], returns: Returns, *target: Any
+    source: Source, prepared: dict[str, Array], own: OwnReturn, *target: Any
 ) -> RankedSource:
     fitting = Fitting(source, prepared, *target)
     ranked = fitting.ranked()
-    return replace(ranked, span=span(source, returns, fitting.experience, ranked.maps[0].rate))
+    return replace(ranked, span=Span.of(source, own, fitting.experience, ranked.maps[0].rate))
 
 
 def _resampled(ranked: RankedSource, *arguments: Any) -> list[float]:

@@ -28,15 +28,17 @@ _FEWEST_SENSORS = 6
 _FEWEST_STEPS = 100
 # Of the larger task's sensors, the share that the smaller must have.
 _SHARED = 0.7
-# The miss that is allowed to a body of other limbs, and the spread of log scales that are alike.
-_ANOTHER_BODY, _ALIKE_SCALES = 0.6, 0.5
+# Up to this miss, a large task's pairing is still a better guess than an affine map.
+_DOUBTFUL = 0.65
+# The deviation of the logs of scales that are alike, and the most that motion alone could explain.
+_ALIKE_SCALES, _WIDEST_MOTION = 0.5, 6.0
 
 
 def recognised_maps(
     source: Source, experience: Experience, probe: Probe, seed: int
 ) -> tuple[list[Phi], float]:
-    """The best first, and its gap in goals. There are none unless the target is the source's own
-    system or a body with twice its limbs, or the user has fixed some pairs."""
+    """The best first, and its gap in goals. There are none unless the target may be the source's
+    own system or a body with twice its limbs, or the user has fixed some pairs."""
     ours, theirs = len(experience.sensor_names), len(source.sensor_names)
     able = source.ensemble and experience.action_set.continuous
     steps, told = experience.random_steps, told_pairs(source, experience)
@@ -49,7 +51,8 @@ def recognised_maps(
     if not told and (bent := _through_angles(source, steps, probe, found[:1], rng)):
         return bent
     if not (found and (told or found[0].miss <= RECOGNISED)):
-        found = _through_twins(source, steps, probe.action_set, rng)
+        doubtful = found if probe.large and found and found[0].miss <= _DOUBTFUL else []
+        found = _through_twins(source, steps, probe.action_set, rng) or doubtful
     if not found:
         return [], np.nan
     return [_as_map(each, source, probe, rng) for each in found], _goal_gap(found[0])
@@ -69,7 +72,9 @@ def _through_angles(
     if not wanted or not _comparable(len(ours.columns), len(theirs.columns)):
         return None
     found, *_ = recognise(Known(source, theirs), ours.opened_steps(steps), probe.action_set, 0, rng)
-    if found.miss >= min([RECOGNISED, *(each.miss for each in direct)]):
+    # Among few sensors, one relation that any system has, such as a speed's, would lower the mean.
+    miss = found.miss if len(theirs.columns) >= _FEWEST_SENSORS else found.worst_miss
+    if miss >= min([RECOGNISED, *(each.miss for each in direct)]):
         return None
     bend = Bend(ours, found.observations, theirs)
     return [_as_bent_map(found, bend, source, steps, probe, rng)], _goal_gap(found)
@@ -87,12 +92,13 @@ def _through_twins(
         return []
     known, folded = Known(source, Angles.none(sensors)), fold.steps(steps, action_set)
     found, *_ = recognise(known, folded, fold.action_set, 0, rng)
-    if found.miss > _ANOTHER_BODY:
+    if found.miss > _DOUBTFUL:
         return []
     views, back = [found.observations], found.observations.inverse.matrix
     # Another body moves more or less widely, and the fit takes that for other units. If it does so
     # for every sensor alike, the units are more likely the same.
-    if np.log(np.abs(back[back != 0])).std() < _ALIKE_SCALES:
+    scales = np.log(np.abs(back[back != 0]))
+    if scales.std() < _ALIKE_SCALES and abs(scales.mean()) < np.log(_WIDEST_MOTION):
         views.insert(0, Whitening.of(Frame.linear(np.sign(back.T))))
     tied = replace(found, controls=found.controls @ fold.controls)
     return [replace(tied, observations=fold.sensors.followed_by(view)) for view in views]
@@ -143,7 +149,7 @@ def _as_bent_map(
     phi = _as_map(replace(found, observations=linear, sureness=sureness), source, probe, rng)
     # The target's own states cover the turns of an angle that the source's leave out.
     own = steps[rng.integers(len(steps), size=len(source.samples) // 4)]
-    samples = with_own_sensors(bend.samples(source.samples), bend.pairs, steps, rng)
+    samples = with_own_sensors(bend.samples(source.samples, found.rate), bend.pairs, steps, rng)
     states = np.vstack([samples.observations, own.observations])
     assert source.actor_critic and phi.actions.frame
     same_sensors = Frame.linear(np.eye(len(source.sensor_names)))

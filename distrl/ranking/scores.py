@@ -10,7 +10,7 @@ from distrl.alignment.probe import Probe
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.policies.actors import Actor
-from distrl.ranking.prediction import Returns, predicted
+from distrl.ranking.prediction import OwnReturn, Span
 
 WEIGHTS = {"distance": 1.5, "misfit": 2.0, "goal_gap": 4.0, "size_gap": 0.5, "rehearsal_gap": 2.0}
 # A source that never learned has no policy to give, however alike it is.
@@ -28,7 +28,7 @@ class SharedSource:
     content_hash: str
     shared: Source
     prepared: dict[str, Array]
-    returns: Returns
+    own_return: OwnReturn
 
 
 # The sources that are worth aligning to a probe.
@@ -48,7 +48,6 @@ class RankedSource:
         member: of the source's family, in words, if the figures rest on that member.
         well_judged: whether the misfit and the goal gap come from something better than a smooth
             model: counts of discrete steps, the source's ensemble, or its family's machine.
-        span: the target's return under random actions, and with all of the source's gain on top.
     """
 
     source: str
@@ -64,7 +63,7 @@ class RankedSource:
     figures: dict[str, float] = field(default_factory=dict)
     member: str = ""
     well_judged: bool = False
-    span: tuple[float, float] = (np.nan, np.nan)
+    span: Span = field(default_factory=Span)
 
     @property
     def trusted(self) -> Phi | None:
@@ -94,8 +93,10 @@ class RankedSource:
 
     @property
     def prediction(self) -> dict[str, float]:
-        """Of its mapped policy's return. A measure with figures of its own has another scale."""
-        values = predicted(np.nan if self.figures else self.score, *self.span)
+        """Of its mapped policy's return. There is none from a measure with a scale of its own, nor
+        from a distant source whose rewards are in other units."""
+        unknown = self.figures or (self.span.rescaled and not self.close)
+        values = self.span.predicted(np.nan if unknown else self.score)
         return dict(zip(PREDICTION, values, strict=True))
 
     @property

@@ -35,13 +35,16 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """Those in one folder. `kept` ends before the first that is missing or damaged."""
+    """Those of one `request` for an entry, in the entry's folder. They replace any other request's.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self.kept = folder, list[Checkpoint]()
+    `kept` ends before the first that is missing or damaged.
+    """
+
+    def __init__(self, folder: Path, request: str) -> None:
+        self._folder, self._request, self.kept = folder, request, list[Checkpoint]()
         with suppress(OSError, KeyError, SafetensorError):
             while found := self._files(len(self.kept)):
-                kind = _SOLVERS[found[0].stem.partition("-")[2]]
+                kind = _SOLVERS[found[0].stem.split("-")[2]]
                 self.kept.append(decode_model(Checkpoint, found[0].read_bytes(), solver=kind))
 
     def keep(self, checkpoint: Checkpoint) -> None:
@@ -49,10 +52,10 @@ class Checkpoints:
         number = checkpoint.number
         with writing_to(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
-            for file in self._folder.glob("[0-9]*"):
-                if int(file.name.partition("-")[0]) >= number:
-                    file.unlink(missing_ok=True)
-            name = f"{number}-{type(checkpoint.solver).__name__}.safetensors"
+            earlier = {file for each in range(number) for file in self._files(each)}
+            for file in set(self._folder.iterdir()) - earlier:
+                file.unlink(missing_ok=True)
+            name = f"{number}-{self._request}-{type(checkpoint.solver).__name__}.safetensors"
             write_whole(self._folder / name, encode_model(checkpoint))
         self.kept[number:] = [checkpoint]
 
@@ -62,4 +65,4 @@ class Checkpoints:
             self._folder.parent.rmdir()
 
     def _files(self, number: int) -> list[Path]:
-        return list(self._folder.glob(f"{number}-*.safetensors"))
+        return list(self._folder.glob(f"{number}-{self._request}-*.safetensors"))

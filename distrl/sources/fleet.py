@@ -130,7 +130,6 @@ def open_fleet(
     makers = [partial(_share, make, copies.clocks, place, count) for place in range(count)]
     with samplers.start(makers, patience) as crew:
         yield Fleet(copies, LANES, crew)
-        crew(Share.close)()
 
 
 def _share(make: Callable[[], CheckedEnv], clocks: Clocks, place: int, shares: int) -> Share:

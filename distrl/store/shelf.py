@@ -92,7 +92,7 @@ class Shelf:
             with suppress(InputError):
                 if (held := self.manifest(parent.name)).content_hash == parent.content_hash:
                     ancestors += [each for each in held.parents if each not in ancestors]
-        return entry.details() | {"ancestors": [each.name for each in ancestors]}
+        return entry.details() | {"ancestors": list(dict.fromkeys(each.name for each in ancestors))}
 
     def names(self) -> list[str]:
         return sorted(manifest.parent.name for manifest in self.path.glob(f"*/{_MANIFEST}"))
@@ -129,9 +129,9 @@ class Shelf:
         """Where something derived from an entry may be kept. It goes when the entry does."""
         return self.path / manifest.name / manifest.content_hash / f".cache-{key}"
 
-    def unfinished(self, key: str) -> Path:
+    def unfinished(self, name: str) -> Path:
         """Where an `add` keeps its checkpoints until the entry is written."""
-        return self.path / ".unfinished" / key
+        return self.path / ".unfinished" / name
 
     def check_free(self, name: str, replace: bool) -> None:
         """Refuse now what `write` would refuse after the work is done."""
