@@ -7,12 +7,9 @@ import numpy as np
 from distrl.core.arrays import Array
 from distrl.core.transitions import Transitions
 from distrl.family.evidence import Evidence, validated_ridge
-from distrl.family.fitting import Accuracy
+from distrl.family.fitting import LARGEST_RESIDUAL, Accuracy
 from distrl.family.machine import FamilyMachine
 from distrl.models.ensemble import Ensemble
-
-# Residuals are clipped at this many of their scales, so that a contact does not bend a correction.
-_LARGEST_RESIDUAL = 3.0
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class Family:
         translation = self.machine.rbm.translation(hidden)
         if corrected:
             residuals = evidence.residuals(hidden)
-            largest = _LARGEST_RESIDUAL * evidence.scales(residuals)
+            largest = LARGEST_RESIDUAL * evidence.scales(residuals)
             left = residuals.clip(-largest, largest)
             layers = evidence.source_layer.astype(float)
             translation = translation + [validated_ridge(layer, left)[0] for layer in layers]

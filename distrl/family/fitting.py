@@ -19,6 +19,7 @@ Z_95 = 1.96
 _STARTS = 2000
 # The precision of a code that is uniform from -1 to 1.
 _PRIOR_PRECISION = 3.0
+# Residuals are clipped at this many of their scales, so that a contact does not bend a fit.
 LARGEST_RESIDUAL = 3.0
 
 

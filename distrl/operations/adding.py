@@ -290,7 +290,7 @@ class Addition:
         settings, seed = self.settings, self.seed
         fitting = workers.submit(fit_source, task.outline, solution, table, settings, seed)
         ensemble = None
-        if isinstance(solution.policy, ContinuousActor):
+        if isinstance(solution.policy, ContinuousActor) and not solution.ensemble:
             ensemble = workers.submit(
                 fit_ensemble, task.outline, solution.steps, seed, trainer=True
             )
@@ -310,7 +310,7 @@ class Addition:
             "evaluation_steps": solution.evaluation_steps,
         }
         return _Prepared(
-            replace(source, ensemble=ensemble.result() if ensemble else None),
+            replace(source, ensemble=ensemble.result() if ensemble else solution.ensemble),
             network,
             task.stored.model_copy(update={"notes": task.stored.notes + notes}),
             figures,

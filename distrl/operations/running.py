@@ -32,7 +32,7 @@ from distrl.sources.solution import Solution
 from distrl.store import runs
 from distrl.store.histories import read_history
 from distrl.store.journal import MEASURING_JOURNAL, REQUEST, open_journal, replay
-from distrl.store.learnings import write_learnings
+from distrl.store.learnings import read_learnings, write_learnings
 from distrl.store.manifests import RequestManifest
 from distrl.store.timing import Timing, read_timing, write_timing
 
@@ -112,10 +112,14 @@ class Plan:
 
     def solution(self) -> Solution:
         """From the run's own steps and episodes: making its target a source costs no more."""
-        history, chosen = read_history(self.folder), runs.read_summary(self.folder)["chosen"]
-        returns = [e.episode_return for e in history.raced_by(chosen) if e.complete]
-        policy = runs.read_policy(self.folder)[0]
-        return Solution.from_history(history, policy, returns)
+        history, summary = read_history(self.folder), runs.read_summary(self.folder)
+        returns = [e.episode_return for e in history.raced_by(summary["chosen"]) if e.complete]
+        solution = Solution.from_history(history, runs.read_policy(self.folder)[0], returns)
+        # A seeded learner knows what its source knew, which the run's few steps could not teach.
+        origin = next((source["name"] for source in summary["sources"]), None)
+        if origin and (learned := read_learnings(self.folder).get(origin)):
+            return replace(solution, actor_critic=learned.actor_critic, ensemble=learned.ensemble)
+        return solution
 
     def compare(self, env: CheckedEnv, workers: Workers, progress: Progress) -> None:
         """Run the loop again without sources, in a folder of its own, and measure both."""

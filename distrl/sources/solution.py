@@ -8,6 +8,7 @@ from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
 from distrl.core.episodes import History
 from distrl.core.transitions import Transitions
+from distrl.models.ensemble import Ensemble
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.actors import Actor
 
@@ -24,6 +25,7 @@ class Solution:
         steps: from the whole history of learning.
         spent, evaluation_steps: the steps that were learned from, and those that only measured.
         actor_critic: the one that the policy came from, if it did.
+        ensemble: one that a run has already fitted to the task.
         policy_returns: those of a user's own policy, if this one was distilled from it.
         clocks: the sensors that the policy ignores. They read zero in the steps.
     """
@@ -36,6 +38,7 @@ class Solution:
     spent: int
     evaluation_steps: int = 0
     actor_critic: ActorCritic | None = None
+    ensemble: Ensemble | None = None
     policy_returns: Array = field(default_factory=lambda: np.zeros(0))
     clocks: Clocks = field(default_factory=Clocks)
 
