@@ -32,7 +32,7 @@ def added(folder, stop_at=None):
     rounds = []
 
     def progress(label, done, total):
-        if "best return" in label:
+        if "best return" in label and done < total:
             rounds.append(done)
         if len(rounds) == stop_at:
             raise distrl.DistrlError("The power failed.")

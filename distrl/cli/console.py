@@ -45,7 +45,7 @@ def working(debug: bool, show: Callable[[list[Any]], None] | None = None) -> Ite
             tasks[work] = bars.add_task("")
         bars.update(tasks[work], completed=done, total=total, description=printable(label))
         # A log file shows no bars until the end, and is told of the details as they come.
-        if changing and not bars.console.is_terminal:
+        if changing and done < total and not bars.console.is_terminal:
             tell(f"{label}, after {done:,} steps")
 
     try:

@@ -226,6 +226,7 @@ class Addition:
                 solve, listen, task.task, settings, seed, checkpoints.kept, samplers
             )
             solved, table = job.result()
+            self._show(task.name, checkpoints, finished=True)
             if solved:
                 return solved, table
             precious = True
@@ -266,11 +267,14 @@ class Addition:
                 "'%s' goes on from the %d rounds of an earlier try.", name, earlier
             )
         checkpoints.keep(new)
-        best = number(max(each.mean_return for each in checkpoints.kept))
-        steps = sum(len(each.steps) for each in checkpoints.kept)
-        self.context.progress(
-            f"Solving {name}{DETAIL}best return {best}", steps, self.settings.source_steps
-        )
+        self._show(name, checkpoints, finished=False)
+
+    def _show(self, name: str, checkpoints: Checkpoints, finished: bool) -> None:
+        if rounds := checkpoints.kept:
+            best = number(max(each.mean_return for each in rounds))
+            steps = sum(len(each.steps) for each in rounds)
+            total = steps if finished else self.settings.source_steps
+            self.context.progress(f"Solving {name}{DETAIL}best return {best}", steps, total)
 
     def store(
         self,

@@ -10,8 +10,8 @@ from distrl.core.transitions import Transitions
 
 # At each score: the 10% quantile, the median and the 90% quantile of the share of the source's gain
 # that its mapped policy keeps. `python -m benchmarks.tuning` fits them.
-SCORES = (0.5, 1.5, 3.0)
-_SHARES = ((0.1, 0.0, -0.1), (0.6, 0.3, 0.0), (1.0, 0.8, 0.2))
+SCORES = (0.8, 2.0, 5.0)
+_SHARES = ((0.12, 0.0, -0.17), (0.77, 0.45, 0.0), (1.19, 1.07, 0.62))
 # Rewards whose sizes lie within this factor are taken to be in the same units.
 _SAME_UNITS = 4.0
 
