@@ -3,7 +3,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-lowest browser compiler lint benchmark benchmark-quick benchmark-real-size benchmark-families benchmark-control benchmark-maps benchmark-speed
+.PHONY: demo test test-lowest browser compiler lint benchmark benchmark-quick benchmark-classic benchmark-cluster benchmark-real-size benchmark-families benchmark-control benchmark-maps benchmark-speed
 
 demo: .venv/installed
 	$(BIN)/distrl demo
@@ -32,10 +32,17 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 benchmark: .venv/installed-dev
+	$(PIP) --editable '.[plants]'
 	$(BIN)/python -m benchmarks
 
 benchmark-quick: .venv/installed-dev
 	$(BIN)/python -m benchmarks --quick
+
+benchmark-classic: .venv/installed-dev
+	$(BIN)/python -m benchmarks classic
+
+benchmark-cluster: .venv/installed-dev
+	$(BIN)/python -m benchmarks cluster
 
 benchmark-real-size: .venv/installed-dev
 	$(BIN)/python -m benchmarks real_size

@@ -39,22 +39,26 @@ def job(work, argument):
 
 
 def sampled(samplers, folder):
-    """The whole command, with Ray's start."""
+    """The whole command. One sampler is the worker itself, and is spared Ray's start."""
     (folder / "settings.yaml").write_text(f"source_steps: {_SOURCE_STEPS}")
     (folder / "slow.py").write_text(_SLOW)
-    options = ["--samplers", samplers, "--settings", "settings.yaml", "--json"]
-    seconds, _, output = timed(folder, "add", "slow.py:slow", *options)
-    result = json.loads(output)[0]["content_hash"]
-    return [{"table": "add", "actors": samplers, "seconds": seconds, "result": result}]
+    options = ["--settings", "settings.yaml", "--json"]
+    options += ["--samplers", samplers] if samplers > 1 else ["--inline"]
+    seconds, _, _ = timed(folder, "add", "slow.py:slow", *options)
+    entry = distrl.Library(folder / "distrl-library").show("slow")
+    row = {"table": "add", "actors": samplers, "seconds": seconds, "result": entry["content_hash"]}
+    return [row | {"steps": entry["source_steps"] + entry["evaluation_steps"]}]
 
 
 def transferred(workers, folder):
-    """With default settings, and without Ray's start."""
+    """In two rounds of the usual three practices, and without Ray's start."""
     if not len((library := distrl.Library(FOLDER / "library", inline=True)).list()):
         library.add("distrl/Drone-v0", settings={"source_steps": 45_000})
     with private_ray(workers):
         started = time.perf_counter()
-        run = distrl.Library(library.path).transfer(_PLANT, budget=3000, out=folder / "run")
+        run = distrl.Library(library.path).transfer(
+            _PLANT, budget=3000, settings={"rounds": 2}, out=folder / "run"
+        )
         seconds = time.perf_counter() - started
     result = digest((run.path / "policy.safetensors").read_bytes())
     return [{"table": "transfer", "actors": workers, "seconds": seconds, "result": result}]

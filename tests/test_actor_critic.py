@@ -9,7 +9,7 @@ from scipy.linalg import solve_discrete_are
 from benchmarks.torch_twin import TorchTwin
 from distrl.core.actions import ActionSet, Control
 from distrl.core.episodes import episode_steps
-from distrl.core.frames import Frame
+from distrl.core.frames import Frame, Whitening
 from distrl.core.transitions import Transitions
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.lanes import Copies
@@ -53,7 +53,9 @@ def test_looking_ahead_stops_at_the_end_of_an_episode(learned):
     rows = SoftActorCritic(learned, 0.5).rows(steps, 3)
     np.testing.assert_allclose(rows[:, -2] / learned.reward_scale, [3, 6, 8, 8, 16])
     np.testing.assert_allclose(rows[:, -1], [0.125, 0, 0, 0, 0.5])
-    np.testing.assert_allclose(learned.frame.inverse(rows[:, 5:8])[:, 0], [3, 4, 4, 4, 1], 1e-5)
+    np.testing.assert_allclose(
+        Whitening.of(learned.frame).inverse(rows[:, 5:8])[:, 0], [3, 4, 4, 4, 1], 1e-5
+    )
 
 
 class Regulator(gym.Env):

@@ -118,7 +118,7 @@ def test_a_log_gives_a_continuous_policy(empty, run, no_pages):
 
 
 def test_same_sensors_searches_for_no_map_and_skips_other_shapes(library, monkeypatch, no_pages):
-    monkeypatch.setattr("distrl.ranking.ranker.align", None)
+    monkeypatch.setattr("distrl.ranking.fitting.align", None)
     options = ["--same-sensors", "--inline", "--settings", "quick.yaml", "--budget", 100]
     (run,) = answer("transfer", "MountainCar-v0", *options)["runs"]
     assert set(distrl.load_run(run["path"]).ranking.source) <= {"car", "mass"}

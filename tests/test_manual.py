@@ -34,7 +34,6 @@ def test_from_an_environment_file_to_a_policy():
 
 
 def test_the_readmes_hopper_runs(no_pages):
-    shutil.copytree(ROOT / "examples", "examples")
     for line in first_block("README.md", "console").replace("10000", "300").splitlines():
         arguments = shlex.split(line)[1:]
         if arguments[0] != "evaluate":

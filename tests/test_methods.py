@@ -14,10 +14,12 @@ from distrl.mappings import MAPPINGS
 from tests.conftest import ENVS, QUICK, ROOT, answer, command
 
 pytestmark = pytest.mark.usefixtures("no_pages")
+# These favour some sources whatever the target, so they are compared for one source at a time.
+BY_SOURCE = ("rbdist", "gromov-wasserstein")
 SHARED = {"shared_variables": {"position": "position", "velocity": "velocity"}}
 
 
-@pytest.mark.parametrize("measure", sorted(MEASURES.keys() - {"bisimulation", "rbdist"}))
+@pytest.mark.parametrize("measure", sorted(MEASURES.keys() - {"bisimulation", *BY_SOURCE}))
 def test_each_measure_ranks_a_cars_kin_first(library, measure):
     rows = answer(
         "rank", "MountainCar-v0", "--measure", measure, "--inline", "--settings", "quick.yaml"
@@ -27,9 +29,10 @@ def test_each_measure_ranks_a_cars_kin_first(library, measure):
     assert 0 <= distances.pop("car") < max(distances.values())
 
 
-def test_rbdist_finds_a_source_nearer_to_its_kin_than_to_a_stranger(library):
+@pytest.mark.parametrize("measure", BY_SOURCE)
+def test_a_source_is_nearer_to_its_kin_than_to_a_stranger(library, measure):
     kin, stranger = (
-        library.rank(task, source="car", measure="rbdist", settings=QUICK).distance[0]
+        library.rank(task, source="car", measure=measure, settings=QUICK).distance[0]
         for task in ("MountainCar-v0", "distrl/SingleMass-v0")
     )
     assert 0 < kin < stranger

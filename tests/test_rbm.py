@@ -7,8 +7,11 @@ import sys
 import numpy as np
 import pytest
 import torch
+from scipy.signal import lfilter
 
+from distrl.core.frames import Frame
 from distrl.core.settings import Settings
+from distrl.family.machine import FADING, _faded
 from distrl.mappings.affine import linear_correction
 from distrl.mappings.machines import machine_correction, regress
 from distrl.rbm.belief_network import BeliefNetwork
@@ -168,3 +171,10 @@ def test_the_gpu_benchmark_runs_with_torch_and_numpy_alone():
         "assert all(row['cpu'] > 0 for row in gpu.measure(2).values())"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+@pytest.mark.parametrize("steps", [1, 2, 37, 64])
+def test_fading_averages_are_those_of_a_recursive_filter(steps, rng):
+    actions = rng.normal(size=(steps, 2))
+    wanted = np.hstack([lfilter([0, 1 - kept], [1, -kept], actions, axis=0) for kept in FADING])
+    np.testing.assert_allclose(_faded(Frame.linear(np.eye(2)), actions), wanted, atol=1e-12)

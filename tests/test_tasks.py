@@ -51,7 +51,10 @@ MISTAKES = [
     (["add", f"{ENVS}:Camera"], "encoder"),
     (["add", f"{ENVS}:Wide"], "limit is 1 to 512"),
     (["add", f"{ENVS}:OldStyle"], "GymV21Compatibility"),
-    (["add", FAULTY, "--set", "fault=nan"], "step 7 of an episode: sensor 1 is nan"),
+    (
+        ["add", FAULTY, "--set", "fault=nan", "--set", "after=1"],
+        "step 1 of an episode: sensor 1 is nan",
+    ),
     (["add", FAULTY, "--set", "fault=reward"], "the reward is inf"),
     (["add", FAULTY, "--set", "fault=shape"], "3 values, but its space declares 2"),
     (["add", FAULTY, "--set", "fault=raise"], "the belt snapped"),

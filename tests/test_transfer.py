@@ -174,10 +174,10 @@ def test_add_records_every_step_and_keeps_within_its_limit(empty):
 
 
 def test_a_ranking_predicts_the_return_and_puts_close_sources_first(solved):
-    ranking = solved.rank("distrl/SingleMass-v0", set={"mass": 1.05})
-    first, own = ranking.iloc[0], solved.show("mass")
+    ranking = solved.rank("distrl/PendulumBalance-v0")
+    first, own = ranking.iloc[0], solved.show("pole")
     gain = own["mean_return"] - own["random_return"]
-    assert first.source == "mass" and ranking.close.is_monotonic_decreasing
+    assert first.source == "pole" and first.close and ranking.close.is_monotonic_decreasing
     assert (ranking.rehearsal_gap[~ranking.close] == 1).all()
     assert own["random_return"] < first.predicted_return < first.predicted_high
     assert first.predicted_high == pytest.approx(own["mean_return"], abs=0.35 * gain)

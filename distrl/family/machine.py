@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.signal import lfilter
 
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame
@@ -80,4 +79,9 @@ def outputs_of(shell: Ensemble, steps: Transitions) -> Array:
 
 def _faded(frame: Frame, actions: Array) -> Array:
     """Exponential averages of an episode's earlier actions, starting from zero."""
-    return np.hstack([frame(lfilter([0, 1 - r], [1, -r], actions, axis=0)) for r in FADING])
+    kept = np.reshape(FADING, (-1, 1, 1))
+    averages = (1 - kept) * np.pad(actions[:-1], ((1, 0), (0, 0)))
+    # Each pass doubles the number of earlier actions that a row takes in.
+    for reach in 2 ** np.arange(len(actions).bit_length()):
+        averages[:, reach:] += kept**reach * averages[:, :-reach]
+    return np.hstack(list(frame(averages)))
