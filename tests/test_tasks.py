@@ -208,3 +208,9 @@ def test_the_example_adapts_an_old_environment(empty):
     with resolve(env)[0].build() as checked:
         checked.reset(0)
         assert [checked.step(np.zeros(1))[2:] for _ in range(5)][-2:] == [(0, 0), (0, 1)]
+
+
+def test_an_error_without_text_says_where_it_arose(empty):
+    Path("plant.py").write_text("def make(gear=3):\n    assert gear < 3\n")
+    with pytest.raises(distrl.InputError, match=r"AssertionError in plant\.py, line 2"):
+        empty.add("plant.py:make")

@@ -1,8 +1,10 @@
 """The errors that distrl raises on purpose."""
 
 import difflib
+import traceback
 from asyncio import CancelledError
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 # Whatever a user's code may raise, short of Ctrl-C. The last four are not subclasses of Exception.
@@ -28,3 +30,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
+
+
+def cause_of(error: BaseException) -> str:
+    """The error's kind and text. One without text, such as a bare assertion, gives its place."""
+    if str(error) or not (frames := traceback.extract_tb(error.__traceback__)):
+        return f"{type(error).__name__}: {error}"
+    last = frames[-1]
+    return f"{type(error).__name__} in {Path(last.filename).name}, line {last.lineno}: {last.line}"

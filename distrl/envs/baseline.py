@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from distrl.core.arrays import Array
-from distrl.core.errors import USER_FAULTS, InputError
+from distrl.core.errors import USER_FAULTS, InputError, cause_of
 from distrl.envs.spaces import Spaces
 from distrl.envs.user_code import Code, split_attribute
 
@@ -50,4 +50,4 @@ class Baseline:
 
 
 def _failure(when: str, error: BaseException) -> InputError:
-    return InputError(f"The baseline {when}: {type(error).__name__}: {error}.")
+    return InputError(f"The baseline {when}: {cause_of(error)}.")

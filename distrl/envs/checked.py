@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from distrl.core.arrays import LARGEST_VALUE, Array
-from distrl.core.errors import USER_FAULTS, InputError
+from distrl.core.errors import USER_FAULTS, InputError, cause_of
 from distrl.core.settings import require_whole
 from distrl.envs.baseline import Baseline
 from distrl.envs.spaces import Spaces
@@ -144,8 +144,7 @@ class CheckedEnv:
             self.safety.rest()
         except USER_FAULTS as error:
             raise InputError(
-                f"rest failed, so '{self.name}' may still hold its last command: "
-                f"{type(error).__name__}: {error}."
+                f"rest failed, so '{self.name}' may still hold its last command: {cause_of(error)}."
             ) from error
 
     def checked(self, result: Any) -> tuple[Array, float, bool, bool]:
@@ -180,7 +179,7 @@ class CheckedEnv:
         except USER_FAULTS as error:
             raise InputError(
                 f"{role} failed before step {self.age + 1} of an episode of '{self.name}', so no "
-                f"action was sent: {type(error).__name__}: {error}."
+                f"action was sent: {cause_of(error)}."
             ) from error
 
     def _observation(self, observation: Any) -> Array:
@@ -208,7 +207,7 @@ class CheckedEnv:
             self._pulse.task = None
 
     def failure(self, error: BaseException) -> InputError:
-        cause = f"{type(error).__name__}: {error}"
+        cause = cause_of(error)
         old = "keyword argument 'seed'" in cause or "(expected 5, got 4)" in cause
         return self.refusal(f"{cause}. {OLD_GYM}" if old else cause)
 

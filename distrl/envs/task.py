@@ -10,7 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 import distrl.envs.families  # noqa: F401  (registers the shipped ids)
-from distrl.core.errors import USER_FAULTS, InputError
+from distrl.core.errors import USER_FAULTS, InputError, cause_of
 from distrl.core.settings import require_whole
 from distrl.envs.actuators import PREFIX, Actuators
 from distrl.envs.checked import OLD_GYM, CheckedEnv, Safety
@@ -72,10 +72,8 @@ class Recipe:
             raise
         except USER_FAULTS as error:
             given = f" with {self.kwargs}" if self.kwargs else ""
-            cause = str(error).split(" was raised from the environment creator")[0]
-            raise InputError(
-                f"'{self.env}' could not be built{given}: {type(error).__name__}: {cause}"
-            ) from error
+            cause = cause_of(error).split(" was raised from the environment creator")[0]
+            raise InputError(f"'{self.env}' could not be built{given}: {cause}") from error
         finally:
             beat.task = None
         return CheckedEnv(env, self.name, True, self.safety)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distrl.core.arrays import LARGEST_VALUE, Array
-from distrl.core.errors import InputError
+from distrl.core.errors import InputError, cause_of
 from distrl.core.transitions import Transitions
 from distrl.envs.user_code import Code, split_attribute
 from distrl.logs.columns import Table
@@ -63,7 +63,7 @@ def reward_function(spec: LogSpec, folder: Path, table: Table) -> RewardFunction
             raise
         except Exception as error:
             raise InputError(
-                f"The reward {spec.reward} failed: {type(error).__name__}: {error}. It must take "
+                f"The reward {spec.reward} failed: {cause_of(error)}. It must take "
                 "(observation, action) or (observation, action, next_observation), as arrays."
             ) from error
         return values

@@ -1,11 +1,10 @@
 """`distrl add`: solve tasks and store them as sources."""
 
-import inspect
 import logging
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -16,38 +15,21 @@ from distrl.core.errors import DistrlError, InputError
 from distrl.core.privileges import FiniteModel
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
-from distrl.core.workers import DETAIL, Samplers, Workers
+from distrl.core.workers import Samplers, Workers
 from distrl.distances.drbdist import DRBDist
-from distrl.envs.checked import CheckedEnv, Safety
-from distrl.envs.privileged import transition_table
-from distrl.envs.task import Recipe
-from distrl.learners import AUTO
-from distrl.loop.distil import distil
-from distrl.loop.ledger import Ledger
-from distrl.loop.methods import Methods
-from distrl.loop.transfer import Loop
-from distrl.mappings.ftrrbm import FTrRBM
+from distrl.envs.checked import Safety
 from distrl.operations.context import Context, announced, each_apart, raise_failures
-from distrl.operations.data import brought_history
 from distrl.operations.families import FamilyPlan
 from distrl.operations.inspection import Inspected
-from distrl.operations.journalling import journalled_ledger, scratch_folder
 from distrl.operations.resolve import Resolved, TaskLike, guarded, resolve
-from distrl.operations.results import departure_note
+from distrl.operations.solving import Solving
 from distrl.operations.teachers import Teacher
 from distrl.policies.actors import ContinuousActor
-from distrl.report.wording import number
-from distrl.sources.checkpoints import Checkpoint, Checkpoints
 from distrl.sources.preparing import fit_ensemble, fit_source
 from distrl.sources.solution import Solution
-from distrl.sources.solving import solve
 from distrl.store.entries import encode_entry, read_entry
 from distrl.store.files import check_writable
-from distrl.store.manifests import EntryManifest, Labels, RequestManifest, StoredTask
-from distrl.store.shelf import digest
-
-_DISTILLING_STEPS = 40_000
-
+from distrl.store.manifests import EntryManifest, Labels, StoredTask
 
 _FIGURES = {
     "mean_return", "random_return", "policy_return", "signature", "source_steps",
@@ -174,11 +156,8 @@ class Addition:
         self, plan: _Planned, workers: Workers, samplers: Samplers | None, kept: ExitStack
     ) -> EntryManifest:
         task, family, started = plan.task, plan.family, time.monotonic()
-        request = repr((task.stored, _makers_code(task), asdict(self.settings), self.seed))
-        checkpoints = Checkpoints(
-            self.context.shelf.unfinished(task.name), digest(request.encode())
-        )
-        started -= sum(each.seconds for each in checkpoints.kept)
+        solving = Solving(self.context, task, self.settings, self.seed)
+        started -= sum(each.seconds for each in solving.checkpoints.kept)
         if family:
             family.check(self.settings, workers)
         if plan.solved_as:
@@ -189,7 +168,7 @@ class Addition:
             figures |= entry.manifest.model_dump(include=set(Labels.model_fields))
             prepared = _Prepared(source, entry.belief_network, entry.manifest.task, figures)
         else:
-            solved = self._solve(task, workers, samplers, checkpoints, kept)
+            solved = solving.solve(workers, samplers, self.teacher, bool(self.safety), kept)
             prepared = self._prepare(task, *solved, workers)
         if family:
             source, figures, spent = family.apply(
@@ -198,7 +177,7 @@ class Addition:
             figures["source_steps"] = prepared.figures["source_steps"] + spent
             prepared = replace(prepared, source=source, figures=prepared.figures | figures)
         written = self._write(prepared, started)
-        checkpoints.clear()
+        solving.checkpoints.clear()
         return written
 
     def _resolve(self, task: TaskLike, kwargs: dict[str, Any] | None) -> list[Resolved]:
@@ -209,72 +188,6 @@ class Addition:
             if isinstance(task, str) and task in self.context.shelf:
                 return announced(resolve(task, kwargs))
             raise
-
-    def _solve(
-        self,
-        task: Inspected,
-        workers: Workers,
-        samplers: Samplers | None,
-        checkpoints: Checkpoints,
-        kept: ExitStack,
-    ) -> tuple[Solution, FiniteModel | None]:
-        """A task that can be copied is solved by a worker. The rest go through a ledger here."""
-        settings, seed, precious = self.settings, self.seed, task.live or bool(self.safety)
-        if isinstance(task.task, Recipe) and not (precious or self.teacher):
-            listen = partial(self._heard, task.name, checkpoints, len(checkpoints.kept))
-            job = workers.follow(
-                solve, listen, task.task, settings, seed, checkpoints.kept, samplers
-            )
-            solved, table = job.result()
-            self._show(task.name, checkpoints, finished=True)
-            if solved:
-                return solved, table
-            precious = True
-            logging.getLogger("distrl").warning(
-                "The copies of '%s' all drive one simulator, so it is solved on one copy, within "
-                "live_source_steps. Give each copy its own state to have it solved more fully.",
-                task.name,
-            )
-        opened, history = kept.enter_context(task.open()), brought_history(task, ())
-        shown = self.context.progress, f"Steps on {task.name}"
-        if precious:
-            options = {"command": "add", "budget": settings.live_source_steps, "seed": seed}
-            request = RequestManifest(
-                target=task.name, task=task.stored, options=options, sources={}
-            )
-            folder = kept.enter_context(scratch_folder())
-            ledger = kept.enter_context(journalled_ledger(folder, request, opened, history, *shown))
-        else:
-            budget = min(_DISTILLING_STEPS, settings.source_steps)
-            ledger = Ledger(opened, budget, seed, history, None, *shown)
-        table = transition_table(opened) if isinstance(opened, CheckedEnv) else None
-        if self.teacher:
-            teacher = self.teacher.controller(task.spaces, task.name)
-            solution = ledger.follow(distil(ledger, teacher, workers))
-            ledger.close()
-            self.teacher.compare_with_training(solution.policy_returns, solution.random_returns)
-            return solution, table
-        methods = Methods(DRBDist(), FTrRBM(), AUTO, settings)
-        leader = (loop := Loop(ledger, None, methods, workers).run()).race.leader()
-        if not ledger.env:
-            logging.getLogger("distrl").warning("%s: %s", task.name, departure_note(loop))
-        return Solution.from_history(ledger.history, leader.policy, leader.returns), table
-
-    def _heard(self, name: str, checkpoints: Checkpoints, earlier: int, new: Checkpoint) -> None:
-        """Keep a round, and show the best return so far. An earlier try left so many rounds."""
-        if earlier and new.number == earlier == len(checkpoints.kept):
-            logging.getLogger("distrl").warning(
-                "'%s' goes on from the %d rounds of an earlier try.", name, earlier
-            )
-        checkpoints.keep(new)
-        self._show(name, checkpoints, finished=False)
-
-    def _show(self, name: str, checkpoints: Checkpoints, finished: bool) -> None:
-        if rounds := checkpoints.kept:
-            best = number(max(each.mean_return for each in rounds))
-            steps = sum(len(each.steps) for each in rounds)
-            total = steps if finished else self.settings.source_steps
-            self.context.progress(f"Solving {name}{DETAIL}best return {best}", steps, total)
 
     def store(
         self,
@@ -333,15 +246,6 @@ class Addition:
         )
         self.context.shelf.write(manifest, files, self.overwrite)
         return manifest
-
-
-def _makers_code(task: Inspected) -> str:
-    """The text of the class or the function that builds the task, where that can be read."""
-    maker: Any = getattr(task.task, "maker", None)
-    try:
-        return inspect.getsource(getattr(maker, "entry_point", maker))
-    except (OSError, TypeError):
-        return ""
 
 
 def _mean(returns: Array) -> float | None:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from distrl.core.errors import DistrlError, InputError, did_you_mean
+from distrl.core.errors import DistrlError, InputError, cause_of, did_you_mean
 from distrl.core.workers import Progress, Workers
 from distrl.envs.task import Task
 from distrl.envs.watchdog import side_by_side
@@ -74,7 +74,7 @@ def each_apart(
         except DistrlError as error:
             errors.append(error)
         except Exception as error:
-            errors.append(DistrlError(f"'{name}' failed: {type(error).__name__}: {error}"))
+            errors.append(DistrlError(f"'{name}' failed: {cause_of(error)}"))
             errors[-1].__cause__, errors[-1].__notes__ = error, getattr(error, "__notes__", [])
     return results, errors
 

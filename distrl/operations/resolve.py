@@ -152,7 +152,8 @@ def _registered(env_id: str) -> EnvSpec:
     except gym.error.Error as error:
         raise UnknownTaskError(
             f"'{env_id}' is not a library name, a Gymnasium id, a task YAML file, file.py:Name "
-            f"or a log.{did_you_mean(name, gym.registry)}"
+            "or a log. An id that another package registers is written package:Id."
+            f"{did_you_mean(name, gym.registry)}"
         ) from error
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, flatdim
 
 from distrl.core.arrays import Array
-from distrl.core.errors import USER_FAULTS, InputError
+from distrl.core.errors import USER_FAULTS, InputError, cause_of
 from distrl.envs.spaces import Spaces
 from distrl.envs.user_code import Code, split_attribute
 from distrl.loop.episodes import Controller
@@ -90,7 +90,7 @@ def load_teacher(policy: Any, vecnormalize: str | os.PathLike[str] | None) -> Te
             raise
         except USER_FAULTS as error:
             raise InputError(
-                f"The policy '{text}' cannot be loaded: {type(error).__name__}: {error}. Give "
+                f"The policy '{text}' cannot be loaded: {cause_of(error)}. Give "
                 "file.py:function, or the .zip of a Stable-Baselines3 model."
             ) from error
     if statistics is None and hasattr(policy, "get_vec_normalize_env"):
