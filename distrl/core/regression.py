@@ -39,3 +39,8 @@ def correlation(first: Array, second: Array) -> float:
 
 def with_constant(points: Array) -> Array:
     return np.concatenate([points, np.ones((*points.shape[:-1], 1), points.dtype)], axis=-1)
+
+
+def usual_size(values: Array) -> float:
+    """Return their root mean square, or 1 where there is nothing to go by."""
+    return float(np.sqrt(np.mean(values**2))) if values.any() else 1.0

@@ -11,6 +11,7 @@ from distrl.alignment.source import Source
 from distrl.alignment.task_map import with_own_sensors
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame, Whitening, standardising
+from distrl.core.regression import usual_size
 from distrl.core.samples import Experience
 from distrl.core.transitions import Transitions
 from distrl.family.family import Family
@@ -97,7 +98,7 @@ class Track:
         one_to_one = view.invertible and actions.invertible and phi.rate == 1 and not phi.bent
         family = source.family if with_machine and one_to_one else None
         known = family.model(seen, corrected=False) if family else source.ensemble
-        gain = _size(steps.rewards[~steps.terminated]) / _size(known.expected(seen)[1])
+        gain = usual_size(steps.rewards[~steps.terminated]) / usual_size(known.expected(seen)[1])
         if phi.bent:
             return cls._bent(source, phi, gain, experience, discount, rng)
         trainer = SoftActorCritic(source.actor_critic.carried(view, actions, gain), discount)
@@ -181,8 +182,3 @@ def _through(
         steps.terminated,
         steps.truncated,
     )
-
-
-def _size(rewards: Array) -> float:
-    """Their root mean square, or 1 where there is nothing to go by."""
-    return float(np.sqrt(np.mean(rewards**2))) if rewards.any() else 1.0

@@ -33,7 +33,7 @@ from distrl.store.manifests import EntryManifest, Labels, StoredTask
 
 _FIGURES = {
     "mean_return", "random_return", "policy_return", "signature", "source_steps",
-    "evaluation_steps",    "max_episode_steps",
+    "evaluation_steps", "max_episode_steps",
 }  # fmt: skip
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
@@ -42,8 +43,8 @@ def chosen_names(shelf: Shelf, only: Sequence[str], exclude: Sequence[str]) -> l
             "`distrl add TASK`, or name another with --library."
         )
 
-    def matching(pattern: str) -> set[str]:
-        return set(shelf.matching(pattern))
+    # Each pattern is asked for twice, and a tag reads every manifest.
+    matching = cache(shelf.matching)
 
     for pattern in only:
         if not matching(pattern):

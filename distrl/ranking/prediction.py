@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distrl.alignment.source import Source
+from distrl.core.regression import usual_size
 from distrl.core.samples import Experience
 from distrl.core.transitions import Transitions
 
@@ -41,7 +42,7 @@ class Span:
         if own.mean is None or not (experience.rewarded and experience.probed_at_random):
             return cls()
         steps, horizon = experience.random_steps, own.horizon or rate * experience.horizon
-        units = _size(steps) / (rate * _size(source.probe))
+        units = usual_size(steps.rewards) / (rate * usual_size(source.probe.rewards))
         rescaled = not 1 / _SAME_UNITS < units < _SAME_UNITS
         gain = max(0.0, own.mean - _usual_return(source.probe, horizon)) * units**rescaled
         if not source.model.goal.ending_is_good:
@@ -59,7 +60,3 @@ def _usual_return(steps: Transitions, horizon: float) -> float:
     endings = steps.terminated.sum()
     length = min(horizon, len(steps) / endings) if endings else horizon
     return float(steps.rewards.mean() * length)
-
-
-def _size(steps: Transitions) -> float:
-    return float(np.sqrt(np.mean(steps.rewards**2))) or 1.0
