@@ -31,6 +31,7 @@ class EnsembleModel:
         source_steps: the source's steps in the target's terms, if the ensemble came from a source.
         noise: (sensors,); the deviation of the noise that simulation adds.
         doubt_limit: the disagreement between members past which a lane is lost.
+        worst_pace: the mean reward of the worst real episode.
     """
 
     ensemble: Ensemble
@@ -43,6 +44,7 @@ class EnsembleModel:
     doubt_limit: float
     reward_range: tuple[float, float]
     can_end: bool
+    worst_pace: float
 
     @classmethod
     def fit(
@@ -86,6 +88,7 @@ class EnsembleModel:
             visited=visited,
             noise=_NOISE * np.median(np.abs(errors), axis=0),
             can_end=any(part.terminated.any() for part in (steps, source_steps) if part),
+            worst_pace=_worst_pace(steps),
             doubt_limit=_DOUBT_LIMIT * float(np.quantile(_doubt(outputs), 0.99)),
             reward_range=(float(rewards.min()), float(rewards.max() + 0.2 * np.ptp(rewards))),
         )
@@ -110,12 +113,22 @@ class EnsembleModel:
         lost = (_doubt(outputs) > self.doubt_limit) & ~ended
         if lost.any():
             charge = charge_for_leaving(rewards[lost], self.reward_range[0], steps_left)
-            # In a task that can end, what lies beyond the data may be an ending.
-            rewards[lost] = np.minimum(charge, 0) if self.can_end else charge
+            if self.can_end:
+                # What lies beyond the data may be an ending. One jolt in the reward, charged for
+                # every step left, would be far worse than any episode, and wreck the critics.
+                charge = np.minimum(np.maximum(charge, self.worst_pace * steps_left), 0)
+            rewards[lost] = charge
         return following, rewards, ended | lost, lost
 
     def predicted_changes(self, steps: Transitions) -> Array:
         return self.ensemble.expected(steps)[0]
+
+
+def _worst_pace(steps: Transitions) -> float:
+    """An unusually short episode counts as one of the usual length."""
+    firsts = np.flatnonzero(steps.first_rows)
+    lengths = np.diff(firsts, append=len(steps))
+    return float((np.add.reduceat(steps.rewards, firsts) / lengths.clip(np.median(lengths))).min())
 
 
 def _doubt(outputs: Array) -> Array:
