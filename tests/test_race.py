@@ -1,5 +1,7 @@
 """Whom a race tries, keeps, credits and returns, given what its contestants returned."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.episodes import Episode, History, episode_steps
 from distrl.envs.checked import CheckedEnv
+from distrl.loop import actor_critics
 from distrl.loop.episodes import EpisodeRequest
 from distrl.loop.ledger import Ledger
 from distrl.loop.pace import Pace
@@ -205,3 +208,15 @@ def test_smoothness_settles_a_near_tie_and_no_more(smooth_return, winner):
     smooth = contestant("plain", smooth_return + luck, smooth_return, name="smooth")
     chattering.moves = 0.5
     assert finished_race(probed("Pendulum-v1"), chattering, smooth).leader().name == winner
+
+
+@pytest.mark.parametrize(
+    ("guessed", "returned", "effort"), [(True, -1600, 0.25), (True, -150, 1), (False, -1600, 1)]
+)
+def test_only_a_guessed_map_that_trails_practises_less(guessed, returned, effort, monkeypatch):
+    monkeypatch.setattr(actor_critics, "can_seed", lambda *_: True)
+    mapped = contestant("mapped", [returned] * 3, returned)
+    mapped.phi = SimpleNamespace(guessed=guessed)
+    race = finished_race(probed("Pendulum-v1"), mapped, contestant("plain", [-400] * 3, -400))
+    seeded, _ = actor_critics.assignments({"source": SimpleNamespace(source=None)}, race, 1, False)
+    assert seeded.effort == effort

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from distrl.alignment.bending import Bent
 from distrl.alignment.objective import Unknowns
-from distrl.alignment.probe import Probe
+from distrl.alignment.probe import LARGE, Probe
 from distrl.alignment.source import Source
 from distrl.alignment.task_map import TaskMap
 from distrl.core.arrays import Array
@@ -49,6 +49,11 @@ class Phi(TaskMap):
     def trusted(self) -> bool:
         """Whether the target is taken for the source's own system, sensor by sensor."""
         return self.unchanged or (self.sureness is not None and self.residual <= RECOGNISED**2)
+
+    @property
+    def guessed(self) -> bool:
+        """Whether it is an affine map of a large task, which could fit any source."""
+        return self.sureness is None and not self.unchanged and len(self.states.matrix) > LARGE
 
     def policy_of(self, source: Source) -> Actor:
         """The source's policy, as a policy for the target."""

@@ -17,7 +17,8 @@ from distrl.core.transitions import Transitions
 _FRAME_FLOOR = 1e-3
 # The fit of φ costs the square of the product of both tasks' directions.
 MOST_DIRECTIONS = 24
-_MOST_SEARCHED = 10
+# With more state directions than this, an affine map can be bent to fit any source.
+LARGE = 10
 # Effects weaker than this share of the strongest are taken for noise.
 _WEAKEST_EFFECT = 0.2
 
@@ -124,7 +125,7 @@ class Probe:
     @property
     def large(self) -> bool:
         """Whether it has so many state directions that an affine map can fit any source."""
-        return self.states.shape[1] > _MOST_SEARCHED
+        return self.states.shape[1] > LARGE
 
     def __len__(self) -> int:
         return len(self.states)

@@ -25,7 +25,7 @@ from distrl.store.learnings import Learnings
 
 # For a large task, as multiples of `learner_updates` in each practice.
 _AGENT_UPDATES, _MODEL_UPDATES = 2.0, 0.5
-# The effort of the plain actor-critic while a source clearly leads it.
+# The effort of an actor-critic while another clearly leads it.
 _TRAILING_EFFORT = 0.25
 
 
@@ -55,7 +55,8 @@ def assignments(
     that has done best. Before there is a `race`, a trusted map comes first.
 
     The first source is not dropped for trailing, since its learner may need some rounds to adapt.
-    Another practises only while it could overtake the first.
+    It only practises less, if its map is a mere guess. Another practises only while it could
+    overtake the first.
     """
     if race:
         maps = [(name, c.phi) for c in race.in_order() for name in c.sources if name in sources]
@@ -65,7 +66,9 @@ def assignments(
     seeded: dict[str, Assignment] = {}
     for name, phi in maps:
         if phi and can_seed(sources[name].source, phi):
-            seeded.setdefault(name, Assignment(effort, sources[name], phi))
+            hopeless = race and phi.guessed and name not in race.promising_sources()
+            share = _TRAILING_EFFORT if hopeless else 1
+            seeded.setdefault(name, Assignment(effort * share, sources[name], phi))
     first = next(iter(seeded), "")
     chosen = [
         each
