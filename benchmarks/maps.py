@@ -20,7 +20,7 @@ from distrl.ranking.recognising import recognised_maps
 FOLDER = versioned("maps")
 BODIES = ("Hopper-v5", "HalfCheetah-v5")
 # Each seed draws a wiring, and the body's physics from these ranges. Tuning used seeds under 100.
-SEEDS = range(421, 441)
+SEEDS = range(441, 461)
 _PHYSICS = {"mass": (0.7, 1.6), "gears": (0.7, 1.3), "gravity": (0.6, 1.3), "friction": (0.6, 1.4)}
 CASES = {
     "reordered, reversed and rescaled": {},

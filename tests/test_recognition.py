@@ -7,11 +7,14 @@ import pytest
 
 import distrl
 from benchmarks.bodies import Rewired, Slowed
+from distrl.alignment.angles import Angles
 from distrl.alignment.graph import Graph
 from distrl.alignment.graph_matching import Matcher
 from distrl.alignment.hints import hints
+from distrl.alignment.known import Known
 from distrl.alignment.probe import Probe
-from distrl.alignment.units import miss_of
+from distrl.alignment.search import align
+from distrl.alignment.units import Units, miss_of
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.samples import Experience
 from distrl.envs.checked import CheckedEnv
@@ -19,6 +22,7 @@ from distrl.loop.ledger import Ledger
 from distrl.loop.rounds import Privileges, cleaned_experience
 from distrl.loop.tracks import Track
 from distrl.models.dynamics import relative_miss
+from distrl.ranking import fitting
 from distrl.ranking.recognising import recognised_maps
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
@@ -187,3 +191,54 @@ def test_one_of_the_sources_controls_drives_both_of_a_pair(chains):
     assert (
         np.sign(env.sensors @ phi.observations.matrix).round() == np.tile(np.eye(8), (2, 1))
     ).all()
+
+
+class WithContact(Chain):
+    """Its last sensor tells whether the first link is past `stop`."""
+
+    def __init__(self, stop):
+        super().__init__()
+        self.stop, self.sensor_names = stop, None
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (9,), np.float64)
+
+    def reset(self, **options):
+        seen, info = super().reset(**options)
+        return np.r_[seen, seen[0] > self.stop], info
+
+    def step(self, action):
+        seen, *rest = super().step(action)
+        return np.r_[seen, seen[0] > self.stop], *rest
+
+
+def test_a_switch_keeps_its_two_values_however_often_it_trips(empty):
+    settings = QUICK | {"source_steps": 9000, "dbn_updates": 200}
+    empty.add(lambda: WithContact(0.4), name="chain", settings=settings)
+    source, env = read_entry(Shelf(empty.path), "chain").source, Rewired(WithContact(-0.1), 2)
+    experience, pairing = probed(env), np.eye(13)
+    pairing[:9, :9], pairing[9:12, 9:12] = np.sign(env.sensors.T), env.motors.T
+    units = Units(Known(source, Angles.none(9)), experience.steps, source.action_set, 1, 0)
+    frame = units.frame(units.refined(units.guess(pairing), 3))
+    assert set(frame(experience.steps.observations)[:, 8].round(6)) == {0, 1}
+
+
+def test_the_affine_search_is_cut_short_only_beside_the_targets_own_system(empty, monkeypatch):
+    settings, searched = QUICK | {"source_steps": 9000, "dbn_updates": 200}, []
+    empty.add(lambda: Chain(6), name="six", settings=settings)
+    empty.add("Pendulum-v1", settings=settings)
+    monkeypatch.setattr(
+        fitting, "align", lambda source, *rest: searched.append(source.name) or align(source, *rest)
+    )
+    assert empty.rank(Rewired(Chain(6, mass=1.2), 1)).source[0] == "six"
+    assert searched == []
+    empty.rank(Rewired(Chain(6, mass=1.2), 1), exclude=["six"])
+    assert searched == ["Pendulum-v1"]
+
+
+@pytest.mark.parametrize(("links", "longest"), [(4, 300), (6, 100)])
+def test_a_large_plants_random_episodes_are_short(links, longest):
+    endless = Chain(links)
+    endless.step = lambda action: (*Chain.step(endless, action)[:3], False, {})
+    ledger = Ledger(CheckedEnv(gym.wrappers.TimeLimit(endless, 300), "target"), 600, 0)
+    ledger.follow(ledger.probe(600))
+    assert {episode.steps for episode in ledger.history.episodes} == {longest}
+    assert ledger.horizon == 300

@@ -24,6 +24,13 @@ _STIFF_PULL = 0.5
 _COLLAPSE_COST, _COLLAPSED = 0.5, 0.5
 
 
+def rough_alignment(source: Source, probe: Probe, rng: np.random.Generator) -> Phi:
+    """The best of the starts, hardly refined: enough to describe a source that will not be used."""
+    rows = probe[rng.permutation(len(probe))[:_ROWS]]
+    starts = _cheapest(Objective(source.model, rows), free_starts(source.model, rows, rng), 1)
+    return _finish(source, rows, starts, 4, False)[0]
+
+
 def align(source: Source, probe: Probe, rng: np.random.Generator) -> list[Phi]:
     """Local optima of the alignment, the best first."""
     rows = probe[rng.permutation(len(probe))[:_ROWS]]

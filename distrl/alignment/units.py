@@ -96,10 +96,12 @@ class Units:
     def refined(self, fitted: Fitted, iterations: int) -> Fitted:
         """By reweighted Gauss-Newton steps on the sum of the logs of the mean absolute errors."""
         pairing, unknowns = fitted.pairing, fitted.unknowns
+        settled = np.flatnonzero(np.tile(self._switches(pairing), 2))
         for _ in range(iterations):
             nudged = np.vstack([unknowns, unknowns + _NUDGE * np.eye(len(unknowns))])
             errors, *others = self._errors(pairing, nudged)
             slopes = ((others - errors) / _NUDGE).reshape(len(unknowns), -1)
+            slopes[settled] = 0
             usual = np.abs(errors).mean(0) + _FLOOR
             weighted = slopes / ((np.abs(errors) + usual / 3) * usual * len(errors)).ravel()
             curvature = weighted @ slopes.T + 2 * _PULL * np.eye(len(unknowns))
@@ -137,9 +139,20 @@ class Units:
             moving, *paces
         ).clip(1e-30)
         scales = np.where(pairs.any(0) & (paces[1] > 0), first, 1).clip(1e-30)
+        switches, throws = self._switches(pairing), ours.throws @ np.abs(pairs)
+        scales = np.where(switches, theirs.throws / throws.clip(1e-30), scales)
         scales = scales * np.exp(unknowns[..., :count].clip(-20, 20))
         shifts = theirs.spreads * unknowns[..., count : 2 * count]
-        return scales, theirs.centres + shifts - ours.centres @ pairs * scales
+        here = np.where(switches, ours.midpoints @ pairs, ours.centres @ pairs)
+        return scales, np.where(switches, theirs.midpoints, theirs.centres) + shifts - here * scales
+
+    def _switches(self, pairing: Array) -> Array:
+        """A mask of the source's two-valued sensors, such as contacts, whose partner is one too.
+
+        Their values give their units exactly, while a fit would have only the few steps that trip.
+        """
+        pairs = pairing[: self._sensors[0], : self._sensors[1]]
+        return (self._ours.throws @ np.abs(pairs) > 0) & (self._theirs.throws > 0)
 
     def frame(self, fitted: Fitted) -> Whitening:
         """From the target's observations to the source's, and back for those with a partner."""
@@ -189,16 +202,26 @@ class Units:
 
 @dataclass(frozen=True)
 class _Scales:
-    """Each sensor's middle and spread early in an episode, and the usual size of its change."""
+    """Each sensor's middle and spread early in an episode, and the usual size of its change.
+
+    `throws` holds the distance between a switch's two values, and 0 for any other sensor.
+    `midpoints` lie halfway between each sensor's extremes.
+    """
 
     centres: Array
     spreads: Array
     paces: Array
+    throws: Array
+    midpoints: Array
 
     @classmethod
     def of(cls, steps: Transitions) -> "_Scales":
         early = steps.observations[steps.ages < _EARLY]
-        return cls(np.median(early, axis=0), _deviation(early), _deviation(steps.changes))
+        seen = np.vstack([steps.observations, steps.next_observations])
+        low, high = seen.min(0), seen.max(0)
+        throws = (high - low) * ((seen == low) | (seen == high)).all(0)
+        centres = np.median(early, axis=0)
+        return cls(centres, _deviation(early), _deviation(steps.changes), throws, (low + high) / 2)
 
 
 def _deviation(values: Array) -> Array:

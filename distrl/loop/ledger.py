@@ -31,6 +31,7 @@ _SHORTEST_ASSUMED_HORIZON = 200
 _GROWTH = 0.02
 # The probe may use this share of the failures that are allowed, so that a race can follow.
 _FAILURES_OF_PROBE = 0.5
+_LONGEST_RANDOM_EPISODE = 100
 
 
 class Ledger:
@@ -272,8 +273,11 @@ class Ledger:
         until = min(self.budget, self.spent + missing)
         rng = generator(self.seed, "probe", self.history.rows)
         controller, name = self.explorer(Explorer(self.action_set, rng), rng)
+        # Random actions soon topple a large plant, and its steps from then on say little about it.
+        large = self.action_set.workload(self.memory.sensors) == 1
+        longest = _LONGEST_RANDOM_EPISODE if large and self.may_act_at_random else until
         while self.remaining and self.spent < until and not self.probe_has_failed:
-            yield EpisodeRequest(controller, "probe", name, until - self.spent)
+            yield EpisodeRequest(controller, "probe", name, min(longest, until - self.spent))
         # Only resets distinguish a clock from a sensor that happens to have moved one way.
         while self.remaining and Clocks.in_doubt(self.history.probe_steps):
             yield EpisodeRequest(controller, "probe", name, 1)

@@ -7,7 +7,7 @@ import numpy as np
 from distrl.alignment.pair import Pair
 from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Probe
-from distrl.alignment.search import align, realign
+from distrl.alignment.search import align, realign, rough_alignment
 from distrl.alignment.source import Source
 from distrl.alignment.unchanged import may_be_the_same, named_alike, unchanged_map
 from distrl.core.arrays import Array
@@ -42,15 +42,18 @@ class Fitting:
     seed: int
     same_sensors: bool
 
-    def ranked(self) -> RankedSource:
+    def recognised(self) -> tuple[list[Phi], float]:
+        """The maps that pair single sensors, if there are any, and the first one's gap in goals."""
+        if self.same_sensors:
+            return [], np.nan
+        return recognised_maps(self.source, self.experience, self.probe, self.seed)
+
+    def ranked(self, maps: list[Phi], goals: float, outdone: bool) -> RankedSource:
+        """From what was `recognised`. A large task's affine search is slow, so it stops early
+        if the source is `outdone` by another that is the target's own system."""
         source, experience, probe = self.source, self.experience, self.probe
         if counted := self._counted():
             return counted
-        maps, goals = (
-            ([], np.nan)
-            if self.same_sensors
-            else recognised_maps(source, experience, probe, self.seed)
-        )
         told = bool(maps and told_pairs(source, experience))
         unchanged = maps[0] if maps and maps[0].unchanged else None
         alike = (
@@ -58,7 +61,11 @@ class Fitting:
         )
         if alike and not (unchanged or told):
             unchanged = unchanged_map(source, probe, self.same_sensors, self._rng("unchanged"))
-        ranked = self._recognised(maps, goals, unchanged) if maps else self._aligned(unchanged)
+        ranked = (
+            self._recognised(maps, goals, unchanged)
+            if maps
+            else self._aligned(unchanged, outdone and probe.large)
+        )
         # A family is only placed through its own sensors.
         if (maps and (told or not maps[0].unchanged)) or not (placed := self._placed()):
             return ranked
@@ -117,8 +124,13 @@ class Fitting:
             return replace(ranked, goal_gap=with_endings(goals, self._pair(phi)))
         return ranked
 
-    def _aligned(self, unchanged: Phi | None) -> RankedSource:
-        maps = [unchanged] if unchanged and self.same_sensors else self._distinct_maps()
+    def _aligned(self, unchanged: Phi | None, roughly: bool = False) -> RankedSource:
+        if unchanged and self.same_sensors:
+            maps = [unchanged]
+        elif roughly and not unchanged:
+            maps = [rough_alignment(self.source, self.probe, self._rng("align"))]
+        else:
+            maps = self._distinct_maps()
         if self.probe.large and not unchanged:
             maps = [replace(phi, residual=max(phi.residual, _UNPROVEN**2)) for phi in maps]
         return replace(self._measured(maps[0]), maps=maps, unchanged=unchanged)

@@ -1,16 +1,17 @@
 """Rank a library's sources for a target."""
 
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Coordinates, Probe
-from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
-from distrl.core.workers import Progress, Workers
+from distrl.core.workers import Progress, Result, Workers
 from distrl.distances.protocol import Carrier, Measure
 from distrl.models.simulation import shortfalls
 from distrl.models.smooth import SmoothModel
@@ -21,6 +22,8 @@ from distrl.ranking.scores import RankedSource, Ranking, Shortlist
 
 _REHEARSED_SOURCES = 10
 _RESAMPLED_SOURCES = 4
+# A recognised source with a smaller gap in goals leaves an affine map of a large task no chance.
+_SAME_GOAL = 0.3
 
 
 def rank(
@@ -39,15 +42,17 @@ def rank(
     probe = workers.submit(Probe.of_target, experience, coordinates, rng).result()
     held = {each.source.name: each for each in shortlist(probe)}
     target = experience, workers.share(probe), measure, seed, same_sensors
-    jobs = [
-        workers.submit(_fitted, each.shared, each.prepared, each.own_return, *target)
-        for each in held.values()
+    jobs = [workers.submit(_recognised, e.shared, e.prepared, *target) for e in held.values()]
+    paired = _gathered(jobs, "Pairing sensors", progress)
+    outdone = any(
+        maps and maps[0].trusted and goals < _SAME_GOAL and each.source.solved is not False
+        for each, (maps, goals) in zip(held.values(), paired, strict=True)
+    )
+    fits = [
+        workers.submit(_fitted, e.own_return, *found, outdone, e.shared, e.prepared, *target)
+        for e, found in zip(held.values(), paired, strict=True)
     ]
-    order = []
-    for job in jobs:
-        order.append(job.result())
-        progress("Ranking sources", len(order), len(jobs))
-    order.sort(key=_place)
+    order = sorted(_gathered(fits, "Ranking sources", progress), key=_place)
 
     # A distant source keeps the full gap beside a close one, and so can never come before it.
     rivals = [ranked for ranked in order if ranked.close] or order
@@ -81,12 +86,24 @@ def _place(ranked: RankedSource) -> tuple[float, str]:
     return ranked.score if ranked.comparable else np.inf, ranked.source
 
 
+def _gathered(jobs: list[Future[Result]], label: str, progress: Progress) -> list[Result]:
+    for done, job in enumerate(jobs, 1):
+        job.result()
+        progress(label, done, len(jobs))
+    return [job.result() for job in jobs]
+
+
+def _recognised(*arguments: Any) -> tuple[list[Phi], float]:
+    return Fitting(*arguments).recognised()
+
+
 def _fitted(
-    source: Source, prepared: dict[str, Array], own: OwnReturn, *target: Any
+    own: OwnReturn, maps: list[Phi], goals: float, outdone: bool, *arguments: Any
 ) -> RankedSource:
-    fitting = Fitting(source, prepared, *target)
-    ranked = fitting.ranked()
-    return replace(ranked, span=Span.of(source, own, fitting.experience, ranked.maps[0].rate))
+    fitting = Fitting(*arguments)
+    ranked = fitting.ranked(maps, goals, outdone)
+    span = Span.of(fitting.source, own, fitting.experience, ranked.maps[0].rate)
+    return replace(ranked, span=span)
 
 
 def _resampled(ranked: RankedSource, *arguments: Any) -> list[float]:
