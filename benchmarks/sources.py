@@ -2,10 +2,11 @@
 
 import time
 from functools import partial
+from pathlib import Path
 
 import distrl
 from benchmarks import bodies, loops
-from benchmarks.cache import run_all, versioned
+from benchmarks.cache import CACHE, code_version, run_all
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.seeds import generator
 from distrl.core.transitions import Transitions
@@ -21,7 +22,9 @@ from distrl.sources.solution import PROBE_STEPS, Solution
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
 
-FOLDER, SETTINGS = versioned("sources"), distrl.Settings()
+# It is trained once for these tasks, and kept when distrl's code changes, as a user's would be.
+FOLDER = CACHE / f"sources-{code_version((Path(bodies.__file__), Path(loops.__file__)))}"
+SETTINGS = distrl.Settings()
 BODIES = {
     name: name
     for name in (
@@ -63,9 +66,7 @@ def build(processes, names=None):
     """The versions come last, since they start from their body."""
     for part in ([*BODIES, *IMPOSTORS], VERSIONS):
         missing = [name for name in part if name in (names or part) and name not in Shelf(FOLDER)]
-        jobs = [
-            (versioned("added"), f"{name}-{time.time()}", partial(add, name)) for name in missing
-        ]
+        jobs = [("added", f"{name}-{time.time()}", partial(add, name)) for name in missing]
         run_all("Sources", jobs, processes)
 
 

@@ -27,8 +27,10 @@ def tables(results, quick):
 
 
 def _scored(results):
-    """A score of 1 is the best long training by any method."""
-    trained = results[results.table.isin(["references", "peers"])].groupby("target")["return"].max()
+    """A score of 1 is the best long training by any method, or a short one's mean if higher."""
+    long = results[results.table.isin(["references", "peers"])].set_index("target")["return"]
+    short = results[results.table == "runs"].groupby(["target", "arm"])["return"].mean()
+    trained = pd.concat([long, short.droplevel("arm")]).groupby(level=0).max()
     random = results[results.table == "references"].set_index("target").random
     top, bottom = results.target.map(trained), results.target.map(random)
     return results.assign(points=(results["return"] - bottom) / (top - bottom), top=top)
@@ -125,6 +127,11 @@ def rankings(rows):
         firsts = distances.dropna().groupby(cases).idxmin()
         return pd.Series(shares[firsts].to_numpy(), firsts.index)
 
+    def order(distances):
+        """Spearman's correlation of nearness with the real return, in each ranking."""
+        pairs = pd.DataFrame({"near": -distances, "real": rows["return"]})
+        return pairs.groupby(cases).corr("spearman").near.xs("real", level=-1)
+
     first = rows.loc[rows.score.dropna().groupby(cases).idxmin()]
     covered = first["return"].between(first.predicted_low, first.predicted_high)
     return pd.DataFrame(
@@ -133,6 +140,10 @@ def rankings(rows):
             "rankings": str(len(found := worth(distances))),
             "share of the best: mean (worst)": _mean_and_worst(found),
             "the score's lead": _lead(worth(rows.score) - found) if index else "",
+            "rank correlation": _mean_and_worst(order(distances).dropna()),
+            "the score's lead in that": _lead(order(rows.score) - order(distances))
+            if index
+            else "",
             "its interval holds its return": "" if index else f"{np.sum(covered)} of {len(first)}",
         }
         for index, (name, distances) in enumerate(picks.items())
