@@ -75,16 +75,17 @@ TUNING = _nine(
     motor={"resistance": 0.02, "inductance": 2.4e-4},
     other={"mass": 0.9},
 )
-# The reported figures come from these. They are not run until the design is settled.
+# The reported figures come from these. They are not run until the design is settled, and if they
+# then lead to a change, fresh ones take their place.
 REPORTED = _nine(
-    weak={"mass": 0.9, "gears": 0.65, "gravity": 1.15},
-    lagging={"mass": 1.15, "friction": 1.3},
-    lame={"gears": [1, 0.4, 1, 0.6, 1, 1], "gravity": 1.2},
-    uphill={"slope": 0.15, "mass": 1.3},
-    slow={"mass": 1.25, "friction": 0.8},
-    reacher={"gears": 0.5, "damping": 1.4},
-    lander={"gravity": -11.5, "wind_power": 12.0},
-    motor={"resistance": 0.022, "inductance": 1.7e-4, "flux": 0.15, "noise": 0.01},
-    other={"mass": 1.1},
+    weak={"mass": 1.1, "gears": 0.7, "gravity": 1.1},
+    lagging={"mass": 1.2, "friction": 0.8},
+    lame={"gears": [1, 1, 0.4, 0.5, 1, 1], "gravity": 1.15},
+    uphill={"slope": 0.14, "mass": 1.25},
+    slow={"mass": 1.2, "friction": 1.2},
+    reacher={"gears": 0.55, "damping": 1.3},
+    lander={"gravity": -11.0, "wind_power": 13.0},
+    motor={"resistance": 0.024, "inductance": 1.8e-4, "flux": 0.18, "noise": 0.01},
+    other={"mass": 1.15},
 )
-SEEDS = (501, 502, 503)
+SEEDS = (601, 602, 603)
