@@ -242,3 +242,30 @@ def test_a_large_plants_random_episodes_are_short(links, longest):
     ledger.follow(ledger.probe(600))
     assert {episode.steps for episode in ledger.history.episodes} == {longest}
     assert ledger.horizon == 300
+
+
+class Sinking(Chain):
+    """Its last sensor is a height, which sinks from 1 at about `pace`. It ends at 0."""
+
+    def __init__(self, pace):
+        super().__init__()
+        self.pace, self.sensor_names = pace, None
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (9,), np.float64)
+
+    def reset(self, **options):
+        self.height, (seen, info) = 1.0, super().reset(**options)
+        return np.r_[seen, self.height], info
+
+    def step(self, action):
+        seen, reward, *_ = super().step(action)
+        self.height -= self.pace * (1 + action[0] / 2)
+        return np.r_[seen, self.height], reward, self.height < 0, False, {}
+
+
+def test_starts_and_endings_give_the_units_that_other_physics_would_hide(empty):
+    settings = QUICK | {"source_steps": 9000, "dbn_updates": 200}
+    empty.add(lambda: Sinking(0.02), name="chain", settings=settings)
+    env = Rewired(Sinking(0.035), 2)
+    gains = [(env.sensors @ phi.observations.matrix)[8, 8] for phi in maps_of(empty, env)[0]]
+    assert min(gains) < 0.7
+    assert max(gains) == pytest.approx(1, abs=0.05)

@@ -68,7 +68,8 @@ def recognise(
     hints: Array | float,
     rng: np.random.Generator,
 ) -> list[Recognised]:
-    """The best map, and the next best if resampled steps sometimes prefer it.
+    """The best map, the same with anchored units if those differ, and the next best if resampled
+    steps sometimes prefer it.
 
     `steps` are random ones, and `hints` are as for `Matcher`.
     """
@@ -88,7 +89,10 @@ def recognise(
     fits = [best, *(fit for fit in fits if not np.array_equal(fit.pairing, best.pairing))]
     wins = _wins(fits, rng)
     kept = [0, *(place for place in np.argsort(-wins) if place and wins[place])][:2]
-    return [_described(fits[place], fits, wins, units) for place in kept]
+    found = [fits[place] for place in kept]
+    if not np.any(best.own_units) and (anchored := units.anchored(best)):
+        found.insert(int(anchored.miss > _AS_GIVEN * best.miss), anchored)
+    return [_described(fit, fits, wins, units) for fit in found]
 
 
 def _proposals(

@@ -4,7 +4,7 @@ Spreads and means change with the physics, so they are only a first guess. What 
 is what does not change, such as a speed being its position's rate, a joint's stop and the floor.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,8 @@ _FLOOR = 0.02
 _PULL, _NUDGE = 0.1, 0.03
 # Units may be the source's own if they come this near, as a share of scale and of spread.
 _NEAR = 0.35
+# A sensor's starts and endings are landmarks if they scatter by under this share of their distance.
+_CLEAR, _FEWEST_ENDINGS = 0.15, 3
 _STEP_SIZES = (0, 0.5, 1, 2, 4)
 
 
@@ -93,10 +95,13 @@ class Units:
             unknowns = like.unknowns * np.concatenate([same[: self._sensors[1]], same])
         return Fitted(pairing, unknowns, np.abs(self._errors(pairing, unknowns[None])[0]))
 
-    def refined(self, fitted: Fitted, iterations: int) -> Fitted:
-        """By reweighted Gauss-Newton steps on the sum of the logs of the mean absolute errors."""
+    def refined(self, fitted: Fitted, iterations: int, held: Array | bool = False) -> Fitted:
+        """By reweighted Gauss-Newton steps on the sum of the logs of the mean absolute errors.
+
+        `held` is a mask of the sensors whose units stay as they are.
+        """
         pairing, unknowns = fitted.pairing, fitted.unknowns
-        settled = np.flatnonzero(np.tile(self._switches(pairing), 2))
+        settled = np.flatnonzero(np.tile(self._switches(pairing) | held, 2))
         for _ in range(iterations):
             nudged = np.vstack([unknowns, unknowns + _NUDGE * np.eye(len(unknowns))])
             errors, *others = self._errors(pairing, nudged)
@@ -106,6 +111,7 @@ class Units:
             weighted = slopes / ((np.abs(errors) + usual / 3) * usual * len(errors)).ravel()
             curvature = weighted @ slopes.T + 2 * _PULL * np.eye(len(unknowns))
             step = np.linalg.solve(curvature, weighted @ errors.ravel() + 2 * _PULL * unknowns)
+            step[settled] = 0
             tried = unknowns - np.outer(_STEP_SIZES, step)
             sizes = np.abs(self._errors(pairing, tried))
             costs = np.log(sizes.mean(1) + _FLOOR).sum(1) + _PULL * (tried**2).sum(1)
@@ -117,11 +123,30 @@ class Units:
 
     def unconverted(self, fitted: Fitted) -> Fitted:
         """With a scale of 1 and an offset of 0 for every sensor."""
+        return replace(self._with_units(fitted, 1, 0), own_units=True)
+
+    def anchored(self, fitted: Fitted) -> Fitted | None:
+        """With units that put the target's starts and endings on the source's, for each sensor
+        that has a clear place for both, such as a height. It is None if they are there already.
+
+        The dynamics cannot tell other units from other physics, but the ground stays where it is.
+        """
+        pairs = fitted.pairing[: self._sensors[0], : self._sensors[1]]
+        (first, last), (start, end) = self._ours.landmarks @ pairs, self._theirs.landmarks
+        scales, offsets = self.conversions(fitted.pairing, fitted.unknowns)
+        astray = np.abs(scales * last + offsets - end) > _CLEAR * np.abs(end - start)
+        if not (held := astray & ((last - first) * (end - start) > 0)).any():
+            return None
+        scales = np.divide(end - start, last - first, out=scales, where=held)
+        offsets = np.where(held, start - scales * first, offsets)
+        return self.refined(self._with_units(fitted, scales, offsets), 3, held)
+
+    def _with_units(self, fitted: Fitted, scales: Array | int, offsets: Array | int) -> Fitted:
         pairing, unknowns, count = fitted.pairing, fitted.unknowns.copy(), self._sensors[1]
-        unknowns[:count] -= np.log(self.conversions(pairing, unknowns)[0])
-        offsets = self.conversions(pairing, unknowns)[1]
-        unknowns[count : 2 * count] -= offsets / self._theirs.spreads.clip(1e-30)
-        return Fitted(pairing, unknowns, np.abs(self._errors(pairing, unknowns[None])[0]), True)
+        unknowns[:count] += np.log(scales / self.conversions(pairing, unknowns)[0])
+        missing = offsets - self.conversions(pairing, unknowns)[1]
+        unknowns[count : 2 * count] += missing / self._theirs.spreads.clip(1e-30)
+        return Fitted(pairing, unknowns, np.abs(self._errors(pairing, unknowns[None])[0]))
 
     def near_own_units(self, fitted: Fitted) -> Array:
         (scales, offsets), seen = self.conversions(fitted.pairing, fitted.unknowns), self._probed
@@ -213,6 +238,7 @@ class _Scales:
     paces: Array
     throws: Array
     midpoints: Array
+    landmarks: Array
 
     @classmethod
     def of(cls, steps: Transitions) -> "_Scales":
@@ -221,7 +247,24 @@ class _Scales:
         low, high = seen.min(0), seen.max(0)
         throws = (high - low) * ((seen == low) | (seen == high)).all(0)
         centres = np.median(early, axis=0)
-        return cls(centres, _deviation(early), _deviation(steps.changes), throws, (low + high) / 2)
+        return cls(
+            centres,
+            _deviation(early),
+            _deviation(steps.changes),
+            throws,
+            (low + high) / 2,
+            _landmarks(steps),
+        )
+
+
+def _landmarks(steps: Transitions) -> Array:
+    """(2, sensors): where episodes start and where they end, or zeros where that is unclear."""
+    places = steps.observations[steps.first_rows], steps.next_observations[steps.terminated]
+    if len(places[1]) < _FEWEST_ENDINGS:
+        return np.zeros((2, places[0].shape[1]))
+    middles = np.array([np.median(each, axis=0) for each in places])
+    scatter = sum(np.median(np.abs(p - m), axis=0) for p, m in zip(places, middles, strict=True))
+    return middles * (scatter < _CLEAR * np.ptp(middles, axis=0))
 
 
 def _deviation(values: Array) -> Array:
