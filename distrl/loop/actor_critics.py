@@ -19,8 +19,10 @@ from distrl.loop.tracks import FamilyModel, Track, can_seed
 from distrl.loop.tried_sources import SURVIVORS, TriedSource
 from distrl.mappings.translation import Translation
 from distrl.models.dynamics import Dynamics, relative_miss
+from distrl.models.ensemble import Ensemble
 from distrl.models.ensemble_model import EnsembleModel
-from distrl.models.past import Past
+from distrl.models.lagged import Lagged, holding, with_earlier_actions
+from distrl.models.past import Past, Remembering
 from distrl.store.learnings import Learnings
 
 # For a large task, as multiples of `learner_updates` in each practice.
@@ -110,19 +112,31 @@ class ActorCritics:
 
     def __init__(self, offline: bool) -> None:
         self._offline, self.saved = offline, dict[str | None, Learnings]()
+        self._lag = 0
         # By source: the map that the track began from, the track, and the steps that it has seen.
         self._tracks: dict[str | None, tuple[Phi | None, Track, int]] = {}
 
     def learnings(self) -> dict[str | None, Learnings]:
         return self.saved | {
-            name: Learnings(track.trainer.learned, track.ensemble)
+            name: Learnings(track.trainer.learned, self._of_single_steps(track))
             for name, (_, track, _) in self._tracks.items()
         }
 
+    def _of_single_steps(self, track: Track) -> Ensemble:
+        """Neither a library nor a later process knows of the lag."""
+        if not self._lag:
+            return track.ensemble
+        held = holding(len(track.trainer.learned.controls.matrix), self._lag)
+        return replace(track.ensemble, actions=held.then(track.ensemble.actions))
+
     def practise(
-        self, this_round: Round, assignments: Sequence[Assignment], workload: float
+        self, this_round: Round, assignments: Sequence[Assignment], workload: float, lag: int
     ) -> list[Practice]:
-        """It returns once the models are fitted, while the learners are still at work."""
+        """It returns once the models are fitted, while the learners are still at work.
+
+        The models take `lag` earlier actions, which the learners do not see.
+        """
+        self._lag = lag
         workers, settings, practices = this_round.workers, this_round.methods.settings, []
         fits = [self._correct(this_round, each, workload) for each in assignments]
         for assignment, fit in zip(assignments, fits, strict=True):
@@ -176,6 +190,7 @@ class ActorCritics:
             assignment.phi,
             assignment.afresh,
             this_round.past,
+            self._lag,
             None if track else self.saved.pop(assignment.name, None),
             seen,
             round(updates),
@@ -199,6 +214,7 @@ def _corrected(
     phi: Phi | None,
     afresh: bool,
     past: Past,
+    lag: int,
     saved: Learnings | None,
     seen: int,
     updates: int,
@@ -215,13 +231,23 @@ def _corrected(
     if saved:
         trainer = SoftActorCritic(saved.actor_critic, discount)
         track = replace(track, trainer=trainer, ensemble=saved.ensemble)
-    track, new = track.remembering(past), past.for_plant.steps[seen:].sample(2000, rng)
-    model = EnsembleModel.fit(track.ensemble, track.source_steps, past.for_plant, updates, rng)
+    track, fitted = track.remembering(past).lagging(experience.action_set, lag), past.for_plant
+    if lag:
+        fitted = replace(fitted, steps=with_earlier_actions(fitted.steps, fitted.action_set, lag))
+    new = fitted.steps[seen:].sample(2000, rng)
+    model = EnsembleModel.fit(track.ensemble, track.source_steps, fitted, updates, rng)
     predicted = track.ensemble.expected(new)[0]
     best = Corrected(replace(track, ensemble=model.ensemble), model, new.changes, predicted)
     if track.machine:
         best = _or_the_machine(best, new, experience, rng)
-    return replace(best, model=past.model(best.model))
+    if not (lag or past.memory.length):
+        return replace(best, model=past.model(best.model))
+    extended = (
+        Lagged.of(past.model(model), fitted.action_set, lag) if lag else Remembering.of(model, past)
+    )
+    # Rollouts start from the source's states too, or the actor would forget what to do there.
+    visited = np.hstack([model.visited, model.visited_actions[:, past.memory.controls :]])
+    return replace(best, model=replace(extended, visited=visited))
 
 
 def _or_the_machine(

@@ -114,6 +114,10 @@ class Ledger:
         return int(np.clip(longest, _SHORTEST_ASSUMED_HORIZON, DEFAULT_TIME_LIMIT))
 
     @property
+    def large(self) -> bool:
+        return self.action_set.workload(self.memory.sensors) == 1
+
+    @property
     def experience(self) -> Experience:
         rewarded, probed = self._rewarded, self.history.probed
         return Experience(
@@ -274,8 +278,7 @@ class Ledger:
         rng = generator(self.seed, "probe", self.history.rows)
         controller, name = self.explorer(Explorer(self.action_set, rng), rng)
         # Random actions soon topple a large plant, and its steps from then on say little about it.
-        large = self.action_set.workload(self.memory.sensors) == 1
-        longest = _LONGEST_RANDOM_EPISODE if large and self.may_act_at_random else until
+        longest = _LONGEST_RANDOM_EPISODE if self.large and self.may_act_at_random else until
         while self.remaining and self.spent < until and not self.probe_has_failed:
             yield EpisodeRequest(controller, "probe", name, min(longest, until - self.spent))
         # Only resets distinguish a clock from a sensor that happens to have moved one way.

@@ -25,7 +25,8 @@ from distrl.policies.exploration import Dither, Explorer, dithered
 
 _VETERANS_KEPT = 8
 _SIMULATED_EPISODES = 16
-_STARTS = 96
+# Forecasts begin at so many of the latest real starts. A large task's model is far slower.
+_STARTS, _LARGE_TASKS_STARTS = 96, 24
 _EXPLORATION_RATE, _DITHER = 0.03, 0.4
 # The expected best plays if no episode's information is worth this share of the spread of returns.
 _NEGLIGIBLE = 0.003
@@ -126,7 +127,8 @@ class Race:
         assert judge
         ledger, starts = self._ledger, self._ledger.starts(judge.memory)
         policies = [contestant.policy.within(judge.memory) for contestant in contestants]
-        first, rng = max(0, len(starts) - _STARTS), generator(ledger.seed, "predict", ledger.spent)
+        most = _LARGE_TASKS_STARTS if ledger.large else _STARTS
+        first, rng = max(0, len(starts) - most), generator(ledger.seed, "predict", ledger.spent)
         if self._forecaster:
             usual = self._forecaster(contestants, ledger.horizon)[:, None, None]
             usual = usual.repeat(len(starts) - first, axis=1)

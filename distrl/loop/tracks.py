@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 from distrl.alignment.phi import Phi
 from distrl.alignment.source import Source
 from distrl.alignment.task_map import with_own_sensors
+from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.frames import Frame, Whitening, standardising
 from distrl.core.regression import usual_size
@@ -18,6 +19,7 @@ from distrl.family.family import Family
 from distrl.learners.fitted_q import reward_scale
 from distrl.learners.soft_actor_critic import SoftActorCritic
 from distrl.models.ensemble import Ensemble
+from distrl.models.lagged import holding
 from distrl.models.past import Past
 from distrl.policies.actor_critic import ActorCritic
 
@@ -154,10 +156,21 @@ class Track:
             trainer = SoftActorCritic(widened, trainer.discount)
         if (unseen := past.slots[:, len(ensemble.actions.matrix) - memory.controls :]).size:
             ensemble = ensemble.widened(standardising(unseen))
-        source_steps = self.source_steps and past.with_blank_slots(self.source_steps)
+        source_steps = self.source_steps and past.with_held_actions(self.source_steps)
         return replace(
             self, trainer=trainer, ensemble=ensemble, source_steps=source_steps, machine=None
         )
+
+    def lagging(self, action_set: ActionSet, count: int) -> "Track":
+        """With a model that takes `count` earlier actions. A family's machine can take none."""
+        controls, source_steps = len(action_set.controls), self.source_steps
+        if not count or len(self.ensemble.actions.matrix) > controls:
+            return self
+        if source_steps:
+            held = holding(controls, count)(source_steps.actions)
+            source_steps = replace(source_steps, actions=held)
+        ensemble = self.ensemble.widened(standardising(np.tile(action_set.bounds, count)))
+        return replace(self, ensemble=ensemble, source_steps=source_steps, machine=None)
 
 
 def can_seed(source: Source, phi: Phi) -> bool:

@@ -82,6 +82,15 @@ class Loop:
         return shares if leader.kind == "plain" else leader.sources
 
     @property
+    def lag(self) -> int:
+        """How many earlier actions the ensembles take, in place of a memory that the run lacks.
+
+        A linear law has a model of its own, with the whole memory.
+        """
+        able = self.actor_critics and not (self._has_regulator or self.ledger.memory.length)
+        return self.rounds.lacked_memory if able else 0
+
+    @property
     def _workload(self) -> float:
         return self.ledger.action_set.workload(self.ledger.history.steps.observations.shape[1])
 
@@ -254,4 +263,4 @@ class Loop:
         chosen = assignments(
             self.selection.tried, raced, effort, opens_round and not self._menu_learner
         )
-        return self.actor_critics.practise(this_round, chosen, self._workload)
+        return self.actor_critics.practise(this_round, chosen, self._workload, self.lag)

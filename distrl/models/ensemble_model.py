@@ -40,6 +40,7 @@ class EnsembleModel:
     horizon: int
     starts: Array
     visited: Array
+    visited_actions: Array
     noise: Array
     doubt_limit: float
     reward_range: tuple[float, float]
@@ -86,6 +87,7 @@ class EnsembleModel:
             horizon=experience.horizon,
             starts=ensemble.states(steps.observations[steps.first_rows]),
             visited=visited,
+            visited_actions=known.actions,
             noise=_NOISE * np.median(np.abs(errors), axis=0),
             can_end=any(part.terminated.any() for part in (steps, source_steps) if part),
             worst_pace=_worst_pace(steps),

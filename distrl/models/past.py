@@ -72,10 +72,14 @@ class Past:
         inputs = _ActionsAndSlots(experience.action_set.controls, standardising(self.slots))
         return replace(experience, steps=steps, action_set=inputs)
 
-    def with_blank_slots(self, steps: Transitions) -> Transitions:
-        """Single steps, such as a source's samples, in the form of `for_plant`."""
+    def with_held_actions(self, steps: Transitions) -> Transitions:
+        """Single steps, such as a source's samples, in the form of `for_plant`.
+
+        Each is taken to follow steps with the same action, since a lag then changes nothing.
+        """
         actions = steps.actions[:, : self.memory.controls]
-        return replace(steps, actions=np.hstack([actions, self.memory.blank(steps.observations)]))
+        slot = np.hstack([steps.observations, actions, np.zeros((len(steps), 1))])
+        return replace(steps, actions=np.hstack([actions, np.tile(slot, self.memory.length)]))
 
     def model(self, plant: Dynamics) -> Dynamics:
         """The plant model as a model of situations."""

@@ -151,9 +151,14 @@ def _warnings(loop: Loop) -> list[str]:
             "goal, so they do not count as failures."
         )
     if loop.rounds.lacked_memory:
+        remedy = (
+            "The models allowed for late actions, and the policy reads the present sensors alone."
+            if loop.lag
+            else "--memory auto would let the policy use them."
+        )
         warnings.append(
             "Earlier steps help to predict the next one, as with a delay or an unmeasured state. "
-            "--memory auto would let the policy use them."
+            + remedy
         )
     if not loop.ledger.env:
         warnings.append("The policy was chosen in a model of the log, and has never been tried.")
