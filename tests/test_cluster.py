@@ -10,11 +10,14 @@ import gymnasium as gym
 import pytest
 
 import distrl
+from benchmarks.bodies import Rewired
 from distrl.alignment.source import Source
 from distrl.cluster import actors, pool
 from distrl.cluster.session import loopback_only
 from distrl.rbm.devices import gpu_fault
 from tests.conftest import ENVS, QUICK, wait_until
+from tests.test_lag import late_chain
+from tests.user_envs import Chain
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 COUNTING = distrl.Task(f"{ENVS}:Counting", {"tally": "tally"})
@@ -116,6 +119,17 @@ def test_a_run_spreads_survives_kills_and_matches_inline(
     inline = solved.transfer(COUNTING, budget=600, settings=QUICK)
     for file in ("policy.safetensors", "journal.jsonl"):
         assert (run.path / file).read_bytes() == (inline.path / file).read_bytes()
+
+
+def test_a_large_lagging_plant_is_mapped_and_learned_as_it_is_inline(cluster, empty):
+    empty.add(lambda: Chain(6), name="six", settings=QUICK)
+    spread, inline = (
+        library.transfer(lambda: Rewired(late_chain(), 0), budget=900, settings=QUICK)
+        for library in (distrl.Library(empty.path), empty)
+    )
+    assert "allowed for late actions" in " ".join(spread.summary["warnings"])
+    for file in ("policy.safetensors", "journal.jsonl"):
+        assert (spread.path / file).read_bytes() == (inline.path / file).read_bytes()
 
 
 def test_tasks_that_only_the_driver_knows_reach_the_workers(cluster, private, monkeypatch):
