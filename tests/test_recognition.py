@@ -193,13 +193,19 @@ def test_one_of_the_sources_controls_drives_both_of_a_pair(chains):
     ).all()
 
 
-class WithContact(Chain):
+class WithNinthSensor(Chain):
+    def __init__(self):
+        super().__init__()
+        self.sensor_names = None
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (9,), np.float64)
+
+
+class WithContact(WithNinthSensor):
     """Its last sensor tells whether the first link is past `stop`."""
 
     def __init__(self, stop):
         super().__init__()
-        self.stop, self.sensor_names = stop, None
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (9,), np.float64)
+        self.stop = stop
 
     def reset(self, **options):
         seen, info = super().reset(**options)
@@ -244,13 +250,12 @@ def test_a_large_plants_random_episodes_are_short(links, longest):
     assert ledger.horizon == 300
 
 
-class Sinking(Chain):
+class Sinking(WithNinthSensor):
     """Its last sensor is a height, which sinks from 1 at about `pace`. It ends at 0."""
 
     def __init__(self, pace):
         super().__init__()
-        self.pace, self.sensor_names = pace, None
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (9,), np.float64)
+        self.pace = pace
 
     def reset(self, **options):
         self.height, (seen, info) = 1.0, super().reset(**options)
