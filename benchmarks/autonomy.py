@@ -3,6 +3,7 @@
 import shutil
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -129,6 +130,8 @@ def _samples(arm):
             return learn(agent, experience, settings, rng)
         raw = getattr(agent.model, "inner", agent.model).source_steps
         steps = raw if raw and arm == "raw samples" else experience.steps
+        # A model of lagging actuators has earlier actions after each one, which no learner sees.
+        steps = replace(steps, actions=steps.actions[:, : len(experience.action_set.controls)])
         with mock.patch.object(practice, "imagine", lambda *_: steps.closed()):
             return learn(agent, experience, settings, rng)
 

@@ -9,26 +9,32 @@ import torch
 from sb3_contrib import CrossQ
 from stable_baselines3 import SAC
 from stable_baselines3.common.evaluation import evaluate_policy
+from torch import nn
 
 from benchmarks import sources
 from benchmarks.references import fresh_mean
 from benchmarks.targets import BUDGET
 from distrl.core.seeds import generator
 from distrl.envs.checked import CheckedEnv
-from distrl.policies.actor_critic import WIDTH, ActorCritic, squashed
+from distrl.policies.actor_critic import _HALF_RANGE, _MIDDLE, WIDTH, ActorCritic
 from distrl.policies.imitation import continuous_clone
 
 _CHECK_EVERY, _EPISODES = 2500, 10
-_CRITIC_UPDATES, _BATCH = 3000, 256
+# On the tuning targets, this rate did better than SAC's default of 3e-4.
+_FINE_RATE, _WARM_UP = 1e-4, 2000
 
 
 def _curve(model, make, steps, labels):
     rows = []
     for done in range(_CHECK_EVERY, steps + 1, _CHECK_EVERY):
         model.learn(done - model.num_timesteps, reset_num_timesteps=False)
-        reached = float(evaluate_policy(model, make(), _EPISODES, warn=False)[0])
-        rows.append(labels | {"table": "peers", "steps": done, "return": reached})
+        rows.append(_checked(model, make, labels))
     return rows
+
+
+def _checked(model, make, labels):
+    reached = float(evaluate_policy(model, make(), _EPISODES, warn=False)[0])
+    return labels | {"table": "peers", "steps": model.num_timesteps, "return": reached}
 
 
 def crossq(target, seed, steps=BUDGET):
@@ -57,60 +63,63 @@ def fine_tuned(target, seed):
         space = gym.spaces.Box(-np.inf, np.inf, (start.frame.size,), float)
         return gym.wrappers.TransformObservation(env, start.frame, space)
 
-    price = float(np.exp(start.log_temperature[0])) / start.reward_scale * target.repeat
-    options = {"policy_kwargs": {"net_arch": [WIDTH, WIDTH]}, "ent_coef": f"auto_{price}"}
-    model = SAC("MlpPolicy", make(), learning_starts=0, seed=seed, **options)
-    _copy_actor(start, model.actor)
-    if source.actor_critic:
-        _copy_critics(start, model, start.frame(seen).astype(np.float32), target.repeat, rng)
-    # Its own policy fills the buffer before the first update, in place of random actions.
-    model.gradient_steps = 0
-    model.learn(_BATCH)
-    model.gradient_steps = 1
+    # It learns in the units of reward that the source's critics know.
+    env = gym.wrappers.TransformReward(
+        make(), lambda paid: paid * start.reward_scale / target.repeat
+    )
+    options = {"policy_kwargs": {"net_arch": [WIDTH, WIDTH]}, "learning_rate": _FINE_RATE}
+    price = f"auto_{np.exp(start.log_temperature[0])}"
+    model = SAC("MlpPolicy", env, learning_starts=0, ent_coef=price, seed=seed, **options)
+    _copy_networks(start, model)
     labels = {"target": target.name, "arm": "SAC, fine-tuned", "seed": seed}
-    return _curve(model, make, BUDGET, labels)
+    first = _checked(model, make, labels)
+    # Its own policy fills the buffer, and the critics learn the target before the actor moves.
+    model.gradient_steps = 0
+    model.learn(model.batch_size)
+    model.gradient_steps = 1
+    model.actor.requires_grad_(False)
+    model.learn(_WARM_UP - model.num_timesteps, reset_num_timesteps=False)
+    model.actor.requires_grad_(True)
+    return [first, *_curve(model, make, BUDGET, labels)]
 
 
 def _best_source(target, seed):
     """Of its body's versions, the one whose policy does best in it. Those episodes are free."""
-    if target.hidden:
-        return sources.source("Hopper-v5")
-    versions = [name for name in sources.VERSIONS if name.startswith(target.body.split("-")[0])]
+    body = "Hopper-v5" if target.hidden else target.body
+    versions = [name for name in sources.VERSIONS if name.startswith(body.split("-")[0])]
 
-    def reached(source):
-        return fresh_mean(
-            lambda: CheckedEnv(target.plain(), target.name), source.policy.act, _EPISODES, seed
-        )
+    def reached(name):
+        act = sources.source(name).policy.act
+        return fresh_mean(lambda: CheckedEnv(target.plain(), target.name), act, _EPISODES, seed)
 
-    return max(map(sources.source, [target.body, *versions]), key=reached)
+    return sources.source(max([body, *versions], key=reached) if versions else body)
 
 
-def _copy_actor(start, actor):
+def _copy_networks(start, model):
+    """Exactly, so SAC's critics gain normalised layers and its actor a bounded spread."""
     first, second, last = (layer[0] for layer in start.actor.layers)
-    copies = (actor.latent_pi[0], first), (actor.latent_pi[2], second)
-    for linear, layer in (*copies, (actor.mu, last[:, : start.controls.size])):
-        linear.weight.data, linear.bias.data = torch.tensor(layer[:-1].T), torch.tensor(layer[-1])
-    actor.log_std.weight.data.zero_()
-    actor.log_std.bias.data.fill_(-1.5)
+    actor, (means, spreads) = model.actor, np.hsplit(last, 2)
+    actor.latent_pi = nn.Sequential(_linear(first), nn.ReLU(), _linear(second), nn.ReLU())
+    actor.mu, actor.log_std = _linear(means), nn.Sequential(_linear(spreads), _Spread())
+    for critic in (model.critic, model.critic_target):
+        for member, network in enumerate(critic.q_networks):
+            del network[:]
+            for layer in start.critics.layers:
+                network.extend([_linear(layer[member]), nn.RMSNorm(WIDTH, 1e-6, False), nn.ReLU()])
+            del network[-2:]
+    for part in (actor, model.critic):
+        part.optimizer = torch.optim.Adam(part.parameters())
 
 
-def _copy_critics(start, model, states, gain, rng):
-    """By regression, since SAC's critics have no normalised layers."""
-    optimiser = torch.optim.Adam(model.critic.parameters())
-    for rate in np.linspace(3e-3, 0, _CRITIC_UPDATES, endpoint=False):
-        batch = states[rng.integers(len(states), size=_BATCH)]
-        actions = squashed(start.actor(batch)[0], rng)[0]
-        actions[::2] = rng.uniform(-1, 1, actions[::2].shape)
-        wanted = torch.tensor(start.critics(np.hstack([batch, actions])))
-        values = torch.stack(model.critic(torch.tensor(batch), torch.tensor(actions)))
-        optimiser.param_groups[0]["lr"] = rate
-        optimiser.zero_grad()
-        torch.nn.functional.mse_loss(values, wanted).backward()
-        optimiser.step()
-    for network in model.critic.q_networks:
-        for parameter in network[-1].parameters():
-            parameter.data *= gain / start.reward_scale
-    model.critic_target.load_state_dict(model.critic.state_dict())
+def _linear(layer):
+    linear = nn.Linear(len(layer) - 1, layer.shape[1])
+    linear.load_state_dict({"weight": torch.tensor(layer[:-1].T), "bias": torch.tensor(layer[-1])})
+    return linear
+
+
+class _Spread(nn.Module):
+    def forward(self, outputs):
+        return _MIDDLE + _HALF_RANGE * outputs.tanh()
 
 
 class _LegsTied(gym.Wrapper):

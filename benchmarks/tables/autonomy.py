@@ -15,9 +15,10 @@ _PEERS, _THRESHOLD = ("CrossQ", "SAC, fine-tuned"), 0.7
 def tables(results, quick):
     scored = _scored(results)
     parts = dict(list(scored.groupby("table")))
-    final = scored[
-        (scored.table == "runs") | ((scored.table == "peers") & (scored.steps == BUDGET))
-    ]
+    # A peer is credited with its best checkpoint within the budget, which costs it no steps.
+    checkpoints = scored[(scored.table == "peers") & (scored.steps <= BUDGET)]
+    best = checkpoints.groupby(["target", "arm"]).points.idxmax()
+    final = pd.concat([parts["runs"], scored.loc[best]])
     found = {"targets": targets(final, parts["references"]), "arms": arms(final)}
     if "curves" in parts:
         found["steps"] = steps(scored)
