@@ -16,6 +16,7 @@ from distrl.loop.pace import Pace
 from distrl.loop.race import Race
 from distrl.loop.schedule import Stage, stages
 from distrl.loop.standings import Contestant, estimate
+from distrl.operations.results import _verdict
 
 HORIZON = 200
 
@@ -220,3 +221,24 @@ def test_only_a_guessed_map_that_trails_practises_less(guessed, returned, effort
     race = finished_race(probed("Pendulum-v1"), mapped, contestant("plain", [-400] * 3, -400))
     seeded, _ = actor_critics.assignments({"source": SimpleNamespace(source=None)}, race, 1, False)
     assert seeded.effort == effort
+
+
+@pytest.mark.parametrize("plain_return", [-400, -50])
+@pytest.mark.parametrize(
+    ("guessed", "close", "helped"), [(True, False, False), (True, True, True), (False, False, True)]
+)
+def test_a_distant_sources_guessed_map_is_not_said_to_have_helped(
+    guessed, close, helped, plain_return
+):
+    seeded = contestant("seeded", [-150] * 3, -150)
+    seeded.phi, seeded.policy = SimpleNamespace(guessed=guessed), SimpleNamespace(kind="continuous")
+    race = finished_race(
+        probed("Pendulum-v1"), seeded, contestant("plain", [plain_return] * 3, plain_return)
+    )
+    race.everyone = race.contestants
+    ranking = SimpleNamespace(sources=[SimpleNamespace(source="source", close=close)])
+    loop = SimpleNamespace(
+        race=race, sources=seeded.sources, shortlist=(), selection=SimpleNamespace(ranking=ranking)
+    )
+    assert race.leader().kind == ("seeded" if plain_return < -150 else "plain")
+    assert _verdict(loop).startswith("No source helped") != helped

@@ -116,6 +116,11 @@ def _verdict(loop: Loop) -> str:
         return "No source helped: the policy was learned from the target's own steps."
     if _no_better_than_probe(loop) and not loop.race.baseline:
         return f"No source helped: the best policy, from {names}, is no better than the probe."
+    if _credited_by_luck(loop):
+        return (
+            f"No source helped, as far as this run can show: the lead of {names} came through a "
+            "guessed map of a distant task, so it may be luck."
+        )
     if winner.unchanged:
         return f"The policy of {names} won, unchanged."
     if winner.kind == "seeded" and winner.policy.kind == "linear":
@@ -127,6 +132,17 @@ def _verdict(loop: Loop) -> str:
         "seeded": f"The policy was learned from real steps and samples transferred from {names}.",
         "plain": f"The policy was learned from real steps, whose collection {names} guided.",
     }[winner.kind]
+
+
+def _credited_by_luck(loop: Loop) -> bool:
+    """A guessed map of a distant source gives a learner an arbitrary start. The race has one plain
+    learner, so it cannot tell a good start from the luck that sets any two learners apart."""
+    winner, ranking = loop.race.leader(), loop.selection.ranking
+    if not ranking or any(each.close for each in ranking.sources if each.source in loop.sources):
+        return False
+    played = [c for c in loop.race.everyone if c.episodes and c.sources.keys() & loop.sources]
+    credited = played if winner.kind == "plain" else [winner]
+    return bool(credited) and all(each.phi and each.phi.guessed for each in credited)
 
 
 def _no_better_than_probe(loop: Loop) -> bool:
