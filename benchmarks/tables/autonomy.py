@@ -10,6 +10,7 @@ from benchmarks.targets import BUDGET, REPORTED
 from distrl.ranking.scores import WEIGHTS
 
 _PEERS, _THRESHOLD = ("CrossQ", "SAC, fine-tuned"), 0.7
+_LAST = " (last step)"
 
 
 def tables(results, quick):
@@ -18,8 +19,10 @@ def tables(results, quick):
     # A peer is credited with its best checkpoint within the budget, which costs it no steps.
     checkpoints = scored[(scored.table == "peers") & (scored.steps <= BUDGET)]
     best = checkpoints.groupby(["target", "arm"]).points.idxmax()
-    final = pd.concat([parts["runs"], scored.loc[best]])
+    last = checkpoints[checkpoints.steps == BUDGET]
+    final = pd.concat([parts["runs"], scored.loc[best], last.assign(arm=last.arm + _LAST)])
     found = {"targets": targets(final, parts["references"]), "arms": arms(final)}
+    found["controls"] = controls(parts["runs"])
     if "curves" in parts:
         found["steps"] = steps(scored)
     if "rankings" in parts:
@@ -51,7 +54,7 @@ def _lead(differences):
 
 
 def targets(final, references):
-    shown = [arm for arm in ("distrl", "no transfer", *_PEERS) if (final.arm == arm).any()]
+    shown = [arm for arm in ("distrl", *_PEERS) if (final.arm == arm).any()]
     tops = references.set_index("target").top
     return pd.DataFrame(
         {
@@ -69,10 +72,9 @@ def arms(final):
     """A peer has one seed, so it is paired by target. A control is paired by target and seed."""
 
     def cells(arm, own):
-        keys, ours = (
-            ["target"] if arm in _PEERS else ["target", "seed"],
-            final[final.arm == "distrl"],
-        )
+        keys = ["target"] if (own.table == "peers").any() else ["target", "seed"]
+        ours = final[final.arm == "distrl"]
+        said = own.said_no_source_helped.dropna() if arm in ("distrl", "hostile library") else ()
         lead = ours.groupby(keys).points.mean() - own.groupby(keys).points.mean()
         return {
             "method": arm,
@@ -80,13 +82,27 @@ def arms(final):
             "mean (worst)": _mean_and_worst(own.points),
             "interquartile mean": f"{iqm(own.points):.2f}",
             "distrl's lead": "" if arm == "distrl" else _lead(lead),
-            "said that no source helped": ""
-            if arm in (*_PEERS, "no transfer")
-            else f"{own.said_no_source_helped.sum():.0f}",
+            "said that no source helped": f"{sum(said):.0f} of {len(said)}" if len(said) else "",
         }
 
-    every = ("distrl", *CONTROLS, *_PEERS)
+    every = ("distrl", *CONTROLS, *(peer + when for peer in _PEERS for when in ("", _LAST)))
     return pd.DataFrame(cells(arm, own) for arm in every if len(own := final[final.arm == arm]))
+
+
+def controls(runs):
+    """Each target's scores, and then each method's lead over no transfer."""
+    points = runs.pivot(index=["target", "seed"], columns="arm", values="points")
+    points = points[[arm for arm in ("distrl", *CONTROLS) if arm in points]]
+    rows = [
+        {"target": name}
+        | {arm: _mean_and_worst(own.dropna()) for arm, own in points.loc[name].items()}
+        for name, target in REPORTED.items()
+        if target.controls and name in points.index
+    ]
+    if (alone := points.get("no transfer")) is not None:
+        leads = {arm: _lead(own - alone) for arm, own in points.items()} | {"no transfer": ""}
+        rows.append({"target": "lead over no transfer"} | leads)
+    return pd.DataFrame(rows)
 
 
 def steps(scored):
