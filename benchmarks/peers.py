@@ -3,10 +3,13 @@
 Each returns the fresh return of its policy at several numbers of steps. Those episodes are free.
 """
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import torch
 from sb3_contrib import CrossQ
+from sb3_contrib.common.torch_layers import BatchRenorm
 from stable_baselines3 import SAC
 from stable_baselines3.common.evaluation import evaluate_policy
 from torch import nn
@@ -44,8 +47,24 @@ def crossq(target, seed, steps=BUDGET):
     model = CrossQ(
         "MlpPolicy", target.plain(), learning_starts=1000, policy_kwargs=widths, seed=seed
     )
+    for layer in model.policy.modules():
+        if isinstance(layer, BatchRenorm):
+            layer.forward = partial(fused_renorm, layer)
     return _curve(
         model, target.plain, steps, {"target": target.name, "arm": "CrossQ", "seed": seed}
+    )
+
+
+def fused_renorm(layer, batch):
+    """The layer's own arithmetic in one call, since its many calls are half of CrossQ's time."""
+    if layer.training and layer.steps > layer.warmup_steps:
+        return BatchRenorm.forward(layer, batch)
+    layer.steps += layer.training
+    # The layer divides by the unbiased variance, and PyTorch by the biased one.
+    shrink = 1 - layer.training / len(batch)
+    kept = layer.ra_mean, layer.ra_var, layer.scale * shrink**0.5, layer.bias
+    return nn.functional.batch_norm(
+        batch, *kept, layer.training, layer.momentum, layer.eps * shrink
     )
 
 

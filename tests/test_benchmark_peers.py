@@ -35,3 +35,15 @@ def test_sac_is_given_the_same_actor_and_critics_and_goes_on_to_train_them():
         np.testing.assert_allclose(copy, own, atol=1e-5)
     model.learn(3)
     assert not any(map(np.array_equal, before, copies()))
+
+
+def test_the_fused_normalisation_is_crossqs_own():
+    torch.manual_seed(0)
+    own, fused = (peers.BatchRenorm(3, warmup_steps=1) for _ in range(2))
+    for training in (True, False, True, True, False):
+        batch, weights = 2 * torch.randn(8, 3, requires_grad=True) + 1, torch.randn(8, 3)
+        outputs = own.train(training)(batch), peers.fused_renorm(fused.train(training), batch)
+        slopes = [torch.autograd.grad((each * weights).sum(), batch)[0] for each in outputs]
+        torch.testing.assert_close(*outputs)
+        torch.testing.assert_close(*slopes)
+        torch.testing.assert_close(own.state_dict(), fused.state_dict())
