@@ -23,7 +23,7 @@ _TASKS = tuple(CACHE.parent / f"{name}.py" for name in ("targets", "bodies", "lo
 FOLDER, KEPT = versioned(f"autonomy-{code_version(_TASKS)}"), CACHE / f"kept-{code_version(_TASKS)}"
 CONTROLS = ("no transfer", "no samples", "raw samples", "hostile library")
 # On these the peer from scratch goes on for longer, and distrl's earlier policies are measured.
-PACED, _PACED_STEPS = ("weak Hopper", "uphill HalfCheetah"), 30_000
+PACED, _PACED_STEPS = ("weak Hopper", "uphill HalfCheetah"), 10 * BUDGET
 _REFERENCE_STEPS, _EPISODES = 150_000, 20
 _QUICK = "Reacher"
 _RESULTS = CACHE.parent / "results" / "autonomy.parquet"
