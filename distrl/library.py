@@ -13,12 +13,14 @@ from gymnasium import Space
 
 from distrl.cluster.actors import ray_workers
 from distrl.cluster.inline import InlineWorkers
+from distrl.core.endings import Ending
 from distrl.core.errors import InputError
 from distrl.core.methods import choose_method
 from distrl.core.settings import require_whole
 from distrl.core.workers import Progress, Workers, silent
 from distrl.distances import MEASURES
 from distrl.distances.protocol import Measure
+from distrl.envs.baseline import Baseline
 from distrl.envs.checked import Safety
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Task
@@ -117,6 +119,7 @@ class Library:
         explore: Callable[[Any], Any] | None = None,
         action_filter: Callable[..., Any] | None = None,
         rest: Callable[[], Any] | None = None,
+        ending: Ending | None = None,
         replace: bool = False,
         tag: Patterns = (),
         note: str = "",
@@ -159,6 +162,7 @@ class Library:
             family,
             labels,
             samplers and int(samplers),
+            ending,
         )
         return pd.DataFrame(
             addition.add([*tasks, *(standard_tasks() if standard else [])], name, set)
@@ -180,7 +184,11 @@ class Library:
         top: int | None = None,
         source: Patterns = (),
         exclude: Patterns = (),
+        same_sensors: bool = False,
         set: dict[str, Any] | None = None,
+        baseline: Any = None,
+        max_failures: int | None = None,
+        ending: Ending | None = None,
         explore: Callable[[Any], Any] | None = None,
         action_filter: Callable[..., Any] | None = None,
         rest: Callable[[], Any] | None = None,
@@ -203,23 +211,24 @@ class Library:
         if top is not None:
             require_whole("top", top, 1, 10**6)
             tuning = changed(tuning, shortlist=max(int(top), tuning.shortlist))
-        context, shelf, safety = (
-            self._context,
-            self._context.shelf,
-            Safety(explore, action_filter, rest),
-        )
+        context, shelf = self._context, self._context.shelf
+        safety = Safety(explore, action_filter, rest, Baseline.of(baseline), max_failures)
         with ExitStack() as held:
             if out is not None:
                 held.enter_context(claimed(Path(out)))
                 check_empty(Path(out))
             target = None
-            if isinstance(task, str) and task in shelf and not set:
-                target = stored_target(read_entry(shelf, task))
+            if (entry := context.entry(task)) and not (set or safety):
+                target = stored_target(read_entry(shelf, entry), ending)
             elif task is not None:
-                target = Inspected.of(guarded(context.task(task, set), safety), tuning, held)
+                target = Inspected.of(
+                    guarded(context.task(task, set), safety, ending), tuning, held
+                )
             names = chosen_names(shelf, listed(source), listed(exclude))
             catalogue = Catalogue(shelf, names, chosen, tuning)
-            query = Query(context, catalogue, chosen, tuning, int(seed), _path(out))
+            query = Query(
+                context, catalogue, chosen, tuning, int(seed), _path(out), bool(same_sensors)
+            )
             if target:
                 return query.rank(target, int(probe))[:top]
             return query.rank_all().groupby("target").head(top or len(names))
@@ -234,6 +243,9 @@ class Library:
         same_sensors: bool = False,
         simulate: bool = False,
         set: dict[str, Any] | None = None,
+        baseline: Any = None,
+        max_failures: int | None = None,
+        ending: Ending | None = None,
         explore: Callable[[Any], Any] | None = None,
         action_filter: Callable[..., Any] | None = None,
         rest: Callable[[], Any] | None = None,
@@ -254,7 +266,8 @@ class Library:
             if out is not None:
                 held.enter_context(claimed(Path(out)))
                 check_empty(Path(out))
-            task = guarded(self._context.task(target, set), Safety(explore, action_filter, rest))
+            safety = Safety(explore, action_filter, rest, Baseline.of(baseline), max_failures)
+            task = guarded(self._context.task(target, set), safety, ending)
             return Calibrating(
                 context=self._context,
                 entry=entry,
@@ -281,8 +294,8 @@ class Library:
         If some runs fail, the others finish before the error is raised. The options are `budget`,
         `seeds`, `seed`, `measure`, `mapping`, `learner`, `same_sensors`, `simulate`, `no_transfer`,
         `compare`, `source`, `exclude`, `set`, `data`, `memory`, `baseline`, `max_failures`,
-        `max_action_change`, `settings`, `out`, `resume`, `extend`, `add_as`, `tag` and `note`,
-        which mirror the command line's flags, and three functions:
+        `max_action_change`, `ending`, `settings`, `out`, `resume`, `extend`, `add_as`, `tag` and
+        `note`, which mirror the command line's flags, and three functions:
 
         `explore(observation)` acts wherever distrl would act at random.
         `action_filter(observation, action)` returns the action that may really be applied.
@@ -329,6 +342,8 @@ class Library:
         episodes: int = 20,
         seed: int = 0,
         task: TaskLike | None = None,
+        set: dict[str, Any] | None = None,
+        ending: Ending | None = None,
         baseline: Any = None,
         action_filter: Callable[..., Any] | None = None,
         rest: Callable[[], Any] | None = None,
@@ -340,11 +355,13 @@ class Library:
         require_whole("episodes", episodes, 1, 10_000)
         require_whole("seed", seed, 0, MAX_SEED)
         stored = StoredPolicy.find(Path(run), self.path)
-        other = None if task is None else self._context.task(task, None)
+        other = None if task is None else self._context.task(task, set)
         safety = Safety(
             None, action_filter, rest, stored.baseline(baseline), None, stored.max_change
         )
-        return evaluating.evaluate(stored, other, safety, episodes, seed, self._context.progress)
+        return evaluating.evaluate(
+            stored, other, set or {}, ending, safety, episodes, seed, self._context.progress
+        )
 
     def export(self, run: PathLike, file: PathLike) -> None:
         """Write the policy of a run or of an entry as `.py`, `.c` or `.onnx`; or a run's samples

@@ -94,6 +94,7 @@ def add(
     vecnormalize: Annotated[
         Path | None, Option(metavar="FILE", help="The model's statistics, if not beside it.")
     ] = None,
+    ending: options.Ending = None,
     replace: Annotated[bool, Option("--replace", help="Replace an entry of that name.")] = False,
     tags: options.Tags = None,
     note: options.Note = "",
@@ -122,6 +123,7 @@ def add(
             family=family,
             policy=policy,
             vecnormalize=vecnormalize,
+            ending=ending,
             replace=replace,
             tag=tags or (),
             note=note,
@@ -198,6 +200,10 @@ def rank(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Save the ranking, its probe and a report.")
     ] = None,
+    same_sensors: options.SameSensors = False,
+    baseline: options.Baseline = None,
+    max_failures: options.MaxFailures = None,
+    ending: options.Ending = None,
     source: options.Sources = None,
     exclude: options.Exclude = None,
     assignments: options.Set = None,
@@ -222,6 +228,10 @@ def rank(
             out=out,
             probe=probe,
             top=top,
+            same_sensors=same_sensors,
+            baseline=baseline,
+            max_failures=max_failures,
+            ending=ending,
             source=source or (),
             exclude=exclude or (),
             set=options.constructor_arguments(assignments),
@@ -251,6 +261,9 @@ def calibrate(
     data: options.Data = None,
     same_sensors: options.SameSensors = False,
     simulate: options.Simulate = False,
+    baseline: options.Baseline = None,
+    max_failures: options.MaxFailures = None,
+    ending: options.Ending = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Save the result, its probe and a report.")
     ] = None,
@@ -276,6 +289,9 @@ def calibrate(
             data=data,
             same_sensors=same_sensors,
             simulate=simulate,
+            baseline=baseline,
+            max_failures=max_failures,
+            ending=ending,
             set=options.constructor_arguments(assignments),
             settings=settings,
             out=out,
@@ -305,12 +321,8 @@ def transfer(
         ),
     ] = None,
     baseline: options.Baseline = None,
-    max_failures: Annotated[
-        int | None,
-        Option(
-            metavar="N", help="End the trials at so many failures.", rich_help_panel=options.PLANT
-        ),
-    ] = None,
+    max_failures: options.MaxFailures = None,
+    ending: options.Ending = None,
     max_action_change: Annotated[
         float | None,
         Option(
@@ -378,6 +390,7 @@ def transfer(
             baseline=baseline,
             max_failures=max_failures,
             max_action_change=max_action_change,
+            ending=ending,
             resume=resume,
             extend=extend,
             add_as=add_as,
@@ -392,6 +405,8 @@ def evaluate(
     run: Annotated[Path, Argument(help=_POLICY)],
     episodes: Annotated[int, Option(metavar="N", help="Fresh episodes to play.")] = 20,
     task: Annotated[str | None, Option(help="Play this task, not the run's own.")] = None,
+    assignments: options.Set = None,
+    ending: options.Ending = None,
     baseline: options.Baseline = None,
     library: options.LibraryDir = None,
     seed: options.Seed = 0,
@@ -401,7 +416,13 @@ def evaluate(
     """Play the policy of a run or of a source on fresh episodes of its task."""
     with working(debug) as progress:
         result = distrl.Library(library, progress=progress).evaluate(
-            run, episodes=episodes, seed=seed, task=task, baseline=baseline
+            run,
+            episodes=episodes,
+            seed=seed,
+            task=task,
+            set=options.constructor_arguments(assignments),
+            ending=ending,
+            baseline=baseline,
         )
     (print_json if json else views.evaluation)(result)
 

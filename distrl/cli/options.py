@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 from typer.core import TyperCommand
@@ -60,6 +60,18 @@ Simulate = Annotated[
 Baseline = Annotated[
     str | None,
     Option(metavar="FILE.py:NAME", help="The controller that you have.", rich_help_panel=PLANT),
+]
+MaxFailures = Annotated[
+    int | None,
+    Option(metavar="N", help="End the trials at so many failures.", rich_help_panel=PLANT),
+]
+Ending = Annotated[
+    Literal["goal", "failure"] | None,
+    Option(
+        help='What a termination means, where the task gives no info["is_success"]. Default: a '
+        "failure, unless the rewards show a goal.",
+        rich_help_panel=PLANT,
+    ),
 ]
 Data = Annotated[
     list[Path] | None,

@@ -30,6 +30,10 @@ class Baseline:
                 f"objects are such functions. {self._controller!r} cannot be called."
             )
 
+    @classmethod
+    def of(cls, given: Any) -> "Baseline | None":
+        return None if given is None else cls(given)
+
     @property
     def has_state(self) -> bool:
         return hasattr(self._controller, "reset")

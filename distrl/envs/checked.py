@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from distrl.core.arrays import LARGEST_VALUE, Array
+from distrl.core.endings import Ending
 from distrl.core.errors import USER_FAULTS, InputError, cause_of
 from distrl.core.settings import require_whole
 from distrl.envs.baseline import Baseline
@@ -91,9 +92,14 @@ class CheckedEnv:
     """An environment that is not `owned` is left open."""
 
     def __init__(
-        self, env: gym.Env[Any, Any], name: str, owned: bool = True, safety: Safety | None = None
+        self,
+        env: gym.Env[Any, Any],
+        name: str,
+        owned: bool = True,
+        safety: Safety | None = None,
+        ending: Ending | None = None,
     ) -> None:
-        self.env, self.name, self.safety = env, name, safety or Safety()
+        self.env, self.name, self.safety, self.ending = env, name, safety or Safety(), ending
         for space in ("observation_space", "action_space"):
             if getattr(env, space, None) is None:
                 raise InputError(f"The environment of '{name}' has no {space}. Set it in __init__.")

@@ -10,6 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 import distrl.envs.families  # noqa: F401  (registers the shipped ids)
+from distrl.core.endings import Ending
 from distrl.core.errors import USER_FAULTS, InputError, cause_of
 from distrl.core.settings import require_whole
 from distrl.envs.actuators import PREFIX, Actuators
@@ -43,6 +44,7 @@ class Recipe:
         maker: what builds it otherwise. It travels to workers, but is never stored.
         live: the environment itself, if it exists only once. Such a recipe never travels.
         vary: the ranges that its task file gives, which make it a family when it is added.
+        ending: what the user says that a termination means.
     """
 
     name: str
@@ -53,6 +55,7 @@ class Recipe:
     live: gym.Env[Any, Any] | None = None
     safety: Safety = field(default_factory=Safety)
     vary: dict[str, Any] = field(default_factory=dict)
+    ending: Ending | None = None
 
     def member(self, values: dict[str, float]) -> "Recipe":
         """The task with those arguments, named so that a fault in it says which they were."""
@@ -61,7 +64,7 @@ class Recipe:
 
     def build(self) -> CheckedEnv:
         if self.live is not None:
-            return CheckedEnv(self.live, self.name, False, self.safety)
+            return CheckedEnv(self.live, self.name, False, self.safety, self.ending)
         if (limit := self.kwargs.get("max_episode_steps")) is not None:
             require_whole("max_episode_steps", limit, 1, MAX_TIME_LIMIT)
         beat = pulse()
@@ -76,7 +79,7 @@ class Recipe:
             raise InputError(f"'{self.env}' could not be built{given}: {cause}") from error
         finally:
             beat.task = None
-        return CheckedEnv(env, self.name, True, self.safety)
+        return CheckedEnv(env, self.name, True, self.safety, self.ending)
 
     def _construct(self) -> gym.Env[Any, Any]:
         kwargs = dict(self.kwargs)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from distrl.core.endings import Ending
 from distrl.core.transitions import Transitions
 from distrl.envs.spaces import Spaces
 
@@ -41,6 +42,7 @@ class Log:
         notes: sentences that tell the user how the log was read.
         rewarded: whether it has rewards. Without them, those of `steps` are zero.
         step_length: the usual time between its steps, if it has a time column.
+        ending: what the user says that a termination means.
     """
 
     name: str
@@ -51,3 +53,4 @@ class Log:
     notes: list[str]
     rewarded: bool = True
     step_length: float | None = None
+    ending: Ending | None = None

@@ -11,6 +11,7 @@ from typing import Any
 
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
+from distrl.core.endings import Ending
 from distrl.core.errors import DistrlError, InputError
 from distrl.core.privileges import FiniteModel
 from distrl.core.seeds import generator
@@ -33,7 +34,7 @@ from distrl.store.manifests import EntryManifest, Labels, StoredTask
 
 _FIGURES = {
     "mean_return", "random_return", "policy_return", "signature", "source_steps",
-    "evaluation_steps", "max_episode_steps",
+    "evaluation_steps", "max_episode_steps", "action_filter",
 }  # fmt: skip
 
 
@@ -71,6 +72,7 @@ class Addition:
     family: str | None = None
     labels: Labels = field(default_factory=Labels)
     samplers: int | None = None
+    ending: Ending | None = None
 
     def add(
         self, tasks: Sequence[TaskLike], name: str | None, kwargs: dict[str, Any] | None
@@ -114,7 +116,9 @@ class Addition:
         found, errors = list[Resolved](), list[DistrlError]()
         for task in tasks:
             try:
-                found += [guarded(each, self.safety) for each in self._resolve(task, kwargs)]
+                found += [
+                    guarded(each, self.safety, self.ending) for each in self._resolve(task, kwargs)
+                ]
             except InputError as error:
                 errors.append(error)
         if self.family is not None:
@@ -132,7 +136,7 @@ class Addition:
                 stays = len(found) == 1 and bool(self.teacher or self.safety)
                 inspected = self._inspect(named, held if stays else None)
                 family = FamilyPlan.of_ranges(inspected, self.vary)
-                solved = each.name in tasks and each.name in self.context.shelf
+                solved = each.name in map(self.context.entry, tasks)
                 reused = family and solved and not (kwargs or self.teacher)
                 planned[named.name] = _Planned(inspected, family, each.name if reused else None)
             except InputError as error:
@@ -225,6 +229,7 @@ class Addition:
             "max_episode_steps": task.time_limit,
             "source_steps": solution.spent,
             "evaluation_steps": solution.evaluation_steps,
+            "action_filter": self.safety.action_filter is not None,
         }
         return _Prepared(
             replace(source, ensemble=ensemble.result() if ensemble else solution.ensemble),

@@ -25,6 +25,10 @@ class Context:
     workers: Callable[[], AbstractContextManager[Workers]]
     progress: Progress
 
+    def entry(self, task: TaskLike | None) -> str | None:
+        """The library entry that the user has named, if `task` names one."""
+        return task if isinstance(task, str) and task in self.shelf else None
+
     def tasks(self, task: TaskLike, kwargs: dict[str, Any] | None) -> list[Resolved]:
         """A library name is tried first."""
         named = task if isinstance(task, Task) else Task(task)

@@ -52,7 +52,7 @@ def _from_log(path: Path, target: Inspected, rewarded: bool) -> History:
         raise InputError(f"--data {path} describes an environment, and holds no steps.")
     if rewarded:
         require_rewards(log)
-    logged, own = log.step_length, target.step_seconds
+    logged, own = log.step_length, target.stored.step_seconds
     if logged and own and not 0.8 < logged / own < 1.25:
         logging.getLogger("distrl").warning(
             "A step of %s lasts %.4g by its time column, but one of '%s' lasts %.4g seconds. "

@@ -1,11 +1,13 @@
 """`distrl evaluate`: play a stored policy on fresh episodes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from distrl.core.arrays import Array
+from distrl.core.endings import Ending
 from distrl.core.errors import InputError
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.workers import Progress
@@ -20,13 +22,18 @@ from distrl.store.policies import StoredPolicy
 def evaluate(
     stored: StoredPolicy,
     task: Resolved | None,
+    kwargs: dict[str, Any],
+    ending: Ending | None,
     safety: Safety,
     episodes: int,
     seed: int,
     progress: Progress,
 ) -> dict[str, Any]:
     folder, actor, learned_on = stored.path, stored.actor, stored.spaces
-    recipe = guarded(task or stored_recipe(stored.name, stored.task), safety)
+    if task is None:
+        own = stored_recipe(stored.name, stored.task)
+        task = replace(own, kwargs=own.kwargs | kwargs)
+    recipe = guarded(task, safety, ending or task.ending or stored.task.ending)
     if not isinstance(recipe, Recipe):
         raise InputError(f"'{recipe.name}' is a log, and a policy is evaluated on an environment.")
     if stored.options.get("action_filter") and not safety.action_filter:

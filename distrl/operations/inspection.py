@@ -29,7 +29,6 @@ class Inspected:
 
     Attributes:
         kept: holds the environment that was inspected, for the one work that will use it.
-        step_seconds: how long the environment says that a step lasts.
     """
 
     task: Resolved
@@ -37,7 +36,6 @@ class Inspected:
     outline: Outline
     stored_table: FiniteModel | None = None
     kept: Kept | None = None
-    step_seconds: float | None = None
     time_limit: int | None = None
 
     @classmethod
@@ -55,9 +53,7 @@ class Inspected:
             for note in stored.notes:
                 logging.getLogger("distrl").warning("%s", note)
             shape = outline(task.name, stored, copyable and simulates(env))
-            seconds = getattr(env.env.unwrapped, "dt", None)
-            seconds = seconds if type(seconds) is float else None
-            return cls(task, stored, shape, None, kept, seconds, env.time_limit)
+            return cls(task, stored, shape, None, kept, env.time_limit)
 
         def look_and_close() -> "Inspected":
             with task.build() as env:

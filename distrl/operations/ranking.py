@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from distrl.core.endings import Ending
 from distrl.core.errors import InputError
 from distrl.core.methods import method_name
 from distrl.core.settings import Settings
@@ -32,11 +33,13 @@ from distrl.store.tasks import outline
 MAX_PAIRWISE = 300
 
 
-def stored_target(entry: Entry) -> Inspected:
+def stored_target(entry: Entry, ending: Ending | None = None) -> Inspected:
     """A library task as the log of its stored probe, so that its environment is not built."""
     task, name = entry.manifest.task, entry.source.name
     spaces = Spaces.from_description(task.spaces)
-    log = Log(name, name, entry.source.probe, spaces, task.sensor_names, [])
+    log = Log(
+        name, name, entry.source.probe, spaces, task.sensor_names, [], ending=ending or task.ending
+    )
     return Inspected(log, task, outline(name, task), entry.source.table)
 
 
@@ -48,6 +51,7 @@ class Query:
     settings: Settings
     seed: int
     out: Path | None
+    same_sensors: bool
 
     def rank(self, target: Inspected, probe_steps: int) -> pd.DataFrame:
         target.check([self.measure], self.catalogue.manifests, self.settings)

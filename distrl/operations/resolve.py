@@ -8,11 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from distrl.core.endings import Ending
 from distrl.core.errors import InputError, did_you_mean
 from distrl.envs.checked import Safety
 from distrl.envs.documents import read_yaml, validated
@@ -39,6 +40,7 @@ class _TaskFile:
     kwargs: dict[str, Any] | None = None
     grid: dict[str, list[Any]] = field(default_factory=dict)
     vary: dict[str, Any] = field(default_factory=dict)
+    ending: Ending | None = None
     log: LogSpec | None = None
 
 
@@ -81,7 +83,11 @@ def _is_yaml(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml")
 
 
-def guarded(task: Resolved, safety: Safety) -> Resolved:
+def guarded(task: Resolved, safety: Safety, ending: Ending | None) -> Resolved:
+    """The task under the user's protections. `ending` overrides the task's own."""
+    if ending not in (None, *get_args(Ending)):
+        raise InputError(f"--ending is goal or failure, not {ending!r}.")
+    task = replace(task, ending=ending or task.ending)
     if isinstance(task, Recipe):
         return replace(task, safety=safety)
     if safety:
@@ -120,7 +126,9 @@ def _from_yaml(path: Path, overrides: dict[str, Any]) -> list[Resolved]:
     for values in itertools.product(*spec.grid.values()):
         point = dict(zip(spec.grid, values, strict=True))
         name = "-".join([spec.name or path.stem, *(f"{k}={v}" for k, v in point.items())])
-        tasks.append(_with_kwargs(replace(base, name=name), (spec.kwargs or {}) | point))
+        tasks.append(
+            _with_kwargs(replace(base, name=name, ending=spec.ending), (spec.kwargs or {}) | point)
+        )
     return tasks
 
 
@@ -165,5 +173,5 @@ def stored_recipe(name: str, task: StoredTask) -> Recipe:
             "that JSON does not keep. Name the task itself; `evaluate` takes it as --task."
         )
     if task.code:
-        return Recipe(name, task.env, task.kwargs, Code(task.code, task.folder))
-    return Recipe(name, task.env, task.kwargs, maker=_registered(task.env))
+        return Recipe(name, task.env, task.kwargs, Code(task.code, task.folder), ending=task.ending)
+    return Recipe(name, task.env, task.kwargs, maker=_registered(task.env), ending=task.ending)

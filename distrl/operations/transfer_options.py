@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from distrl.core.endings import Ending
 from distrl.core.errors import InputError
 from distrl.core.memory import MAX_LENGTH
 from distrl.core.methods import choose_method
@@ -56,6 +57,7 @@ class TransferOptions:
     baseline: Any = None
     max_failures: int | None = None
     max_action_change: float | None = None
+    ending: Ending | None = None
     explore: Callable[[Any], Any] | None = None
     action_filter: Callable[..., Any] | None = None
     rest: Callable[[], Any] | None = None
@@ -117,6 +119,7 @@ class TransferOptions:
 
     @cached_property
     def safety(self) -> Safety:
-        baseline = None if self.baseline is None else Baseline(self.baseline)
         limits = self.max_failures, self.max_action_change
-        return Safety(self.explore, self.action_filter, self.rest, baseline, *limits)
+        return Safety(
+            self.explore, self.action_filter, self.rest, Baseline.of(self.baseline), *limits
+        )

@@ -85,7 +85,8 @@ class Transfer:
             held.enter_context(claimed(options.folder))
         for target in targets:
             try:
-                tasks += [guarded(task, safety) for task in self.context.tasks(target, options.set)]
+                found = self.context.tasks(target, options.set)
+                tasks += [guarded(task, safety, options.ending) for task in found]
             except InputError as error:
                 errors.append(error)
         seeds = range(options.seed, options.seed + options.seeds)
@@ -280,7 +281,9 @@ class Transfer:
             ]
             labels = self.options.labels.model_copy(update={"parents": parents})
             seed, timing = plan.request.options["seed"], read_timing(plan.folder)
-            addition = Addition(self.context, self.methods.settings, seed, labels=labels)
+            addition = Addition(
+                self.context, self.methods.settings, seed, safety=self.options.safety, labels=labels
+            )
             table = transition_table(env) if env else None
             seconds = timing.compute_seconds + timing.plant_seconds if timing else 0.0
             addition.store(plan.target.renamed(name), plan.solution(), table, workers, seconds)

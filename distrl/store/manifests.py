@@ -2,13 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import pydantic
 
 from distrl.core.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SUMMARY_KEYS = [
     "name", "env", "kwargs", "observation_dim", "actions", "mean_return", "random_return", "solved",
     "evaluated", "policy_return", "return_lost", "content_hash", "policy_kind", "members", "vary",
@@ -27,6 +27,8 @@ class StoredTask(pydantic.BaseModel, frozen=True):
         code: the text of a user's files.
         folder: where those were, for code that opens a file beside itself.
         notes: how a log was read, or what was noticed about an environment.
+        step_seconds: how long a step lasts, if the environment or the log's time column says so.
+        ending: what the user said that a termination means.
     """
 
     env: str
@@ -37,6 +39,8 @@ class StoredTask(pydantic.BaseModel, frozen=True):
     sensor_names: list[str]
     notes: list[str] = []
     folder: str = ""
+    step_seconds: float | None = None
+    ending: Literal["goal", "failure"] | None = None
 
 
 class Parent(pydantic.BaseModel, frozen=True):
@@ -61,7 +65,8 @@ class EntryManifest(Labels, Manifest, frozen=True):
     `policy_return` is that of the policy that the user brought, before it was distilled. A
     family has `members`, and `member_returns` are its policy's on some of them. `added` is
     the time in UTC at which it was written, and `seconds` the wall time that making it took. The
-    fields with defaults are absent from format 1.
+    policy of an entry with `action_filter` was learned and measured behind the user's filter. The
+    fields with defaults are absent from earlier formats.
     """
 
     name: str
@@ -79,6 +84,7 @@ class EntryManifest(Labels, Manifest, frozen=True):
     evaluation_steps: int | None = None
     max_episode_steps: int | None = None
     policy_kind: str = "menu"
+    action_filter: bool = False
     members: int = 0
     vary: dict[str, tuple[float, float]] = {}
     member_returns: list[float] = []

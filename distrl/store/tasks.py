@@ -4,10 +4,9 @@ import json
 import re
 from pathlib import Path
 
-import numpy as np
-
 from distrl.core.privileges import Outline
 from distrl.envs.checked import CheckedEnv
+from distrl.envs.description import sensor_names, step_seconds
 from distrl.envs.examination import moving_statistics
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
@@ -23,11 +22,6 @@ def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
         storable = False
     else:
         storable = kwargs == recipe.kwargs
-    inner = env.env.unwrapped
-    given = getattr(inner, "sensor_names", None)
-    names = list(map(str, given)) if isinstance(given, list | tuple | np.ndarray) else []
-    if len(names) != env.spaces.sensors or env.env.observation_space != inner.observation_space:
-        names = [f"obs_{index}" for index in range(env.spaces.sensors)]
     return StoredTask(
         env=recipe.env,
         kwargs=kwargs,
@@ -35,7 +29,9 @@ def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
         folder=recipe.code.folder if recipe.code else "",
         rebuildable=storable and recipe.live is None and not callable(recipe.maker),
         spaces=env.spaces.description,
-        sensor_names=names,
+        sensor_names=sensor_names(env.env, recipe.name),
+        step_seconds=step_seconds(env.env),
+        ending=recipe.ending,
         notes=moving_statistics(env.env, recipe.name, rebuilt=recipe.live is None),
     )
 
@@ -54,6 +50,8 @@ def stored_log(log: Log) -> StoredTask:
         spaces=log.spaces.description,
         sensor_names=log.sensor_names,
         notes=log.notes,
+        step_seconds=log.step_length,
+        ending=log.ending,
     )
 
 
