@@ -23,7 +23,7 @@ def add_source(name):
 def fresh_mean(build, behaviour, episodes, seed):
     with Copies(build) as copies:
         evaluator = Evaluator(Fleet(copies), seed)
-        return float(evaluator.returns(behaviour, episodes, "fresh episodes").mean())
+        return float(evaluator.play(behaviour, episodes, "fresh episodes").returns.mean())
 
 
 def reference(target):

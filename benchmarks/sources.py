@@ -99,7 +99,7 @@ def _add_version(name):
             fleet.collect(Explorer(fleet.action_set, rng), count // fleet.count, rng)
             for count in (PROBE_STEPS, _VERSION_STEPS // 2)
         )
-        random = Evaluator(fleet, 0).returns(None, 8, "random")
+        random = Evaluator(fleet, 0).play(None, 8, "random").returns
     best, steps = training.best, Transitions.concatenate([probe, early, training.history])
     solution = Solution(
         best.policy, probe, steps, training.returns, random, len(steps), 0, best.actor_critic

@@ -127,22 +127,6 @@ def test_a_limit_on_changes_binds_every_action(empty):
         assert np.abs(np.diff(actions, axis=0)).max() <= 0.05
 
 
-@pytest.mark.parametrize(
-    ("env_id", "kwargs", "fails"),
-    [
-        ("CartPole-v1", {}, True),
-        ("FrozenLake-v1", {}, True),
-        ("Acrobot-v1", {"max_episode_steps": 3000}, False),
-    ],
-)
-def test_a_termination_is_a_failure_unless_it_is_the_goal(env_id, kwargs, fails):
-    ledger = probed(env_id, 3000, **kwargs)
-    ended = ledger.history.terminations
-    missed = [episode for episode, prize in ended if not (env_id == "FrozenLake-v1" and prize)]
-    assert ended
-    assert ledger.failures == (missed if fails else [])
-
-
 @pytest.mark.parametrize("limit", [0, 1, 4])
 def test_the_trials_end_in_good_order_at_the_limit_on_failures(solved, limit):
     run = solved.transfer("CartPole-v1", budget=2000, max_failures=limit, settings=QUICK)

@@ -1,5 +1,94 @@
-"""Which terminations are goals and which are failures, and what a failure costs."""
+"""Which terminations are goals and which are failures, and what a failure costs.
 
+Where steps cost, ending an episode saves their cost, so an unpriced failure would pay. Learners
+therefore see a failure's reward lowered to below the value of going on, and policy selection also
+charges it for the rest of its episode. Reported returns stay the task's own.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
+import numpy as np
+
+from distrl.core.actions import ActionSet
+from distrl.core.arrays import Array
+from distrl.core.goals import reward_varies, worth_of_going_on
+from distrl.core.transitions import Transitions
+
 Ending: TypeAlias = Literal["goal", "failure"]
+
+# A failure costs this many times the most that going on has cost, since steps show only a part.
+_MARGIN = 2.5
+
+
+@dataclass(frozen=True)
+class EndingRule:
+    """One task's rule. The default takes every ending for a goal, and so changes nothing.
+
+    `successes` arguments hold `info["is_success"]` as 1 or 0, or NaN where it was not given.
+
+    Attributes:
+        least_goal_reward: the lowest last reward of a goal, where the task does not say.
+        failure_reward: the most that a failure pays a learner.
+        step_cost: what selection charges a failure for each step that its episode had left.
+    """
+
+    least_goal_reward: float = -np.inf
+    failure_reward: float = np.inf
+    step_cost: float = 0.0
+
+    @classmethod
+    def of(
+        cls, steps: Transitions, action_set: ActionSet, ending: Ending | None, discount: float
+    ) -> "EndingRule":
+        """From whole episodes of the task, and the `ending` that the user gave, if any."""
+        given = {"goal": -np.inf, "failure": np.inf}
+        least = given[ending] if ending else _least_goal_reward(steps, action_set)
+        if steps.terminated.all():
+            return cls(least, 0.0)
+        usual = float(steps.rewards[~steps.terminated].mean()) / (1 - discount)
+        worst = min(usual, _worst_stretch(steps, round(1 / (1 - discount))))
+        if worst >= 0:
+            return cls(least, usual / _MARGIN)
+        return cls(least, _MARGIN * worst, -worst * (1 - discount))
+
+    def fails(self, last_rewards: Array, successes: Array | float = np.nan) -> Array:
+        """Whether each termination is a failure."""
+        return np.where(np.isnan(successes), last_rewards < self.least_goal_reward, successes == 0)
+
+    def priced(self, rewards: Array, terminated: Array, successes: Array | float = np.nan) -> Array:
+        """The rewards that learners see."""
+        failed = terminated & self.fails(rewards, successes)
+        return np.where(failed, np.minimum(rewards, self.failure_reward), rewards)
+
+    def for_learning(self, steps: Transitions, successes: Array | float = np.nan) -> Transitions:
+        return replace(steps, rewards=self.priced(steps.rewards, steps.terminated, successes))
+
+    def charge(self, last_rewards: Array | float, steps_left: Array | int) -> Array:
+        """What selection takes from the return of each episode that failed."""
+        return np.maximum(last_rewards - self.failure_reward, 0) + self.step_cost * steps_left
+
+
+def _least_goal_reward(steps: Transitions, action_set: ActionSet) -> float:
+    """The rewards show a goal in two ways: by a bonus that outweighs going on, or by steps whose
+    cost nothing but ending can lower."""
+    if not (running := steps.rewards[~steps.terminated]).size:
+        return float(np.nextafter(0, 1))
+    if (best := running.max()) < 0:
+        if not reward_varies(steps, action_set):
+            return float(min(np.median(running), np.quantile(running, 0.01)))
+        # Occasional fines change nothing, unless they lead up to the endings.
+        before = steps.rewards[:-1][(steps.terminated & ~steps.first_rows)[1:]]
+        if np.median(running) == best and (before == best).all():
+            return float(best)
+    return float(np.nextafter(max(worth_of_going_on(running), best, 0), np.inf))
+
+
+def _worst_stretch(steps: Transitions, length: int) -> float:
+    """The lowest sum of rewards over up to `length` steps in a row, in episodes that went on."""
+    episodes = np.cumsum(steps.first_rows) - 1
+    kept = ~np.isin(episodes, episodes[steps.terminated])
+    totals = np.concatenate([[0], np.cumsum(steps.rewards)])
+    ends = np.flatnonzero(kept) + 1
+    starts = ends - np.minimum(steps.ages[kept] + 1, length)
+    return float((totals[ends] - totals[starts]).min(initial=np.inf))

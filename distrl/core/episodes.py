@@ -24,6 +24,7 @@ class Episode:
             "cut" by the end of the probe, the budget or the process.
         target_steps: the steps spent when it ended.
         brought: whether it came with `--data`, and so cost this run nothing.
+        success: the task's `info["is_success"]` at the last step, if it gave one.
     """
 
     episode: int
@@ -34,6 +35,7 @@ class Episode:
     ending: str
     target_steps: int
     brought: bool = False
+    success: bool | None = None
 
     @property
     def complete(self) -> bool:
@@ -45,24 +47,28 @@ class History:
 
     def __init__(self) -> None:
         self.episodes: list[Episode] = []
-        # Each terminated episode, with its last reward.
-        self.terminations: list[tuple[Episode, float]] = []
         self.spent = self.rows = 0
         self._parts: list[Transitions] = []
         self._rewards: list[Array] = []
+        self._digests: list[int] = []
 
     def add(
-        self, steps: Transitions, purpose: str, contestant: str, ending: str, brought: bool = False
+        self,
+        steps: Transitions,
+        purpose: str,
+        contestant: str,
+        ending: str,
+        brought: bool = False,
+        success: bool | None = None,
     ) -> Episode:
         number, total = len(self.episodes), float(steps.rewards.sum())
         episode = Episode(
-            number, purpose, contestant, len(steps), total, ending, self.spent, brought
+            number, purpose, contestant, len(steps), total, ending, self.spent, brought, success
         )
         self._parts.append(steps)
         self._rewards.append(steps.rewards)
         self.episodes.append(episode)
-        if ending == "terminated":
-            self.terminations.append((episode, float(steps.rewards[-1])))
+        self._digests.append(hash(steps.triples().tobytes()))
         self.rows += len(steps)
         return episode
 
@@ -86,6 +92,19 @@ class History:
     def probe_steps(self) -> Transitions:
         """The probe's steps, or all of them where there was no probe."""
         return self.steps if (probed := self.probed) is None else self.steps[probed]
+
+    @property
+    def successes(self) -> Array:
+        """For each step, its episode's `success` as 1 or 0, or NaN if the task gave none."""
+        told = np.array([episode.success for episode in self.episodes], float)
+        return told.repeat([episode.steps for episode in self.episodes])
+
+    def last_reward(self, episode: Episode) -> float:
+        return float(self._rewards[episode.episode][-1])
+
+    def independent(self, episodes: Sequence[Episode]) -> int:
+        """How many episodes these count as: one, if they are all the very same."""
+        return 1 if len({self._digests[e.episode] for e in episodes}) == 1 else len(episodes)
 
     def rewards_since(self, first: int) -> Iterator[tuple[Episode, Array]]:
         return zip(self.episodes[first:], self._rewards[first:], strict=True)

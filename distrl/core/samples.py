@@ -6,6 +6,7 @@ import numpy as np
 
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
+from distrl.core.endings import EndingRule
 from distrl.core.privileges import FiniteModel, Simulator
 from distrl.core.transitions import Transitions
 
@@ -24,6 +25,7 @@ class Experience:
         probed: a mask of the probe's steps, if there are others too.
         probed_at_random: false if a controller took the probe's steps, or there was no probe.
         known_pairs: the setting of that name.
+        rule: how the failures among `steps` were priced.
     """
 
     steps: Transitions
@@ -37,6 +39,7 @@ class Experience:
     probed: Array | None = None
     known_pairs: dict[str, str] = field(default_factory=dict)
     probed_at_random: bool = True
+    rule: EndingRule = field(default_factory=EndingRule)
 
     @property
     def random_steps(self) -> Transitions:

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from numbers import Real
@@ -108,6 +108,8 @@ class CheckedEnv:
         self._owned, self._pulse = owned, pulse()
         self.observed: Any = None
         self.driven = False
+        # The last step's `info["is_success"]`, if it gave one.
+        self.success: bool | None = None
         # Held for each episode. Copies that may drive one simulator are given the same one.
         self.turns: AbstractContextManager[None] = nullcontext()
 
@@ -162,6 +164,7 @@ class CheckedEnv:
         reward, terminated, truncated = self.call(scalars, *result[1:4])
         if not abs(reward) <= LARGEST_VALUE:
             raise self.refusal(f"the reward is {reward}; rewards must be {_IN_RANGE}")
+        self.success = self.call(success_in, result[4])
         truncated = not terminated and (truncated or self.age >= self.time_limit)
         return self._observation(result[0]), reward, terminated, truncated
 
@@ -223,6 +226,11 @@ class CheckedEnv:
 
 
 _ONE_ARGUMENT = [inspect.Parameter.POSITIONAL_ONLY], [inspect.Parameter.POSITIONAL_OR_KEYWORD]
+
+
+def success_in(info: Any) -> bool | None:
+    told = info.get("is_success") if isinstance(info, Mapping) else None
+    return None if told is None else bool(told)
 
 
 def scalars(reward: Any, terminated: Any, truncated: Any) -> tuple[float, bool, bool]:

@@ -10,10 +10,10 @@ import numpy as np
 
 from distrl.core.arrays import LARGEST_VALUE, Array
 from distrl.core.clocks import Clocks
+from distrl.core.endings import EndingRule
 from distrl.core.errors import USER_FAULTS, InputError
-from distrl.core.lanes import Lanes
 from distrl.core.seeds import draw_seed
-from distrl.envs.checked import CheckedEnv
+from distrl.envs.checked import CheckedEnv, success_in
 from distrl.envs.families.base import Family
 from distrl.envs.privileged import bare
 from distrl.envs.watchdog import pulse
@@ -30,6 +30,7 @@ class EnvLanes:
         self.count, self.action_set = len(envs), spaces.action_set
         self._plain = isinstance(spaces.observation_space, gym.spaces.Box)
         self._seeds: list[int | None] = [draw_seed(rng) for _ in envs]
+        self._results: list[Any] = []
 
     def reset(self, lanes: Array) -> Array:
         observations = []
@@ -52,11 +53,16 @@ class EnvLanes:
             raise env.failure(error) from error
         finally:
             self._pulse.task = None
+        self._results = results
         if self._plain and (batch := self._batch(envs, results)):
             return batch
         rows = [env.checked(result) for env, result in zip(envs, results, strict=True)]
         observations, rewards, terminated, truncated = map(np.array, zip(*rows, strict=True))
         return observations, rewards, terminated, truncated
+
+    def successes(self) -> Array:
+        """The last step's `info["is_success"]` in each of its lanes, or NaN where there was none."""
+        return np.array([success_in(result[4]) for result in self._results], float)
 
     def _batch(
         self, envs: list[CheckedEnv], results: list[Any]
@@ -105,20 +111,37 @@ class FamilyLanes:
         truncated = (self._ages[lanes] >= self._time_limit) & ~terminated
         return self._family.observe(states), rewards, terminated, truncated
 
+    def successes(self) -> float:
+        return np.nan
 
-class _Without:
-    """Lanes whose clocks read zero."""
 
-    def __init__(self, inner: Lanes, clocks: Clocks) -> None:
-        self._inner, self._clocks = inner, clocks
+class LearningLanes:
+    """Lanes as learners see them: clocks read zero, and failures are priced.
+
+    `own_rewards` are the task's at the last step, and `failed` masks the lanes that failed in it.
+    """
+
+    def __init__(self, inner: EnvLanes | FamilyLanes, copies: "Copies") -> None:
+        self._inner, self._copies = inner, copies
         self.count, self.action_set = inner.count, inner.action_set
+        self.own_rewards = self.failed = np.zeros(0)
 
     def reset(self, lanes: Array) -> Array:
-        return self._clocks.zeroed(self._inner.reset(lanes))
+        return self._seen(self._inner.reset(lanes))
 
     def step(self, lanes: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+        self._copies.steps += len(lanes)
         observations, rewards, terminated, truncated = self._inner.step(lanes, actions)
-        return self._clocks.zeroed(observations), rewards, terminated, truncated
+        self.own_rewards, self.failed = rewards, terminated
+        if terminated.any():
+            rule, successes = self._copies.rule, self._inner.successes()
+            self.failed = terminated & rule.fails(rewards, successes)
+            rewards = rule.priced(rewards, terminated, successes)
+        return self._seen(observations), rewards, terminated, truncated
+
+    def _seen(self, observations: Array) -> Array:
+        clocks = self._copies.clocks
+        return clocks.zeroed(observations) if clocks else observations
 
 
 def _steps_in_batches(env: gym.Env[Any, Any]) -> bool:
@@ -130,7 +153,8 @@ def _steps_in_batches(env: gym.Env[Any, Any]) -> bool:
 class Copies(ExitStack):
     """Environments of one task, built as they are needed and then used again.
 
-    Their lanes read zero for any `clocks`.
+    Their lanes read zero for any `clocks`, and price failures by the `rule`. `steps` counts all
+    that they take.
     """
 
     def __init__(self, make: Callable[[], CheckedEnv]) -> None:
@@ -138,25 +162,24 @@ class Copies(ExitStack):
         self._make, self.first = make, self.enter_context(make())
         self._envs = [self.first]
         self.in_batches = _steps_in_batches(self.first.env)
-        self.clocks = Clocks()
+        self.clocks, self.rule, self.steps = Clocks(), EndingRule(), 0
 
-    def lanes(self, count: int, rng: np.random.Generator) -> Lanes:
+    def lanes(self, count: int, rng: np.random.Generator) -> "LearningLanes":
         """Newly seeded lanes. They replace any that were handed out before."""
         if self.in_batches:
-            return FamilyLanes(self.first, count, rng)
+            return LearningLanes(FamilyLanes(self.first, count, rng), self)
         self._envs += [self.enter_context(self._make()) for _ in range(count - len(self._envs))]
         if len({id(env.env.unwrapped) for env in self._envs}) < count:
             raise InputError(
                 f"The factory of '{self.first.name}' returns the same environment each time. Make "
                 "it build a new one, or pass the environment itself if it exists only once."
             )
-        lanes = EnvLanes(self._envs[:count], rng)
-        return _Without(lanes, self.clocks) if self.clocks else lanes
+        return LearningLanes(EnvLanes(self._envs[:count], rng), self)
 
 
 @contextmanager
 def open_lanes(
     make: Callable[[], CheckedEnv], count: int, rng: np.random.Generator
-) -> Iterator[Lanes]:
+) -> Iterator[LearningLanes]:
     with Copies(make) as copies:
         yield copies.lanes(count, rng)

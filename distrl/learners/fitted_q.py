@@ -16,9 +16,9 @@ _SEGMENT = 16
 
 
 def reward_scale(rewards: Array) -> float:
-    """The factor that brings ordinary rewards to about 0.3, despite any rare large ones."""
+    """The factor that brings ordinary rewards to about 0.3, despite any rare large prize."""
     sizes = np.abs(rewards)
-    return 0.3 / (max(np.quantile(sizes, 0.95), 0.05 * sizes.max()) or 1.0)
+    return 0.3 / (max(np.quantile(sizes, 0.95), 0.05 * rewards.max()) or 1.0)
 
 
 def fit_q(

@@ -69,7 +69,8 @@ class PractisingAgent:
             snapshots.append(trainer.learned.policy(model.action_set))
         latest = snapshots[::-1][:: max(1, rollouts // (2 * _SNAPSHOTS))][:_SNAPSHOTS]
         starts = model.starts[rng.integers(len(model.starts), size=_JUDGING_EPISODES)]
-        returns = play_each(model, latest, starts, model.horizon, rng)[0].sum((1, 2))
+        played = play_each(model, latest, starts, model.horizon, rng)
+        returns = played.charged(experience).sum((1, 2))
         shown = steps.sample(settings.transferred_samples, rng)
         return Learned(replace(self, trainer=trainer), latest[int(returns.argmax())], shown)
 

@@ -1,10 +1,12 @@
 """Rules that keep the race from risking a failure, or replacing a baseline on weak evidence."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from distrl.core.arrays import Array
+from distrl.core.seeds import generator
 from distrl.core.transitions import Transitions
 from distrl.loop.standings import Contestant, Standings
 
@@ -15,7 +17,7 @@ _PROTECTED_RISK, _USUAL_RISK = 0.1, 0.5
 # this share of the best contestant's gain over random actions.
 _EARLY = 0.25
 _MARGIN = 0.25
-_CLEARLY, _EPISODES_TO_WIN = 0.95, 2
+_EPISODES_TO_WIN = 2
 
 
 def barred(
@@ -48,34 +50,42 @@ def envelope(steps: Transitions) -> tuple[Array, Array]:
     return seen.min(0) - margin, seen.max(0) + margin
 
 
-def gains_over(baseline: int, standings: Standings) -> Array:
-    """(draws, contestants): how much more than the baseline each returns."""
-    return standings.draws - standings.draws[:, baseline, None]
+class Gain(NamedTuple):
+    """How much more a rival returns than the baseline, with a 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+def gain_interval(
+    rival: Contestant, baseline: Contestant, field: Sequence[Contestant], standings: Standings
+) -> Gain:
+    """From the standings, widened by the sampling error of the starts that the run met."""
+    names = [contestant.name for contestant in field]
+    ours, theirs = (standings.draws[:, names.index(each.name)] for each in (rival, baseline))
+    by_start = rival.forecast.sum(1) - baseline.forecast.sum(1)
+    draws = generator(0, "gain").normal(ours - theirs, by_start.std() / np.sqrt(len(by_start)))
+    return Gain(float(draws.mean()), *np.quantile(draws, [0.025, 0.975]).tolist())
 
 
 def may_replace(
-    baseline: int, field: Sequence[Contestant], standings: Standings, whole_steps: float
+    baseline: Contestant, field: Sequence[Contestant], standings: Standings, whole_steps: float
 ) -> Array:
     """A mask of the baseline, and of the contestants that have clearly beaten it on the plant.
 
-    A rival needs enough real episodes, whatever its forecast. Cut episodes count as one for every
-    `whole_steps` steps, and each abandoned episode counts as minus one.
+    A rival needs enough real episodes, whatever its forecast, and an interval of gain above zero.
+    Cut episodes count as one for every `whole_steps` steps, and each abandoned one as minus one.
     """
 
     def proved(rival: Contestant) -> bool:
         cut = sum(episode.steps for episode in rival.episodes if episode.ending == "cut")
         abandoned = sum(episode.ending == "abandoned" for episode in rival.episodes)
-        enough = len(rival.returns) + cut / whole_steps - abandoned >= _EPISODES_TO_WIN
-        return enough and rival.failed <= field[baseline].failed
+        return (
+            len(rival.returns) + cut / whole_steps - abandoned >= _EPISODES_TO_WIN
+            and rival.failed <= baseline.failed
+            and bool(baseline.episodes)
+            and gain_interval(rival, baseline, field, standings).low > 0
+        )
 
-    sure = (gains_over(baseline, standings) > 0).mean(0) > _CLEARLY
-    sure &= np.array([proved(rival) for rival in field]) & bool(field[baseline].episodes)
-    return sure | (np.arange(len(field)) == baseline)
-
-
-def gain_on_new_starts(
-    rival: Contestant, baseline: Contestant, gains: Array, rng: np.random.Generator
-) -> Array:
-    """The draws in `gains`, widened by the sampling error of the starts that the run met."""
-    by_start = rival.forecast.sum(1) - baseline.forecast.sum(1)
-    return rng.normal(gains, by_start.std() / np.sqrt(len(by_start)))
+    return np.array([rival is baseline or proved(rival) for rival in field])

@@ -9,14 +9,15 @@ import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
+from distrl.core.endings import EndingRule
 from distrl.core.episodes import Episode, History
 from distrl.core.errors import InputError
-from distrl.core.failures import least_prize
 from distrl.core.goals import Goal
 from distrl.core.lanes import Behaviour
 from distrl.core.memory import Memory
 from distrl.core.samples import Experience
 from distrl.core.seeds import draw_seed, generator
+from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.core.workers import Progress, silent
 from distrl.envs.checked import DEFAULT_TIME_LIMIT, CheckedEnv, Safety
@@ -38,7 +39,7 @@ class Ledger:
     """Counts every step, never passes the budget, and keeps each step as training data.
 
     A log cannot be stepped, so its budget is 0. `memory` lays out the situations that controllers
-    are given.
+    are given, and `discount` is that of the learners, for whom failures are priced.
     """
 
     def __init__(
@@ -55,7 +56,8 @@ class Ledger:
         self.budget, self.history = budget if self.env else 0, history or History()
         self.action_set, self.seed = target.spaces.action_set, seed
         self._journal, self._progress, self._label = journal, progress, label
-        self._goal: tuple[int, Goal, float] | None = None
+        self._goal: tuple[int, Goal, EndingRule] | None = None
+        self.ending, self.discount = target.ending, Settings().discount
         self._clocks: tuple[int, Clocks] | None = None
         self._rewarded = not isinstance(target, Log) or target.rewarded
         self.safety = self.env.safety if self.env else Safety()
@@ -85,8 +87,21 @@ class Ledger:
     @property
     def failures(self) -> list[Episode]:
         """This run's episodes that terminated, unless they reached the task's goal."""
-        ended = self.history.terminations
-        return [e for e, prize in ended if not e.brought and prize < self.least_prize]
+        return [e for e in self.history.episodes if not e.brought and self.failed(e)]
+
+    def failed(self, episode: Episode) -> bool:
+        if episode.ending != "terminated":
+            return False
+        if episode.success is not None:
+            return not episode.success
+        return self.history.last_reward(episode) < self.rule.least_goal_reward
+
+    def score(self, episode: Episode) -> float:
+        """The episode's return as policy selection counts it, so that no failure pays."""
+        if not self.failed(episode):
+            return episode.episode_return
+        last, left = self.history.last_reward(episode), max(0, self.horizon - episode.steps)
+        return episode.episode_return - float(self.rule.charge(last, left))
 
     @property
     def probe_has_failed(self) -> bool:
@@ -126,6 +141,7 @@ class Ledger:
             self.horizon,
             rewarded=rewarded,
             probed=probed,
+            rule=self.rule,
             probed_at_random=bool(self.history.probes)
             and not (self.safety.explore or self.safety.baseline),
         )
@@ -140,8 +156,10 @@ class Ledger:
 
     @property
     def steps(self) -> Transitions:
-        """Every step so far, with zero for any clocks."""
-        return self.clocks.without(self.history.steps)
+        """Every step so far as learners see it: with zero for any clocks, and failures priced."""
+        return self.clocks.without(
+            self.rule.for_learning(self.history.steps, self.history.successes)
+        )
 
     def starts(self, memory: Memory) -> Array:
         """The first situation of each episode, with zero for any clocks."""
@@ -169,18 +187,16 @@ class Ledger:
         return self._judged()[1]
 
     @property
-    def least_prize(self) -> float:
+    def rule(self) -> EndingRule:
         return self._judged()[2]
 
-    def _judged(self) -> tuple[int, Goal, float]:
+    def _judged(self) -> tuple[int, Goal, EndingRule]:
         rows = self.history.rows
         if self._goal is None or rows > (1 + _GROWTH) * self._goal[0]:
             steps = self.history.steps
-            self._goal = (
-                rows,
-                Goal.of(steps, self.action_set),
-                least_prize(steps, self.safety.protective),
-            )
+            rule = EndingRule.of(steps, self.action_set, self.ending, self.discount)
+            priced = rule.for_learning(steps, self.history.successes)
+            self._goal = rows, Goal.of(priced, self.action_set), rule
         return self._goal
 
     def explorer(
@@ -249,7 +265,7 @@ class Ledger:
             observation = env.reset(draw_seed(rng))
             while not trial.ending:
                 result = env.step(trial.ask(observation))
-                trial.tell(*result)
+                trial.tell(*result, env.success)
                 observation = result[0]
         return self.history.episodes[-1]
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
+from distrl.core.episodes import Episode
 from distrl.core.memory import Memory
 from distrl.core.seeds import generator
 from distrl.core.workers import Workers
-from distrl.loop.caution import barred, envelope, gain_on_new_starts, gains_over, may_replace
+from distrl.loop.caution import Gain, barred, envelope, gain_interval, may_replace
 from distrl.loop.episodes import Controller, EpisodeRequest, Episodes, one_lane
 from distrl.loop.ledger import Ledger
 from distrl.loop.pace import Pace
@@ -76,14 +77,41 @@ class Race:
         self._forecaster: Forecaster | None = None
         self._pace, self._unweighed = Pace(ledger.history), 0
 
-    @cached_property
+    @property
     def random_return(self) -> float:
         """The mean return of the probe's episodes, or of the log's if there was no probe."""
+        return self._of_probe(lambda episode: episode.episode_return)
+
+    @cached_property
+    def random_score(self) -> float:
+        """The same, with failures charged for."""
+        return self._of_probe(self._ledger.score)
+
+    def _of_probe(self, value: Callable[[Episode], float]) -> float:
         probes = self._ledger.history.probes or self._ledger.history.episodes
-        if whole := [episode.episode_return for episode in probes if episode.complete]:
+        if whole := [value(episode) for episode in probes if episode.complete]:
             return float(np.mean(whole))
         per_step = sum(e.episode_return for e in probes) / sum(e.steps for e in probes)
         return per_step * self._ledger.horizon
+
+    def scores(self, contestant: Contestant) -> list[float]:
+        """The returns of its whole episodes, with failures charged for."""
+        return [self._ledger.score(episode) for episode in contestant.episodes if episode.complete]
+
+    def _as_counted(self, contestant: Contestant) -> Contestant:
+        """The contestant with each episode's score in place of its return.
+
+        An episode that was abandoned to protect the plant gains nothing over the baseline: the
+        rest of it is charged at the worst pace, and no forecast completes it.
+        """
+        ledger, episodes = self._ledger, []
+        for episode in contestant.episodes:
+            score = ledger.score(episode)
+            if self.baseline and episode.ending == "abandoned":
+                score -= ledger.rule.step_cost * max(0, ledger.horizon - episode.steps)
+                episode = replace(episode, ending="truncated")
+            episodes.append(replace(episode, episode_return=score))
+        return replace(contestant, episodes=episodes)
 
     @property
     def baseline(self) -> Contestant | None:
@@ -91,7 +119,7 @@ class Race:
 
     @cached_property
     def standings(self) -> Standings:
-        standings = estimate(self.contestants, self.random_return)
+        standings = estimate(list(map(self._as_counted, self.contestants)), self.random_score)
         for contestant, mean in zip(self.contestants, standings.means, strict=True):
             contestant.estimate = float(mean)
         return standings
@@ -137,10 +165,12 @@ class Race:
         else:
             job = self._workers.submit(_forecasts, judge.model, policies, starts[first:], rng)
             played = job.result()
-        for contestant, rewards, lost, prizes, moves in zip(contestants, *played, strict=True):
+        experience = ledger.experience
+        outcomes = played.charged(experience), played.lost, played.failed(experience), played.moves
+        for contestant, rewards, lost, failed, moves in zip(contestants, *outcomes, strict=True):
             contestant.forecast, contestant.first_forecast = rewards.mean(1), first
             contestant.lost, contestant.moves = lost.mean(1), moves.mean()
-            contestant.failing = np.mean(prizes < ledger.least_prize)
+            contestant.failing = failed.mean()
         self.contestants = contestants
         self._reweigh()
 
@@ -245,6 +275,7 @@ class Race:
         horizon, so that none can be better."""
         ceiling = self._pace.ceiling(self._ledger.horizon)
         unbeatable = [c for c in self.contestants if c.returns and min(c.returns) >= ceiling]
+        unbeatable = [c for c in unbeatable if min(self.scores(c)) >= ceiling]
         return max(unbeatable, key=lambda contestant: len(contestant.returns), default=None)
 
     def settled(self) -> bool:
@@ -258,14 +289,14 @@ class Race:
             failures = Counter(episode.contestant for episode in self._ledger.failures)
             for each in self.contestants:
                 each.failed = min(1, failures[each.name] / max(1, len(each.episodes)))
-        return ~barred(self.contestants, protective, best, self.random_return)
+        return ~barred(self.contestants, protective, best, self.random_score)
 
     def leader(self) -> Contestant:
         """The contestant that the run would return now."""
         field, allowed = self.contestants, self._allowed()
         if baseline := self.baseline:
             whole = min(self._ledger.horizon, _BASELINE_SHARE * self._ledger.budget)
-            allowed &= may_replace(self._place(baseline), field, self.standings, whole)
+            allowed &= may_replace(baseline, field, self.standings, whole)
         return self._best_of(allowed)
 
     def _best_of(self, allowed: Array) -> Contestant:
@@ -288,19 +319,18 @@ class Race:
     def _place(self, contestant: Contestant) -> int:
         return [each is contestant for each in self.contestants].index(True)
 
-    def gain_over_baseline(self) -> tuple[Contestant, Array] | None:
-        """The leader, or the best tried rival if the baseline leads, with draws of its gain."""
+    def gain_over_baseline(self) -> tuple[Contestant, Gain] | None:
+        """The leader, or the best tried rival if the baseline leads, with its gain."""
         tried = np.array([bool(c.episodes) and c.kind != "baseline" for c in self.contestants])
         if not ((baseline := self.baseline) and baseline.episodes and tried.any()):
             return None
         rival = self._best_of(tried) if self.leader() is baseline else self.leader()
-        gains = gains_over(self._place(baseline), self.standings)[:, self._place(rival)]
-        return rival, gain_on_new_starts(rival, baseline, gains, generator(0, "gain"))
+        return rival, gain_interval(rival, baseline, self.contestants, self.standings)
 
     def _chance(self, among: list[bool]) -> float:
         """The chance that the best of `among` beats random actions and all that had no source."""
         plain = np.array([not contestant.sources for contestant in self.contestants])
-        return self.standings.chance_to_beat(np.array(among), plain, self.random_return)
+        return self.standings.chance_to_beat(np.array(among), plain, self.random_score)
 
     def in_order(self) -> list[Contestant]:
         """The contestants by expected return, the best first."""
@@ -321,7 +351,7 @@ class Race:
         ours, theirs = (
             np.array([name in c.sources for c in self.contestants]) for name in (source, other)
         )
-        return self.standings.chance_to_beat(ours, theirs, self.random_return) >= _PROMISING
+        return self.standings.chance_to_beat(ours, theirs, self.random_score) >= _PROMISING
 
     def plain_is_stuck(self) -> bool:
         """Whether the plain learners' two latest policies have not clearly beaten the rest."""

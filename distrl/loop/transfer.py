@@ -54,6 +54,7 @@ class Loop:
     finished: bool = False
 
     def __post_init__(self) -> None:
+        self.ledger.discount = self.methods.settings.discount
         self.race = Race(self.ledger, self.workers)
         self.selection = Selection(
             self.ledger, self.shortlist, self.methods, self.workers, self.progress

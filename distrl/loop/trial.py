@@ -32,6 +32,7 @@ class Trial:
         self._observations, self._actions, self.advice = list[Array](), list[Array](), list[Array]()
         self._rewards, self._total, self.ending = list[float](), 0.0, ""
         self._slots = self._situation = np.zeros(0)
+        self._success: bool | None = None
 
     @property
     def steps(self) -> int:
@@ -65,6 +66,7 @@ class Trial:
         reward: float,
         terminated: bool,
         truncated: bool,
+        success: bool | None = None,
         applied: Array | None = None,
         stopped: bool = False,
     ) -> None:
@@ -80,12 +82,12 @@ class Trial:
         elif stopped or self.steps + 1 == self._allowed:
             ending = "cut"
         if self._journal:
-            self._journal.result(observation, reward, ending, applied)
+            self._journal.result(observation, reward, ending, applied, success)
         if applied is not None:
             self._actions[-1] = applied
         self._slots = self._memory.after(self._situation, self._actions[-1])
         self._observations.append(observation)
-        self._total, self.ending = total, ending
+        self._total, self.ending, self._success = total, ending, success
         self._rewards.append(reward)
 
     def _is_hopeless(self, observation: Array, total: float) -> bool:
@@ -99,7 +101,8 @@ class Trial:
         if count := self.steps:
             request, ending = self._request, self.ending or "cut"
             seen, taken = self._observations[: count + 1], self._actions[:count]
+            success = self._success if self.ending else None
             steps = episode_steps(seen, taken, self._rewards, ending)
-            self._history.add(steps, request.purpose, request.contestant, ending)
+            self._history.add(steps, request.purpose, request.contestant, ending, success=success)
         if self._journal:
             self._journal.sync()

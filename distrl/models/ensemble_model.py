@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
@@ -13,6 +14,7 @@ from distrl.models.dynamics import charge_for_leaving
 from distrl.models.ensemble import MEMBERS, Ensemble
 
 _MOST_ROWS = 6000
+_REMEMBERED_ENDINGS = 256
 _RATE = 2e-3
 # A lane is lost where the members disagree this many times more than they do on all but 1% of the
 # steps that they know.
@@ -31,6 +33,7 @@ class EnsembleModel:
         source_steps: the source's steps in the target's terms, if the ensemble came from a source.
         noise: (sensors,); the deviation of the noise that simulation adds.
         doubt_limit: the disagreement between members past which a lane is lost.
+        endings: the latest real steps that terminated, or else the source's.
         worst_pace: the mean reward of the worst real episode.
     """
 
@@ -44,7 +47,7 @@ class EnsembleModel:
     noise: Array
     doubt_limit: float
     reward_range: tuple[float, float]
-    can_end: bool
+    endings: Transitions
     worst_pace: float
 
     @classmethod
@@ -80,6 +83,7 @@ class EnsembleModel:
             [part.rewards[~part.terminated] for part in (steps, source_steps) if part]
         )
         rewards = rewards if rewards.size else steps.rewards
+        ended = source_steps if source_steps and not steps.terminated.any() else steps
         return cls(
             ensemble=ensemble,
             source_steps=source_steps,
@@ -89,7 +93,7 @@ class EnsembleModel:
             visited=visited,
             visited_actions=known.actions,
             noise=_NOISE * np.median(np.abs(errors), axis=0),
-            can_end=any(part.terminated.any() for part in (steps, source_steps) if part),
+            endings=ended[ended.terminated][-_REMEMBERED_ENDINGS:],
             worst_pace=_worst_pace(steps),
             doubt_limit=_DOUBT_LIMIT * float(np.quantile(_doubt(outputs), 0.99)),
             reward_range=(float(rewards.min()), float(rewards.max() + 0.2 * np.ptp(rewards))),
@@ -112,10 +116,14 @@ class EnsembleModel:
         following += self.noise * rng.standard_normal(states.shape)
         ended, prizes = ensemble.endings(following)
         rewards = drawn[:, -1].clip(*self.reward_range) + ended * prizes
+        if self.endings and ended.any():
+            # A failure's price is far outside the range that the network can be trusted to reach.
+            known = self.frame(self.endings.next_observations)
+            rewards[ended] = self.endings.rewards[cdist(following[ended], known).argmin(1)]
         lost = (_doubt(outputs) > self.doubt_limit) & ~ended
         if lost.any():
             charge = charge_for_leaving(rewards[lost], self.reward_range[0], steps_left)
-            if self.can_end:
+            if self.endings:
                 # What lies beyond the data may be an ending. One jolt in the reward, charged for
                 # every step left, would be far worse than any episode, and wreck the critics.
                 charge = np.minimum(np.maximum(charge, self.worst_pace * steps_left), 0)

@@ -18,6 +18,8 @@ _BATCH = 128
 # Errors past this many deviations count linearly, so that contacts do not swamp the rest.
 HUBER = 0.05
 _ENDINGS_IN_BATCH = 16
+# In deviations. A larger target would swamp the odds of an ending, which share its network.
+_LARGEST_FINE = 30
 
 
 def train(
@@ -83,7 +85,7 @@ def _rows(ensemble: Ensemble, steps: Transitions, flag: float) -> Array:
             ensemble.outputs(np.column_stack([steps.changes, usual])),
             ensemble.states(steps.next_observations),
             flags,
-            (steps.rewards - usual) * ensemble.outputs.matrix[-1, -1],
+            ((steps.rewards - usual) * ensemble.outputs.matrix[-1, -1]).clip(-_LARGEST_FINE),
             steps.terminated,
         ]
     )

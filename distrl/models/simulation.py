@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distrl.core.arrays import Array
+from distrl.core.samples import Experience
 from distrl.models.dynamics import Dynamics
 from distrl.policies.actors import Actor
 from distrl.policies.exploration import uniform
@@ -26,6 +27,25 @@ class Played(NamedTuple):
     lost: Array
     prizes: Array
     moves: Array
+
+    def failed(self, experience: Experience) -> Array:
+        """Which rollouts ended as the real failures did, or by the rule if none has ended."""
+        steps, rule = experience.steps, experience.rule
+        if steps.terminated.any():
+            # Real failures were priced, whether the rule or the task itself named them.
+            goals = steps.rewards[steps.terminated & (steps.rewards > rule.failure_reward)]
+            if rule.step_cost and goals.size:
+                return self.prizes < (rule.failure_reward + goals.min()) / 2
+            if rule.step_cost:
+                return ~np.isnan(self.prizes)
+        return self.prizes < rule.least_goal_reward
+
+    def charged(self, experience: Experience) -> Array:
+        """The rewards, with each failure charged for the steps that it had left."""
+        over = np.cumsum(self.rewards[..., ::-1] != 0, axis=-1)[..., ::-1] == 0
+        return self.rewards - experience.rule.step_cost * (
+            over & self.failed(experience)[..., None]
+        )
 
 
 def play(

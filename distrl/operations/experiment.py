@@ -78,11 +78,13 @@ class Episode:
         truncated: bool = False,
         *,
         applied: Any = None,
+        success: bool | None = None,
     ) -> None:
         """The result of the last action. `applied` is what the plant really did, if that differs.
 
         `terminated` says that the task ended, as by a trip. `truncated` says that you stopped the
         episode: as unfinished if the experiment has `max_episode_steps`, and otherwise as whole.
+        `success` says whether the episode reached its goal, as `info["is_success"]` does.
         """
         self._require_running("tell")
         if not self._asked:
@@ -90,6 +92,7 @@ class Episode:
         vector = self._vector(observation, "tell")
         try:
             paid, ended, stopped = scalars(reward, terminated, truncated)
+            reached = None if success is None else bool(success)
             if not abs(paid) <= LARGEST_VALUE:
                 raise ValueError(f"the reward is {paid}")
             action = None if applied is None else self._env.spaces.action_vector(applied)
@@ -100,7 +103,7 @@ class Episode:
             ) from error
         unlimited = isinstance(self._env.env, Rig)
         whole = self._trial.steps + 1 == self._env.time_limit or (stopped and unlimited)
-        self._trial.tell(vector, paid, ended, whole, action, stopped)
+        self._trial.tell(vector, paid, ended, whole, reached, action, stopped)
         self._asked = False
 
     def _require_running(self, call: str) -> None:

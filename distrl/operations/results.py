@@ -8,11 +8,16 @@ import pandas as pd
 from distrl.loop.standings import Contestant
 from distrl.loop.transfer import Loop
 from distrl.operations.correspondence import correspondence_tables
+from distrl.operations.endings import ending_counts, ending_notes, success_rate
 from distrl.ranking.scores import NOTHING_CLOSE, PREDICTION, WEIGHTS, Ranking
 from distrl.store.histories import history_tables
 from distrl.store.steps import steps_table
 
 UNTRIED = "The chosen policy played no whole episode; `distrl evaluate` measures it."
+ALL_ALIKE = (
+    "Every episode of the chosen policy was the very same, as when a task ignores the seed that "
+    "reset is given. They count as one episode, and say nothing about other starts."
+)
 _RANKING_COLUMNS = [
     "source", "score", *WEIGHTS, "chance_first", "close", "comparable", "solved", "member"
 ]  # fmt: skip
@@ -36,10 +41,12 @@ def summary(loop: Loop) -> dict[str, Any]:
         "chosen_kind": winner.kind,
         "policy_kind": winner.policy.kind,
         "mean_return": float(np.mean(returns)) if returns else None,
-        "episodes": len(returns),
+        "episodes": _independent(loop, winner),
         "return_basis": "race episodes" if returns else "untried",
         "random_return": loop.race.random_return if history.probes else None,
         "failures": len(loop.ledger.failures),
+        "endings": ending_counts(loop.ledger),
+        "success_rate": success_rate(loop.ledger, winner.episodes),
         "winner_failures": sum(e.contestant == winner.name for e in loop.ledger.failures),
         "memory": loop.ledger.memory.length,
         "action_movement": _movement(loop, winner),
@@ -49,6 +56,10 @@ def summary(loop: Loop) -> dict[str, Any]:
         "warnings": _warnings(loop),
         "comparison": None,
     }
+
+
+def _independent(loop: Loop, contestant: Contestant) -> int:
+    return loop.ledger.history.independent([e for e in contestant.episodes if e.complete])
 
 
 def _movement(loop: Loop, contestant: Contestant) -> float | None:
@@ -66,16 +77,38 @@ def _against_baseline(loop: Loop) -> dict[str, Any] | None:
     """The baseline's own figures, and the gain over it of the winner or of the best rival."""
     if not (baseline := loop.race.baseline):
         return None
-    gain = None
+    gain = rival = None
     if found := loop.race.gain_over_baseline():
-        (low, high), mean = np.quantile(found[1], [0.025, 0.975]).tolist(), float(found[1].mean())
-        gain = {"contestant": found[0].name, "mean": mean, "low": low, "high": high}
+        contestant, estimate = found
+        rival = {
+            "contestant": contestant.name,
+            "episodes": len(contestant.episodes),
+            "abandoned": sum(episode.ending == "abandoned" for episode in contestant.episodes),
+            "failures": sum(map(loop.ledger.failed, contestant.episodes)),
+        }
+        # A gain that real episodes have not borne out is only the model's word.
+        if contestant is loop.race.leader() or estimate.low <= 0:
+            gain = {"contestant": contestant.name, **estimate._asdict()}
     return {
         "mean_return": float(np.mean(baseline.returns)) if baseline.returns else None,
-        "episodes": len(baseline.returns),
+        "episodes": _independent(loop, baseline),
         "action_movement": _movement(loop, baseline),
+        "rival": rival,
         "gain": gain,
     }
+
+
+def _unproved(loop: Loop) -> str:
+    """What the best rival did on the plant, if that is why it did not replace the baseline."""
+    against = _against_baseline(loop)
+    if not (against and (rival := against["rival"])):
+        return ""
+    if against["gain"] and not (rival["abandoned"] or rival["failures"]):
+        return ""
+    return (
+        f" Episodes of its best rival: {rival['episodes']} played, {rival['abandoned']} abandoned "
+        f"and {rival['failures']} failed."
+    )
 
 
 def _departure(loop: Loop) -> float | None:
@@ -106,7 +139,7 @@ def _loss_bound(ranking: Ranking | None) -> dict[str, Any] | None:
 def _verdict(loop: Loop) -> str:
     names, winner = ", ".join(loop.sources), loop.race.leader()
     if winner.kind == "baseline":
-        return "Keep the baseline: nothing clearly beat it."
+        return f"Keep the baseline: nothing clearly beat it.{_unproved(loop)}"
     if winner.kind == "corrected":
         helped = f"with the help of {names}" if names else "with no source's help"
         return f"The baseline did better with a correction, which was learned {helped}."
@@ -146,8 +179,8 @@ def _credited_by_luck(loop: Loop) -> bool:
 
 
 def _no_better_than_probe(loop: Loop) -> bool:
-    returns = loop.race.leader().returns
-    return bool(returns and np.mean(returns) <= loop.race.random_return)
+    scores = loop.race.scores(loop.race.leader())
+    return bool(scores and np.mean(scores) <= loop.race.random_score)
 
 
 def _warnings(loop: Loop) -> list[str]:
@@ -160,12 +193,7 @@ def _warnings(loop: Loop) -> list[str]:
             f"The trials ended at failure {len(loop.ledger.failures)}, as --max-failures asks. The "
             "policy is the best so far."
         )
-    ended = sum(not episode.brought for episode, _ in loop.ledger.history.terminations)
-    if loop.ledger.safety.protective and (goals := ended - len(loop.ledger.failures)):
-        warnings.append(
-            f"The last reward of {goals:,} of the terminated episodes was taken for the task's "
-            "goal, so they do not count as failures."
-        )
+    warnings += ending_notes(loop.ledger)
     if loop.rounds.lacked_memory:
         remedy = (
             "The models allowed for late actions, and the policy reads the present sensors alone."
@@ -181,8 +209,10 @@ def _warnings(loop: Loop) -> list[str]:
         warnings.append(departure_note(loop))
     elif not loop.race.leader().returns:
         warnings.append(UNTRIED)
-    means = [np.mean(contestant.returns) for contestant in loop.race.everyone if contestant.returns]
-    no_better = _no_better_than_probe(loop) or (means and max(means) <= loop.race.random_return)
+    if _independent(loop, winner := loop.race.leader()) < len(winner.returns):
+        warnings.append(ALL_ALIKE)
+    means = [np.mean(scores) for scores in map(loop.race.scores, loop.race.everyone) if scores]
+    no_better = _no_better_than_probe(loop) or (means and max(means) <= loop.race.random_score)
     if no_better and not loop.race.baseline:
         probe = "random actions" if loop.ledger.may_act_at_random else "the explore controller"
         warnings.append(f"The race did no better than {probe}. Try a larger --budget.")

@@ -1,6 +1,6 @@
 """From a source's score to the return that its policy is expected to have on the target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,9 +42,10 @@ class Span:
         if own.mean is None or not (experience.rewarded and experience.probed_at_random):
             return cls()
         steps, horizon = experience.random_steps, own.horizon or rate * experience.horizon
-        units = usual_size(steps.rewards) / (rate * usual_size(source.probe.rewards))
+        steps, probe = _without_fines(steps), _without_fines(source.probe)
+        units = usual_size(steps.rewards) / (rate * usual_size(probe.rewards))
         rescaled = not 1 / _SAME_UNITS < units < _SAME_UNITS
-        gain = max(0.0, own.mean - _usual_return(source.probe, horizon)) * units**rescaled
+        gain = max(0.0, own.mean - _usual_return(probe, horizon)) * units**rescaled
         if not source.model.goal.ending_is_good:
             gain *= rate * experience.horizon / horizon
         floor = _usual_return(steps, experience.horizon)
@@ -54,6 +55,12 @@ class Span:
         """The low end of an 80% interval, the median, and the high end."""
         shares = (np.interp(score, SCORES, quantile) for quantile in _SHARES)
         return [float(self.floor + share * (self.ceiling - self.floor)) for share in shares]
+
+
+def _without_fines(steps: Transitions) -> Transitions:
+    """The price that learners are given for a failure is no part of the task's return."""
+    running = steps.rewards[~steps.terminated]
+    return replace(steps, rewards=steps.rewards.clip(running.min() if running.size else 0))
 
 
 def _usual_return(steps: Transitions, horizon: float) -> float:

@@ -115,6 +115,8 @@ def plant_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     if "failures" in summary and summary["budget"]:
         own = f", {summary['winner_failures']:,} of them the winner's" * bool(summary["failures"])
         facts.append(("Failures", f"{summary['failures']:,} during the run{own}"))
+    if (rate := summary.get("success_rate")) is not None:
+        facts.append(("Success rate", f"{share(rate)} of the chosen policy's episodes"))
     if (moved := summary.get("action_movement")) is not None:
         text = f"{share(moved)} of the range in a step"
         if baseline and baseline["action_movement"] is not None:

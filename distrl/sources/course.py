@@ -65,7 +65,7 @@ class Course:
             rng, started = generator(seed, "round", len(gains)), time.monotonic()
             steps, solver = self.solver.round(fleet, self.history, count, trend, rng)
             policy, before = solver.snapshot(fleet.action_set).policy, evaluator.steps
-            returns = evaluator.returns(policy.act, _CHECK_EPISODES, "check", _CHECK_STEPS)
+            scores = evaluator.play(policy.act, _CHECK_EPISODES, "check", _CHECK_STEPS).scores
             costs = evaluator.steps - before, time.monotonic() - started
-            self.rounds.append(Checkpoint(steps, solver, float(returns.mean()), *costs))
+            self.rounds.append(Checkpoint(steps, solver, float(scores.mean()), *costs))
             yield self.rounds[-1]

@@ -1,5 +1,7 @@
 """Measuring a policy on a task whose steps are cheap."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from distrl.core.arrays import Array
@@ -8,6 +10,13 @@ from distrl.core.seeds import generator
 from distrl.sources.fleet import LANES, Fleet
 
 _MOST_AT_ONCE = 2 * LANES
+
+
+class Outcomes(NamedTuple):
+    """Of whole episodes: the task's own `returns`, and `scores`, which charge for failures."""
+
+    returns: Array
+    scores: Array
 
 
 class Evaluator:
@@ -20,19 +29,19 @@ class Evaluator:
         self._fleet, self._seed, self._most_steps = fleet, seed, most_steps
         self.steps = 0
 
-    def returns(
+    def play(
         self, behaviour: Behaviour | None, episodes: int, purpose: str, most_steps: float = np.inf
-    ) -> Array:
+    ) -> Outcomes:
         """Fewer episodes where they would take more than the most steps, but at least two.
 
         Without a behaviour the actions are random.
         """
         rng, used = generator(self._seed, purpose), 0
         allowed = min(most_steps, self._most_steps)
-        count, played = max(2, allowed / self._fleet.time_limit), list[float]()
+        count, played = max(2, allowed / self._fleet.time_limit), list[Array]()
         while count := int(min(count, episodes - len(played), _MOST_AT_ONCE)):
             returns, steps = self._fleet.play(behaviour, count, rng)
             played, used = [*played, *returns], used + steps
             count = max(0, allowed - used) / used * len(played)
         self.steps += used
-        return np.array(played)
+        return Outcomes(*np.array(played).T)

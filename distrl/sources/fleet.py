@@ -13,12 +13,13 @@ import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
-from distrl.core.lanes import Behaviour, Lanes, Sampler
+from distrl.core.endings import EndingRule
+from distrl.core.lanes import Behaviour, Sampler
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.transitions import Transitions
 from distrl.core.workers import Crew, Samplers
 from distrl.envs.checked import CheckedEnv
-from distrl.envs.lanes import Copies
+from distrl.envs.lanes import Copies, LearningLanes
 from distrl.policies.exploration import uniform
 
 LANES = 8
@@ -40,19 +41,26 @@ class Share:
         )
 
     def play(self, behaviour: Behaviour | None, count: int, seed: int) -> tuple[Array, int]:
-        """The return of one whole episode in each of its lanes, and the steps taken."""
+        """(lanes, 2): the return and the score of one whole episode in each of its lanes; and the
+        steps taken. A score is a return with any failure charged for."""
         if not (own := self._of(count)).size:
-            return np.zeros(0), 0
+            return np.zeros((0, 2)), 0
         world, lanes, steps = self._lanes(own, seed), np.arange(len(own)), 0
         behaviour = behaviour or uniform(world.action_set, generator(seed, "random"))
-        observations, returns = world.reset(lanes), np.zeros(len(own))
+        observations, returns = world.reset(lanes), np.zeros((len(own), 2))
+        left, rule = self._copies.first.time_limit, self._copies.rule
         while lanes.size:
             actions = _among_all(behaviour, count, own[lanes], observations)
             observations, rewards, terminated, truncated = world.step(lanes, actions)
-            returns[lanes] += rewards
+            left -= 1
+            returns[lanes, 0] += world.own_rewards
+            returns[lanes, 1] += rewards - world.failed * rule.step_cost * left
             running, steps = ~(terminated | truncated), steps + len(lanes)
             lanes, observations = lanes[running], observations[running]
         return returns, steps
+
+    def price(self, rule: EndingRule) -> None:
+        self._copies.rule = rule
 
     def close(self) -> None:
         self._copies.close()
@@ -60,7 +68,7 @@ class Share:
     def _of(self, count: int) -> Array:
         return np.array_split(np.arange(count), self._shares)[self._place]
 
-    def _lanes(self, own: Array, seed: int) -> Lanes:
+    def _lanes(self, own: Array, seed: int) -> LearningLanes:
         rng = generator(seed, "lanes")
         # Each lane draws one seed, so those of the earlier shares' lanes are passed over.
         for _ in range(own[0]):
@@ -87,6 +95,12 @@ class Fleet:
         self.count = count
         self._crew: Crew = crew or partial(_at_once, Share(copies))
         self.action_set, self.time_limit = copies.first.spaces.action_set, copies.first.time_limit
+        self._ending = copies.first.ending
+
+    def price_failures(self, steps: Transitions, discount: float) -> None:
+        """From now on, price failures by what these steps of the task show."""
+        rule = EndingRule.of(steps, self.action_set, self._ending, discount)
+        self._crew(methodcaller("price", rule))()
 
     def restart(self, rng: np.random.Generator) -> None:
         """Start a new episode in each lane."""
@@ -108,7 +122,7 @@ class Fleet:
     def play(
         self, behaviour: Behaviour | None, episodes: int, rng: np.random.Generator
     ) -> tuple[Array, int]:
-        """The returns of whole episodes, and their steps. Without a behaviour they are random."""
+        """As `Share.play`. Without a behaviour the actions are random."""
         parts = self._crew(methodcaller("play", behaviour, episodes, draw_seed(rng)))()
         return np.concatenate([returns for returns, _ in parts]), sum(steps for _, steps in parts)
 

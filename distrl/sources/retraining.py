@@ -16,6 +16,7 @@ from distrl.envs.members import Members
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
 from distrl.policies.actors import Actor
+from distrl.policies.exploration import Explorer
 from distrl.sources.course import Course
 from distrl.sources.evaluator import Evaluator
 from distrl.sources.fleet import Fleet
@@ -23,6 +24,7 @@ from distrl.sources.solution import PROBE_STEPS
 from distrl.sources.solvers import ActorCriticSolver, MenuSolver, Snapshot, Solver
 
 _FINALISTS, _CONFIRMING_EPISODES = 3, 12
+_PRICING_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -57,20 +59,24 @@ def train_in(
         with Members(members) as copies:
             fleet = Fleet(copies, len(members))
             evaluator = Evaluator(fleet, draw_seed(rng))
+            probe = fleet.collect(
+                Explorer(fleet.action_set, rng), _PRICING_STEPS // fleet.count + 1, rng
+            )
+            fleet.price_failures(probe, settings.discount)
             if isinstance(earlier, Training):
                 course, best = Course(earlier.solver, earlier.history), earlier.best
             else:
                 course = _first_course(earlier, fleet, settings, rng)
                 best = Snapshot(earlier.policy, earlier.actor_critic)
-            random = evaluator.returns(None, 2, "random").mean()
+            random = evaluator.play(None, 2, "random").scores.mean()
             list(course.go_on(fleet, evaluator, random, steps, steps, draw_seed(rng)))
             finalists = [best, *(s.snapshot(fleet.action_set) for s in course.best(_FINALISTS))]
-            returns = [
-                evaluator.returns(each.policy.act, _CONFIRMING_EPISODES, "confirm")
+            outcomes = [
+                evaluator.play(each.policy.act, _CONFIRMING_EPISODES, "confirm")
                 for each in finalists
             ]
-        winner = int(np.mean(returns, axis=1).argmax())
-        outcome = finalists[winner], returns[winner], winner > 0, copies.steps
+        winner = int(np.argmax([each.scores.mean() for each in outcomes]))
+        outcome = finalists[winner], outcomes[winner].returns, winner > 0, copies.steps
         return Training(course.solver, course.history, *outcome)
 
     return watched(work, settings.step_timeout)

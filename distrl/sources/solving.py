@@ -87,13 +87,17 @@ class _Solving:
     ) -> None:
         self._fleet, self._name, self._settings, self._seed = fleet, name, settings, seed
         self._probe, self._report = self._probed(), report
+        fleet.price_failures(self._probe, settings.discount)
+        # Only the task's own steps can say which of the probe's endings were failures.
+        repeated = len(self._probe) * bool(self._probe.terminated.any())
+        self._probe = self._probed() if repeated else self._probe
         self._trace = _trace(self._probe)
         # A simulator that repeats itself, and yet not the earlier probe, has been changed since.
         changed = done and done[0].trace != self._trace == _trace(self._probed())
         self._done, self._courses = [] if changed else done, list[Course]()
         self._evaluator = Evaluator(fleet, seed, _EVALUATION_SHARE * settings.source_steps)
-        self._evaluator.steps = sum(each.evaluation_steps for each in self._done)
-        self._random_returns = self._evaluator.returns(None, _CONFIRMING_EPISODES, "report")
+        self._evaluator.steps = repeated + sum(each.evaluation_steps for each in self._done)
+        self._random = self._evaluator.play(None, _CONFIRMING_EPISODES, "report")
 
     def solution(self, clocks: Clocks) -> Solution:
         """Each solver that suits the actions takes its turn, and the best policy of any is kept."""
@@ -110,16 +114,16 @@ class _Solving:
             for course in {type(each.first): each for each in self._courses}.values()
             for solver in course.best(_FINALISTS)
         ]
-        best = _best(finalists, evaluator, self._random_returns.mean(), self._seed)
-        returns = evaluator.returns(best.policy.act, _CONFIRMING_EPISODES, "report")
+        best = _best(finalists, evaluator, self._random.scores.mean(), self._seed)
+        outcomes = evaluator.play(best.policy.act, _CONFIRMING_EPISODES, "report")
         everything = Transitions.concatenate([probe, *(each.steps for each in self._done)])
         modelled = everything.sample(MODELLED_STEPS, rng := self._rng("models"))
         return Solution(
             policy=best.policy.ignoring(clocks),
             probe=probe,
             steps=modelled,
-            returns=returns,
-            random_returns=self._random_returns,
+            returns=outcomes.returns,
+            random_returns=self._random.returns,
             spent=len(everything),
             evaluation_steps=evaluator.steps,
             actor_critic=best.valued_at(self._settings.discount, modelled, rng),
@@ -150,7 +154,7 @@ class _Solving:
         return kind.begin(self._probe, self._fleet.action_set, self._settings.discount, rng)
 
     def _course(self, first: Solver, before: Transitions, allowed: int, patience: int) -> Course:
-        turn, random_return = len(self._courses), self._random_returns.mean()
+        turn, random_return = len(self._courses), self._random.scores.mean()
         course = Course(first, before, [each for each in self._done if each.course == turn])
         limits = allowed, patience, draw_seed(self._rng("rounds", turn))
         for new in course.go_on(self._fleet, self._evaluator, random_return, *limits):
@@ -183,8 +187,8 @@ def _best(
 
     def merit(snapshot: Snapshot) -> float:
         policy = snapshot.policy
-        askew = evaluator.returns(_askew_views(policy, seed), 3 * _ASKEW_VIEWS, "askew").mean()
-        plain = evaluator.returns(policy.act, _CONFIRMING_EPISODES, "confirm").mean()
+        askew = evaluator.play(_askew_views(policy, seed), 3 * _ASKEW_VIEWS, "askew").scores.mean()
+        plain = evaluator.play(policy.act, _CONFIRMING_EPISODES, "confirm").scores.mean()
         gain = plain - random_return + _STURDINESS_WEIGHT * (askew - random_return)
         return float(gain + LEVEL * abs(gain) * (snapshot.actor_critic is not None))
 

@@ -44,7 +44,9 @@ def read_history(folder: Path, exact: bool = False) -> History:
         steps = table_steps(read_table(folder, "steps"))
         for row, (_, rows) in zip(episodes, steps.episodes(), strict=False):
             if row["brought"]:
-                history.add(rows, row["purpose"], row["contestant"], row["ending"], brought=True)
+                history.add(
+                    rows, row["purpose"], row["contestant"], row["ending"], True, row.get("success")
+                )
             else:
                 own.append((row, rows))
     stored, found = own[-1][0]["target_steps"] if own else 0, deepcopy(history)
@@ -66,5 +68,7 @@ def read_history(folder: Path, exact: bool = False) -> History:
         )
     for row, rows in own:
         history.spent = row["target_steps"]
-        history.add(rows, row["purpose"], row["contestant"], row["ending"])
+        history.add(
+            rows, row["purpose"], row["contestant"], row["ending"], False, row.get("success")
+        )
     return history

@@ -39,10 +39,17 @@ class Journal:
         self._write(action=action.tolist(), step=step)
 
     def result(
-        self, observation: Array, reward: float, ending: str, applied: Array | None = None
+        self,
+        observation: Array,
+        reward: float,
+        ending: str,
+        applied: Array | None = None,
+        success: bool | None = None,
     ) -> None:
         """`applied` is the action that the plant took, if the user says that it was another."""
-        other = {} if applied is None else {"applied": applied.tolist()}
+        other: dict[str, object] = {} if applied is None else {"applied": applied.tolist()}
+        if ending and success is not None:
+            other["success"] = success
         self._write(observation=observation.tolist(), reward=reward, ending=ending, **other)
 
     def sync(self) -> None:
@@ -133,4 +140,6 @@ def _add_episode(records: list[dict[str, Any]], history: History) -> None:
         reset, ending = records[0], results[-1]["ending"] or "cut"
         observations = [reset["reset"], *(result["observation"] for result in results)]
         steps = episode_steps(observations, actions, [r["reward"] for r in results], ending)
-        history.add(steps, reset["purpose"], reset["contestant"], ending)
+        history.add(
+            steps, reset["purpose"], reset["contestant"], ending, success=results[-1].get("success")
+        )
