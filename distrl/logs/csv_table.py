@@ -2,14 +2,22 @@
 
 import csv
 import re
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 import pandas as pd
 
 from distrl.core.errors import InputError
-from distrl.logs.columns import FLAG_WORDS, Table, find_columns, is_header, used_columns
+from distrl.logs.columns import (
+    FLAG_WORDS,
+    Table,
+    find_columns,
+    is_header,
+    refuse_interleaved,
+    used_columns,
+)
 from distrl.logs.log import MAX_ROWS, LogSpec
+from distrl.logs.topics import has_topics
 
 MAX_LINES_ABOVE_HEADER = 1000
 _LONGEST_LINE = 100_000
@@ -18,6 +26,11 @@ _DELIMITERS, _SPACES = ";\t|,", " "
 _COMMENT = "#%"
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+# A number whose digits are grouped by the first mark, and whose decimals follow the second.
+_GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:[{0}]\d{{2,3}})*[{0}]\d{{3}}(?:[{1}]\d*)?"
+_BLANKS = " '’\u00a0\u202f"
+_DATE = r":|^\d{1,4}[-/.]\d\d?[-/.]\d{2,4}$"
+_MOST_ROWS_OF_UNITS = 3
 
 
 def read_csv(path: Path, spec: LogSpec) -> Table:
@@ -51,15 +64,64 @@ def read_csv(path: Path, spec: LogSpec) -> Table:
             raise InputError(f"{path} is ragged: its rows have more cells than its header.")
     cells = cells.iloc[:, : len(names)].apply(lambda column: column.str.strip())
     cells = cells.set_axis(names, axis=1).set_axis(cells.index + skipped + 1).rename_axis("line")
-    used, remarks = used_columns(parts), cells.iloc[:, 0].str.startswith(tuple(_COMMENT))
+    cells = cells.loc[:, ~cells.columns.duplicated()]
+    remarks = cells.iloc[:, 0].str.startswith(tuple(_COMMENT))
     # A first column that holds episode ids may begin with anything, but a comment has no numbers.
     remarks &= ~cells[parts["actions"][0]].str.fullmatch(r"[-+.,\deE]+")
-    cells = cells.loc[(cells != "").any(axis=1) & ~remarks, used]
-    dates = [name for name in parts["time"] if cells[name].str.contains(":").any()]
-    numeric = cells.drop(columns=parts["episode"] + dates)
+    cells = cells.loc[(cells != "").any(axis=1) & ~remarks]
+    units = cells.iloc[: _rows_of_units(cells[parts["observations"] + parts["actions"]])]
+    cells = cells.iloc[len(units) :]
+    if spec.time is None and (cells[parts["time"]] == "").all(axis=None):
+        parts["time"] = []
+    used = used_columns(parts)
+    refuse_interleaved(cells.drop(columns=used), str(path))
+    dates = [name for name in parts["time"] if cells[name].str.contains(_DATE).any()]
+    numeric = cells[used].drop(columns=parts["episode"] + dates)
+    if has_topics(numeric != "", parts):
+        numeric = numeric.replace("", "nan")
+    numeric = _ungrouped(numeric)
     commas = _has_decimal_commas(numeric, delimiter, path)
-    rows = cells.assign(**{name: _numbers(numeric[name], commas, path) for name in numeric.columns})
-    return Table(str(path), rows, parts, [n for n in names if n and n not in used], formula)
+    columns = {name: _numbers(numeric[name], commas, path) for name in numeric.columns}
+    unit = "".join(units[parts["time"]].head(1).to_numpy().ravel())
+    unused = [name for name in names if name and name not in used]
+    return Table(str(path), cells[used].assign(**columns), parts, unused, formula, unit)
+
+
+def _rows_of_units(cells: pd.DataFrame) -> int:
+    """How many rows under the header hold words, such as units, in place of numbers."""
+
+    def worded(row: list[str]) -> bool:
+        words = [cell.lower() for cell in row if cell not in ("", "1")]
+        figures = rf"{_NUMBER}|[-+−]?[\d.,{_BLANKS}]+(?:e[-+]?\d+)?|{'|'.join(FLAG_WORDS)}"
+        # One word beside a 1 is more likely a faulty row than the unit of a plain number.
+        return len(words) > row.count("1") and not any(re.fullmatch(figures, w) for w in words)
+
+    return len(list(takewhile(worded, cells.head(_MOST_ROWS_OF_UNITS).to_numpy().tolist())))
+
+
+def _ungrouped(cells: pd.DataFrame) -> pd.DataFrame:
+    """The cells without thousands separators, where the table shows which mark that is."""
+
+    def without(table: pd.DataFrame, marks: str, decimal: str) -> pd.DataFrame:
+        def column(cells: pd.Series) -> pd.Series:
+            grouped = cells.str.fullmatch(_GROUPED.format(marks, decimal))
+            if not grouped.any():
+                return cells
+            return cells.mask(grouped, cells.str.replace(f"[{marks}]", "", regex=True))
+
+        return table.apply(column)
+
+    def holds(table: pd.DataFrame, mark: str) -> bool:
+        return any(column.str.contains(mark, regex=False).any() for _, column in table.items())
+
+    cells = without(cells.apply(lambda c: c.str.replace("\N{MINUS SIGN}", "-")), _BLANKS, ".,")
+    if not holds(cells, ","):
+        return cells
+    readings = {mark: without(cells, mark, decimal) for mark, decimal in (",.", ".,")}
+    possible = [table for mark, table in readings.items() if not holds(table, mark)]
+    # Commas alone, as in 1,234, leave it open, unless a number has two.
+    settled = holds(cells, ".") or any(c.str.contains(",.*,").any() for _, c in cells.items())
+    return possible[0] if len(possible) == 1 and settled else cells
 
 
 def _check_length(path: Path, skipped: int) -> None:
@@ -129,7 +191,7 @@ def _has_decimal_commas(cells: pd.DataFrame, delimiter: str, path: Path) -> bool
         raise InputError(
             f"{path} has both '{commas.iloc[0]}' (line {commas.index[0]}) and '{points.iloc[0]}' "
             f"(line {points.index[0]}), so its decimal mark is unclear. Save it with one decimal "
-            "mark and no thousands separators."
+            "mark."
         )
     if len(commas) and delimiter != ";" and commas.str.fullmatch(_THOUSANDS).all():
         raise unclear(commas)
@@ -142,7 +204,7 @@ def _has_decimal_commas(cells: pd.DataFrame, delimiter: str, path: Path) -> bool
 
 
 def _numbers(cells: pd.Series, commas: bool, path: Path) -> pd.Series:
-    text = cells.str.lower().str.replace("\N{MINUS SIGN}", "-").replace(FLAG_WORDS)
+    text = cells.str.lower().replace(FLAG_WORDS)
     text = text.str.replace(",", ".") if commas else text
     if not (valid := text.str.fullmatch(_NUMBER)).all():
         line = int(valid.index[~valid][0])

@@ -3,26 +3,31 @@
 import numpy as np
 
 from distrl.core.arrays import Array
-from distrl.core.errors import InputError
 
 # This many episodes of the greatest length suggest a time limit. The second figure is the shortest
 # such limit, since a task of very few steps may really terminate at a fixed step.
 _FEWEST_ALIKE, _SHORTEST_TIME_LIMIT = 3, 10
-# A pause is a gap if it is longer than usual by half a step, and by this many times the jitter.
-_JITTERS = 10
 
 
-def time_gaps(times: Array, breaks: Array, name: str) -> tuple[Array, float]:
-    """The rows after which time jumps or goes back, and the usual time between rows."""
-    pauses = np.diff(times)
-    within = pauses[~breaks[:-1]]
-    if not (within.size and (usual := float(np.median(within))) > 0):
-        raise InputError(
-            f"The time column '{name}' does not rise from most rows to the next. Sort the rows, or "
-            "leave out `time` if the clock is coarser than the steps."
-        )
-    allowed = usual + max(usual / 2, _JITTERS * float(np.median(np.abs(within - usual))))
-    return np.append((pauses > allowed) | (pauses < 0), False) & ~breaks, usual
+def single_flags(
+    flags: dict[str, Array], breaks: Array, numbered: bool, joined: Array | None
+) -> tuple[dict[str, Array], Array]:
+    """One flag for each run of flagged rows, and a mask of the rows that are past an ending.
+
+    Where episodes are `numbered`, as LeRobot's are, one lasts as long as its number. Otherwise a
+    flag that stays up, as a trip's does until it is reset, ends the episode at its first row.
+    `joined` marks the rows whose next observation is the following row's, if the log has those.
+    """
+    marked = np.any([np.zeros_like(breaks), *flags.values()], axis=0)
+    goes_on = marked & np.roll(marked, -1) & ~breaks & (True if joined is None else joined)
+    past = np.roll(goes_on, 1)
+    if numbered:
+        return {part: flag & ~goes_on for part, flag in flags.items()}, np.zeros_like(past)
+    # A few such runs among single flags are episodes of one step, as are flags on every row.
+    starts = marked & ~past
+    latched = (starts & goes_on).sum() > starts.sum() / 2 and not marked.all()
+    past &= latched
+    return {part: flag & ~past for part, flag in flags.items()}, past
 
 
 def terminations(

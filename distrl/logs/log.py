@@ -1,6 +1,7 @@
 """A log in memory, and what a user may say about its columns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from distrl.core.endings import Ending
@@ -20,7 +21,7 @@ class LogSpec:
     """The `log:` block of a task file. What it leaves out is found under its usual names."""
 
     path: list[str] | str | None = None
-    observations: list[Column] | Column | None = None
+    observations: list[Column] | dict[str, Column] | Column | None = None
     actions: list[Column] | Column | None = None
     reward: Column | None = None
     next_observations: list[Column] | Column | None = None
@@ -28,7 +29,8 @@ class LogSpec:
     truncated: Column | None = None
     done: Column | None = None
     episode: Column | None = None
-    time: Column | None = None
+    time: Column | Literal[False] | None = None
+    time_unit: Literal["ns", "us", "ms", "s", "min", "h"] | None = None
     every: int = 1
     done_means: Literal["terminated", "truncated"] | None = None
     discrete_actions: bool | None = None
@@ -41,8 +43,11 @@ class Log:
     Attributes:
         notes: sentences that tell the user how the log was read.
         rewarded: whether it has rewards. Without them, those of `steps` are zero.
-        step_length: the usual time between its steps, if it has a time column.
+        step_length: the usual time between its steps in seconds, if it says.
         ending: what the user says that a termination means.
+        action_names: those of its controls, if it has any.
+        resampled: its steps at another length, and whether their rewards still hold. It takes that
+            length, whether actions are discrete, and whether rewards are needed.
     """
 
     name: str
@@ -54,3 +59,5 @@ class Log:
     rewarded: bool = True
     step_length: float | None = None
     ending: Ending | None = None
+    action_names: list[str] = field(default_factory=list)
+    resampled: Callable[[float, bool, bool], tuple[Transitions, bool]] | None = None

@@ -16,6 +16,9 @@ from distrl.core.extras import import_extra
 from distrl.core.transitions import Transitions
 from distrl.envs.spaces import Spaces
 from distrl.logs.log import MAX_ROWS, Log
+from distrl.logs.names import recorded_names
+
+_SPACES = "observation_space", "action_space"
 
 
 def data_folder(path: Path) -> Path | None:
@@ -37,18 +40,19 @@ def _in_saved_order(space: Any, saved: dict[str, Any]) -> Any:
 
 def read_minari(path: Path, name: str) -> Log:
     folder = data_folder(path) or path
+    saved = json.loads((folder / "metadata.json").read_bytes())
+    for key in _SPACES:
+        # Minari would build the environment that the metadata names, and so run its code.
+        if not (isinstance(saved, dict) and isinstance(saved.get(key), str)):
+            raise InputError(
+                f"The metadata of {path} has no {key}, and distrl does not run a dataset's "
+                "environment to find it. If you trust the dataset, save it again with Minari."
+            )
     dataset = _minari("minari").MinariDataset(folder)
     if not 0 < dataset.total_steps <= MAX_ROWS:
         raise InputError(f"{path} must have from 1 to {MAX_ROWS:,} steps.")
-    saved, parts = json.loads((folder / "metadata.json").read_bytes()), []
-    spaces = Spaces(
-        *(
-            _in_saved_order(getattr(dataset, key), json.loads(saved[key]))
-            if key in saved
-            else getattr(dataset, key)
-            for key in ("observation_space", "action_space")
-        )
-    )
+    spaces = Spaces(*(_in_saved_order(getattr(dataset, k), json.loads(saved[k])) for k in _SPACES))
+    parts = []
     observed, acted = batch_space(spaces.observation_space), batch_space(spaces.action_space)
     for episode in dataset.iterate_episodes():
         if np.any((episode.infos or {}).get("transferred")):
@@ -67,7 +71,7 @@ def read_minari(path: Path, name: str) -> Log:
         parts.append(
             Transitions(seen[:-1], actions, rewards, seen[1:], terminated, last & ~terminated)
         )
-    names = [f"obs_{index}" for index in range(spaces.sensors)]
+    names = recorded_names(spaces, [f"obs_{index}" for index in range(spaces.sensors)])
     return Log(name, str(path), Transitions.concatenate(parts), spaces, names, [])
 
 

@@ -4,27 +4,38 @@ import glob
 import os
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from distrl.core.errors import InputError
 from distrl.core.settings import require_whole
 from distrl.logs.array_tables import read_hdf5, read_npz, read_parquet
-from distrl.logs.columns import Table, listed
+from distrl.logs.columns import Table
 from distrl.logs.csv_table import read_csv
+from distrl.logs.lerobot import described
 from distrl.logs.log import MAX_BYTES, MAX_FILES, MAX_ROWS, Log, LogSpec
 from distrl.logs.minari_data import data_folder, read_minari
+from distrl.logs.names import are_placeholders, listed, order_by_name
+from distrl.logs.nested_tables import read_json, read_json_lines, read_matlab
 from distrl.logs.rewards import reward_function
 from distrl.logs.steps import log_from_tables
+from distrl.logs.topics import aligned
 
-_READERS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), read_csv),
+_READERS: dict[str, Callable[[Path, LogSpec], Table]] = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".dat", ".lvm"), read_csv),
     **dict.fromkeys((".h5", ".hdf5"), read_hdf5),
     ".parquet": read_parquet,
     ".npz": read_npz,
+    ".mat": read_matlab,
+    ".json": read_json,
+    **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
 }
+# Beside other tables, these kinds are taken for notes and settings, the first most readily.
+_SIDECARS = ".txt", ".json", ".jsonl", ".ndjson", ".mat"
 
 
 def is_log(path: Path) -> bool:
@@ -80,9 +91,9 @@ def _files(path: Path) -> list[Path]:
         )
     visible = (f for f in found if not any(p[0] in "._" for p in f.relative_to(root).parts))
     files = list(islice((f for f in visible if f.suffix.lower() in _READERS), MAX_FILES + 1))
-    if path.is_dir():
-        # In a folder that has other tables, .txt files are taken for notes.
-        files = [file for file in files if file.suffix.lower() != ".txt"] or files
+    for kind in _SIDECARS:
+        if path.is_dir() or kind != ".txt":
+            files = [file for file in files if file.suffix.lower() != kind] or files
     if not files:
         raise InputError(f"{path} has no file that ends in {listed([*_READERS])}.")
     if len(kinds := sorted({file.suffix.lower() for file in files})) > 1:
@@ -91,25 +102,55 @@ def _files(path: Path) -> list[Path]:
 
 
 def _tables(files: Sequence[Path], spec: LogSpec) -> Iterator[Table]:
-    rows, shapes = 0, list[dict[str, int]]()
+    rows, first = 0, None
     for file in files:
         with _reading(file):
-            table = _READERS[file.suffix.lower()](file, spec)
+            table = described(_READERS[file.suffix.lower()](file, spec), file)
+            if table.period and spec.time is None:
+                # LeRobot's own loader goes by its fps.
+                unused = table.unused + table.parts["time"]
+                table = replace(table, parts=table.parts | {"time": []}, unused=unused)
+            table = replace(table, time_unit=spec.time_unit or table.time_unit)
+            table = aligned(table, spec.discrete_actions)
         if (rows := rows + len(table.rows)) > MAX_ROWS:
             raise InputError(f"The log has more than the limit of {MAX_ROWS:,} rows by {file}.")
-        shapes.append({part: len(names) for part, names in table.parts.items()})
-        for part in (part for part, count in shapes[0].items() if count != shapes[-1][part]):
-            raise InputError(
-                f"{file} has {shapes[-1][part]} columns for the {part}, but {files[0]} has "
-                f"{shapes[0][part]}. The files of one log need the same columns."
-            )
+        table = _like(table, first or table)
+        # A file without names cannot show that two others differ in order.
+        first = table if not first or are_placeholders(first.parts["observations"]) else first
         yield table
+
+
+def _like(table: Table, first: Table) -> Table:
+    """The table with its columns in the order of the log's first file."""
+    parts = dict(table.parts)
+    for part, wanted in first.parts.items():
+        if len(parts[part]) != len(wanted):
+            raise InputError(
+                f"{table.file} has {len(parts[part])} columns for the {part}, but {first.file} has "
+                f"{len(wanted)}. The files of one log need the same columns."
+            )
+    if table.period != first.period:
+        raise InputError(f"{table.file} and {first.file} differ in fps. Give them as two logs.")
+    others = [name for names in first.parts.values() for name in names] + first.unused
+    for part, columns in table.parts.items():
+        given, wanted = ([t.labels.get(n, n) for n in t.parts[part]] for t in (table, first))
+        if given == wanted:
+            continue
+        order, certain = order_by_name(given, wanted, (table.file, first.file))
+        strays = [name for name in columns if name in others and name not in first.parts[part]]
+        if not certain or (strays and not are_placeholders(strays)):
+            raise InputError(
+                f"{table.file} has {listed(given)} for the {part}, but {first.file} has "
+                f"{listed(wanted)}. Give the files the same columns, or list them by name."
+            )
+        parts[part] = [columns[index] for index in order]
+    return replace(table, parts=parts)
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, KeyError, RecursionError, zipfile.BadZipFile, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read: {cause}.") from error

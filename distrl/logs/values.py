@@ -1,11 +1,27 @@
 """A table's columns as checked numbers."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
 from distrl.core.arrays import LARGEST_VALUE, Array
 from distrl.core.errors import InputError
 from distrl.logs.columns import FLAG_WORDS, Table
+from distrl.logs.dates import elapsed_seconds
+from distrl.logs.names import plain
+
+_MOST_GUESSED_VALUES = 32
+_SECONDS = {
+    "ns|nsecs?|nanoseconds": 1e-9,
+    "[uμ]s|usecs?|micros|microseconds": 1e-6,
+    "ms|msecs?|millis|milliseconds": 1e-3,
+    "s|secs?|seconds": 1.0,
+    "mins?|minutes": 60.0,
+    "h|hrs?|hours": 3600.0,
+}
+# Unix time, in seconds, from 2001 to 2096.
+_EPOCH = 1e9, 4e9
 
 
 def numbers(table: Table, names: list[str]) -> Array:
@@ -25,17 +41,31 @@ def flags(table: Table, name: str) -> Array:
     return values == 1
 
 
-def times(table: Table, name: str) -> Array:
-    """Numbers as they are; dates and times of day as seconds since the first."""
+def times(table: Table) -> Array:
+    """The time column in seconds."""
+    name = table.parts["time"][0]
     column = table.rows[name]
     if pd.api.types.is_numeric_dtype(column):
-        return numbers(table, [name])[:, 0]
-    if not pd.api.types.is_timedelta64_dtype(column):
-        dates = pd.to_datetime(column, errors="coerce", format="ISO8601", utc=True)
-        column = dates if dates.notna().any() else pd.to_timedelta(column, errors="coerce")
-    wanted = "a number, or a time written as 2024-03-31 14:05:09.5 or 14:05:09.5"
-    _require(column.notna().to_numpy()[:, None], table, [name], wanted)
-    return (column - column.iloc[0]).dt.total_seconds().to_numpy()
+        stamps = column.to_numpy(float, na_value=np.nan)
+        _require(np.isfinite(stamps)[:, None], table, [name], "a finite number")
+        return (stamps - stamps[0]) * _unit(table.time_unit or name, stamps)
+    seconds = elapsed_seconds(column).to_numpy(float, na_value=np.nan)
+    wanted = "a number, or a time such as 2024-03-31 14:05:09.5, 31.03.2024 14:05:09 or 14:05:09.5"
+    _require(np.isfinite(seconds)[:, None], table, [name], wanted)
+    return seconds
+
+
+def _unit(name: str, stamps: Array) -> float:
+    """The seconds in the unit that ends `name`, or else in that which makes Unix times of them."""
+    for pattern, seconds in _SECONDS.items():
+        if re.search(rf"(?:^|[_(])(?:{pattern})\)?$", plain(name)):
+            return seconds
+    return next((s for s in (1e-3, 1e-6, 1e-9) if _EPOCH[0] < stamps[0] * s < _EPOCH[1]), 1.0)
+
+
+def are_discrete(actions: Array) -> bool:
+    whole = bool((actions == actions.round()).all())
+    return whole and max(len(np.unique(column)) for column in actions.T) <= _MOST_GUESSED_VALUES
 
 
 def place(table: Table, row: int) -> str:

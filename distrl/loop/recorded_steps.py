@@ -60,7 +60,8 @@ def joined(logs: Sequence[History], folders: Sequence[History]) -> History:
     whole, held = History(), Counter[bytes]()
 
     def take(episode: Episode, rows: Transitions) -> None:
-        whole.add(rows, episode.purpose, episode.contestant, episode.ending, brought=True)
+        kind = episode.purpose, episode.contestant, episode.ending
+        whole.add(rows, *kind, brought=True, success=episode.success)
         held[fingerprint(rows)] += 1
 
     for episode, rows in chain(*logs, (pair for pair in chain(*folders) if not pair[0].brought)):

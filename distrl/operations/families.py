@@ -14,6 +14,9 @@ from distrl.core.workers import Progress, Workers
 from distrl.envs.actuators import has_actuators, usual_ranges
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
+from distrl.logs.log import Log
+from distrl.logs.names import certain_order
+from distrl.operations.data import conformed, named
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import Resolved
 from distrl.sources.retraining import train_in
@@ -64,6 +67,7 @@ class FamilyPlan:
 
     @classmethod
     def of_tasks(cls, tasks: Sequence[Inspected]) -> "FamilyPlan":
+        nominal, members = tasks[0], list[Resolved]()
         for task in tasks:
             if task.live or (
                 isinstance(task.task, Recipe) and (task.task.safety or task.task.vary)
@@ -71,12 +75,26 @@ class FamilyPlan:
                 raise InputError(
                     f"--family takes simulators and logs, and '{task.name}' is a rig or has `vary`."
                 )
-            if not same_shape(task.outline, tasks[0].outline):
+            member, shape = task.task, task.outline
+            nominal = named(nominal, shape.sensor_names)
+            if isinstance(member, Log):
+                member = conformed(member, nominal, rewarded=True)
+                shape = replace(shape, action_set=member.spaces.action_set)
+            if not same_shape(shape, nominal.outline):
                 raise InputError(
                     f"The members of a family need the same sensors and actions, and those of "
-                    f"'{task.name}' differ from those of '{tasks[0].name}'."
+                    f"'{task.name}' differ from those of '{nominal.name}'."
                 )
-        return cls(tasks[0].task, Ranges(), [task.task for task in tasks])
+            if isinstance(member, Recipe):
+                names = shape.sensor_names, nominal.described.sensor_names
+                order = certain_order(*names, (f"'{task.name}'", f"'{nominal.name}'"))
+                if order != sorted(order):
+                    raise InputError(
+                        f"The simulator '{task.name}' has the sensors of '{nominal.name}' in "
+                        "another order. Give them the same order."
+                    )
+            members.append(member)
+        return cls(nominal.task, Ranges(), members)
 
     def check(self, settings: Settings, workers: Workers) -> None:
         if self.ranges:

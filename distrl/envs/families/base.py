@@ -17,6 +17,7 @@ class Family(gym.Env[Array, Any], ABC):
     """
 
     sensor_names: tuple[str, ...]
+    time_step: float
 
     def __init__(self, forces: Sequence[float], **positive: float) -> None:
         for name, value in positive.items():
@@ -28,6 +29,10 @@ class Family(gym.Env[Array, Any], ABC):
         self.observation_space = gym.spaces.Box(
             -bound, bound, (len(self.sensor_names),), np.float64
         )
+
+    @property
+    def dt(self) -> float:
+        return self.time_step
 
     @abstractmethod
     def initial_states(self, count: int, rng: np.random.Generator) -> Array:

@@ -36,6 +36,7 @@ class Drone(gym.Env[Array, Array]):
         "x", "y", "z", "x_speed", "y_speed", "z_speed",
         "roll", "pitch", "yaw", "roll_rate", "pitch_rate", "yaw_rate",
     )  # fmt: skip
+    dt = _STEP_SECONDS
 
     def __init__(
         self,
