@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import distrl
-from distrl.envs.examination import examine, moving_statistics
+from distrl.envs.examination import examine
 from distrl.envs.lanes import Copies
 from distrl.operations.resolve import resolve
 from tests.conftest import QUICK
@@ -66,20 +66,25 @@ def test_a_sources_clock_is_named_and_ignored(empty):
     assert np.isfinite(run.episodes["return"]).all()
 
 
-def test_statistics_that_still_move_are_named():
-    class Scaled(gym.ObservationWrapper):
-        def __init__(self, **statistics):
-            super().__init__(Carriage())
-            vars(self).update(statistics)
+class Scaled(gym.ObservationWrapper):
+    def __init__(self, moves):
+        super().__init__(Carriage())
+        self.obs_mean, self.n, self.moves = np.zeros(2), 0, moves
 
-    frozen = normalised()
-    frozen.update_running_mean = False
+    def observation(self, observation):
+        if self.moves:
+            self.n += 1
+            self.obs_mean += (observation - self.obs_mean) / self.n
+        return observation - self.obs_mean
+
+
+def test_statistics_that_still_move_are_refused_and_frozen_ones_are_not(empty):
+    options = {"budget": 100, "no_transfer": True, "settings": QUICK}
     for env, named in [
         (normalised(), "NormalizeObservation"),
-        (gym.wrappers.NormalizeReward(Carriage()), "NormalizeReward"),
-        (Scaled(obs_mean=0, n=0), "Scaled"),
+        (lambda: gym.wrappers.NormalizeReward(Carriage()), "NormalizeReward"),
+        (Scaled(moves=True), "failed at reset: The wrapper Scaled"),
     ]:
-        (warning,) = moving_statistics(gym.wrappers.TimeLimit(env, 9), "rig", rebuilt=False)
-        assert f"The wrapper {named} " in warning
-    for env in (frozen, Scaled(mean=0, std=1), gym.make("Pendulum-v1")):
-        assert moving_statistics(env, "rig", rebuilt=True) == []
+        with pytest.raises(distrl.InputError, match=named):
+            empty.transfer(env, **options)
+    assert empty.transfer(Scaled(moves=False), **options).target_steps == 100

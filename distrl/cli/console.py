@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -12,8 +13,11 @@ from typing import Any
 import typer
 
 from distrl.core.errors import DistrlError, InputError
+from distrl.core.secrets import conceal, masked, redacted
 from distrl.core.workers import DETAIL, Progress
 from distrl.report.wording import printable
+
+_SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
@@ -37,16 +41,22 @@ def working(debug: bool, show: Callable[[list[Any]], None] | None = None) -> Ite
         redirect_stdout=False,
     )
     tasks: dict[str, progress.TaskID] = {}
+    told: dict[str, float] = {}
 
     def report(label: str, done: int, total: int) -> None:
         work, changing, _ = label.rpartition(DETAIL)
         if (work := work or label) not in tasks:
             bars.start()
             tasks[work] = bars.add_task("")
-        bars.update(tasks[work], completed=done, total=total, description=printable(label))
-        # A log file shows no bars until the end, and is told of the details as they come.
-        if changing and done < total and not bars.console.is_terminal:
+        bars.update(tasks[work], completed=done, total=total, description=printable(masked(label)))
+        # A log file shows no bars until the end, so it gets a line now and then.
+        if done >= total or bars.console.is_terminal:
+            return
+        if changing:
             tell(f"{label}, after {done:,} steps")
+        elif work not in told or time.monotonic() - told[work] >= _SECONDS_BETWEEN_LINES:
+            told[work] = time.monotonic()
+            tell(f"{label}: {done:,} of {total:,}")
 
     try:
         with _stdout_to_stderr(), _terminating_as_interrupt():
@@ -57,7 +67,7 @@ def working(debug: bool, show: Callable[[list[Any]], None] | None = None) -> Ite
                     bars.stop()
     except DistrlError as error:
         if debug:
-            traceback.print_exc()
+            print(redacted(traceback.format_exc()), end="", file=sys.stderr)
         tell(f"Error: {error}")
         if show and error.finished:
             show(list(error.finished))
@@ -65,10 +75,13 @@ def working(debug: bool, show: Callable[[list[Any]], None] | None = None) -> Ite
     except KeyboardInterrupt as stop:
         tell(" ".join(["Stopped.", *getattr(stop, "__notes__", ())]))
         raise typer.Exit(128 + (stop.args[0] if stop.args else signal.SIGINT)) from None
+    except Exception as error:
+        conceal(error)
+        raise
 
 
 def tell(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    print(printable(redacted(message)), file=sys.stderr)
 
 
 class _Notes(logging.Handler):
@@ -106,4 +119,12 @@ def print_json(value: Any) -> None:
     """NaN becomes null, since JSON has no NaN."""
     from pydantic_core import to_json
 
-    print(to_json(value, indent=1, inf_nan_mode="null").decode())
+    print(to_json(_shown(value), indent=1, inf_nan_mode="null").decode())
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _shown(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_shown, value))
+    return masked(value) if isinstance(value, str) else value

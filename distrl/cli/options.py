@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 
 from distrl.cli.console import tell
 from distrl.core.errors import InputError
+from distrl.core.secrets import is_secret, remember
 from distrl.distances import MEASURES
 from distrl.learners import ACTOR_CRITIC, AUTO, LEARNERS
 from distrl.mappings import MAPPINGS
@@ -124,10 +125,18 @@ def constructor_arguments(assignments: list[str] | None) -> dict[str, Any]:
     for assignment in assignments or []:
         key, equals, value = assignment.partition("=")
         if not (equals and key.strip()):
-            raise InputError(f"--set takes KEY=VALUE, not '{assignment}'.")
+            # It is not quoted, since it may be a password that lacks its key.
+            raise InputError("--set takes KEY=VALUE, with a name before the equals sign.")
         if key.strip() in arguments:
             tell(f"Note: --set {key} was given more than once, and the last one counts.")
-        arguments[key.strip()] = parse_yaml(value, f"The value of --set {key}")
+        try:
+            arguments[key.strip()] = parse_yaml(value, f"The value of --set {key}")
+        except InputError:
+            if not is_secret(key):
+                raise
+            # A password may hold any character.
+            arguments[key.strip()] = value
+    remember(arguments)
     return arguments
 
 

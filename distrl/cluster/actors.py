@@ -4,10 +4,10 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, cast
 
 from distrl.cluster.inline import choose_device, run_job
@@ -17,8 +17,11 @@ from distrl.cluster.session import connected
 from distrl.cluster.shipping import pack, unpack
 from distrl.core.errors import DistrlError, InputError
 from distrl.core.workers import Result, Value
+from distrl.envs.signals import install_requested_handlers
+from distrl.envs.usage import Usage, all_usages, merge_usages
 
 _TRIES = 4
+_POLL_SECONDS = 0.1
 # On a cluster that may grow, this many tasks or runs are driven at once however small it is.
 _HEADROOM = 16
 
@@ -42,26 +45,33 @@ class Worker:
 
     def run(
         self, packed: bytes, trainer: bool, places: list[int], *shared: Any
-    ) -> tuple[Any, str | None]:
-        """The job's result, and the device that it trained on."""
+    ) -> tuple[Any, str | None, dict[str, Usage]]:
+        """The job's result, the device that it trained on, and the user's files that it used."""
         function, args = unpack(packed)
         for place, value in zip(places, shared, strict=True):
             args[place] = value
         device = self._device() if trainer else None
-        return run_job(function, args), device
+        return run_job(function, args), device, all_usages()
 
-    def follow(self, packed: bytes) -> Iterator[tuple[bool, Any]]:
+    def follow(self, packed: bytes) -> Iterator[tuple[bool, Any, dict[str, Usage]]]:
         """Each of the job's reports and then its result, with whether it is the result."""
         (function, args), reports = unpack(packed), SimpleQueue[Any]()
         with ThreadPoolExecutor(1) as thread:
             job = thread.submit(run_job, function, [reports.put, *args])
             job.add_done_callback(reports.put)
-            while (report := reports.get()) is not job:
-                yield False, report
-        yield True, job.result()
+            while (report := _next_report(reports)) is not job:
+                yield False, report, all_usages()
+        yield True, job.result(), all_usages()
 
     def _device(self) -> str:
         return choose_device(use_gpu=False)
+
+
+def _next_report(reports: SimpleQueue[Any]) -> Any:
+    while True:
+        install_requested_handlers()
+        with suppress(Empty):
+            return reports.get(timeout=_POLL_SECONDS)
 
 
 class Trainer(Worker):
@@ -134,7 +144,8 @@ class RayWorkers:
             import ray
 
             job = actor.run.remote(packed, trainer, list(shared), *shared.values())
-            result, device = ray.get(job)
+            result, device, usages = ray.get(job)
+            merge_usages(usages)
             self.devices |= {device} - {None}
             return result
 
@@ -153,7 +164,8 @@ class RayWorkers:
 
         for reference in actor.follow.remote(pack(job)):
             self._require_open()
-            finished, value = ray.get(reference)
+            finished, value, usages = ray.get(reference)
+            merge_usages(usages)
             if not finished:
                 listen(value)
         return value
@@ -172,7 +184,7 @@ class RayWorkers:
                 actors.release(actor)
                 if not isinstance(error.cause, SamplerLostError):
                     # Ray's wrapper forwards unknown attributes to the cause, so its text is used.
-                    raise error.cause from RuntimeError(str(error))
+                    raise error.cause from DistrlError(str(error))
                 cause = str(error.cause).splitlines()[0]
             except BaseException as error:
                 # The job may still be running, if it was the listener that failed.

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from distrl.cluster.shipping import pack, unpack
 from distrl.core.workers import Crew
+from distrl.envs.usage import Usage, all_usages, merge_usages
 from distrl.envs.watchdog import Host, Hosted
 
 _SECONDS_TO_CLOSE = 10
@@ -30,6 +31,9 @@ class Sampler:
 
     def call(self, function: bytes) -> Any:
         return self._watched(partial(unpack(function), self._kept))
+
+    def usages(self) -> dict[str, Usage]:
+        return all_usages()
 
     def close(self) -> None:
         # The thread has ended if a call failed.
@@ -67,6 +71,8 @@ class RaySamplers:
         try:
             _answers([a.keep.remote(pack(make)) for a, make in zip(actors, makers, strict=True)])
             yield crew
+            for usages in _answers([actor.usages.remote() for actor in actors]):
+                merge_usages(usages)
         finally:
             closing = [actor.close.remote() for actor in actors]
             ray.wait(closing, num_returns=len(closing), timeout=_SECONDS_TO_CLOSE)

@@ -6,7 +6,8 @@ import sys
 import sysconfig
 import threading
 from functools import lru_cache
-from types import ModuleType
+from multiprocessing.reduction import ForkingPickler
+from types import FunctionType, ModuleType
 from typing import Any
 
 from distrl.core.errors import InputError
@@ -43,6 +44,7 @@ def pack(job: object) -> bytes:
 
 
 def unpack(packed: bytes) -> Any:
+    ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
     try:
         return pickle.loads(packed)
     except (ImportError, AttributeError) as error:
@@ -50,6 +52,17 @@ def unpack(packed: bytes) -> Any:
             f"A Ray worker lacks what a task or method needs: {error}. Install it on the workers, "
             "name the task as file.py:Name, or use --inline."
         ) from error
+
+
+def _by_value(_pickler: object, value: object) -> Any:
+    """What arrived by value cannot be imported by a process that it spawns, so it goes on so."""
+    from ray import cloudpickle
+
+    if not isinstance(value, FunctionType | type) or value.__module__ == "builtins":
+        return NotImplemented
+    if getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value:
+        return NotImplemented
+    return pickle.loads, (cloudpickle.dumps(value),)
 
 
 @lru_cache(maxsize=1)

@@ -1,16 +1,12 @@
 """Faults of an environment that would spoil what is learned on it, without any error."""
 
-import re
 import time
 from dataclasses import dataclass, field
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from scipy.stats import mannwhitneyu
 
 from distrl.core.clocks import Clocks
-from distrl.core.errors import InputError
 from distrl.core.frames import standardising
 from distrl.core.transitions import Transitions
 from distrl.envs.lanes import Copies
@@ -61,32 +57,3 @@ def examine(copies: Copies, rng: np.random.Generator) -> Examination:
     sizes = np.linalg.norm(steps.changes @ standardising(steps.observations).matrix, axis=1)
     chance = mannwhitneyu(sizes[meddled], sizes[~meddled], alternative="greater").pvalue
     return Examination(bool(chance < _FALSE_ALARM), clocks, spent, float(np.median(seconds)))
-
-
-def moving_statistics(env: gym.Env[Any, Any], name: str, rebuilt: bool) -> list[str]:
-    """A warning for each wrapper that seems to scale by statistics that still change.
-
-    Where that is certain and the environment is `rebuilt` without them, it is refused.
-    """
-    warnings = []
-    while isinstance(env, gym.Wrapper):
-        declared = getattr(env, "update_running_mean", None)
-        holders = [env, *(value for value in vars(env).values() if value is not env.env)]
-        if declared or (declared is None and any(map(_counts_a_mean, holders))):
-            message = (
-                f"The wrapper {type(env).__name__} of '{name}' keeps running statistics. While "
-                "they change, the same state reads differently from step to step, and a stored "
-                "policy's inputs lose their meaning. Remove the wrapper, since distrl scales "
-                "sensors and rewards itself, or freeze it with fixed statistics."
-            )
-            if rebuilt and isinstance(env, gym.wrappers.NormalizeObservation):
-                raise InputError(message)
-            warnings.append(message)
-        env = env.env
-    return list(dict.fromkeys(warnings))
-
-
-def _counts_a_mean(holder: object) -> bool:
-    words = re.findall("[a-z]+", " ".join(getattr(holder, "__dict__", ())).lower())
-    counts = not {"count", "n", "running", "seen"}.isdisjoint(words)
-    return counts and not {"mean", "mu"}.isdisjoint(words)

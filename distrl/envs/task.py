@@ -12,11 +12,16 @@ from gymnasium.envs.registration import EnvSpec
 import distrl.envs.families  # noqa: F401  (registers the shipped ids)
 from distrl.core.endings import Ending
 from distrl.core.errors import USER_FAULTS, InputError, cause_of
+from distrl.core.places import absolute
+from distrl.core.secrets import public, remember
 from distrl.core.settings import require_whole
 from distrl.envs.actuators import PREFIX, Actuators
 from distrl.envs.checked import OLD_GYM, CheckedEnv, Safety
+from distrl.envs.signals import relaying_signals
+from distrl.envs.usage import Usage, data_digest
 from distrl.envs.user_code import Code
 from distrl.envs.watchdog import pulse
+from distrl.envs.wrappers import with_fixed_statistics, with_time_limit
 
 MAX_TIME_LIMIT = 100_000
 
@@ -33,6 +38,9 @@ class Task:
     kwargs: dict[str, Any] = field(default_factory=dict)
     name: str | None = None
 
+    def __repr__(self) -> str:
+        return f"Task(env={self.env!r}, kwargs={public(self.kwargs)!r}, name={self.name!r})"
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -45,37 +53,61 @@ class Recipe:
         live: the environment itself, if it exists only once. Such a recipe never travels.
         vary: the ranges that its task file gives, which make it a family when it is added.
         ending: what the user says that a termination means.
+        library: the folder of the library that it was named for.
     """
 
     name: str
     env: str
-    kwargs: dict[str, Any]
+    kwargs: dict[str, Any] = field(repr=False)
     code: Code | None = None
     maker: EnvSpec | Callable[..., gym.Env[Any, Any]] | None = None
     live: gym.Env[Any, Any] | None = None
     safety: Safety = field(default_factory=Safety)
     vary: dict[str, Any] = field(default_factory=dict)
     ending: Ending | None = None
+    library: Path | None = None
 
     def member(self, values: dict[str, float]) -> "Recipe":
         """The task with those arguments, named so that a fault in it says which they were."""
         shown = ", ".join(f"{name}={value:.4g}" for name, value in values.items())
         return replace(self, name=f"{self.name} with {shown}", kwargs=self.kwargs | values)
 
+    def data_files(self) -> dict[str, str]:
+        """A digest of each data file that the task has used so far, by name."""
+        usage, folder = (self.code.usage, self.code.folder) if self.code else (Usage(), "")
+        # A simulator written in C opens its files unseen, so any file that is named counts too.
+        named = [str(Path(folder, text)) for text in self.code.strings()] if self.code else []
+        named += [value for value in public(self.kwargs).values() if isinstance(value, str)]
+        paths = {str(absolute(path)) for path in named} - usage.written
+        found = {path: digest for path in paths if (digest := data_digest(path))} | usage.data
+        beside = f"{absolute(folder)}/"
+        return {
+            path.removeprefix(beside) if path.startswith(beside) else Path(path).name: digest
+            for path, digest in sorted(found.items())
+        }
+
     def build(self) -> CheckedEnv:
         if self.live is not None:
-            return CheckedEnv(self.live, self.name, False, self.safety, self.ending)
+            env = with_fixed_statistics(self.live, self.name)
+            return CheckedEnv(env, self.name, False, self.safety, self.ending)
+        remember(self.kwargs)
         if (limit := self.kwargs.get("max_episode_steps")) is not None:
             require_whole("max_episode_steps", limit, 1, MAX_TIME_LIMIT)
         beat = pulse()
         beat.beats, beat.task = beat.beats + 1, self.name
         try:
-            env = self._construct()
+            with relaying_signals():
+                env = with_fixed_statistics(self._construct(), self.name)
         except InputError:
             raise
         except USER_FAULTS as error:
-            given = f" with {self.kwargs}" if self.kwargs else ""
+            given = f" with {public(self.kwargs)}" if self.kwargs else ""
             cause = cause_of(error).split(" was raised from the environment creator")[0]
+            if isinstance(error, OSError) and self.code and not self.code.folder:
+                cause += (
+                    f". Data files are not stored, and the folder of {self.code.main} was not "
+                    "found. Give the command in that folder, or copy the data files to this one."
+                )
             raise InputError(f"'{self.env}' could not be built{given}: {cause}") from error
         finally:
             beat.task = None
@@ -89,14 +121,16 @@ class Recipe:
 
     def _with_arguments(self, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
         if isinstance(self.maker, EnvSpec):
-            return gym.make(self.maker, disable_env_checker=True, **kwargs)
+            env = gym.make(self.maker, disable_env_checker=True, **kwargs)
+            limit = kwargs.get("max_episode_steps")
+            return with_time_limit(env, limit) if limit else env
         limit = kwargs.pop("max_episode_steps", None)
         maker = self.code.load(self.env.rpartition(":")[2]) if self.code else self.maker
         assert maker
         if limit and "max_episode_steps" in inspect.signature(maker).parameters:
             kwargs["max_episode_steps"] = limit
         env = require_env(maker(**kwargs), self.env)
-        return gym.wrappers.TimeLimit(env, limit) if limit else env
+        return with_time_limit(env, limit) if limit else env
 
 
 def require_env(candidate: object, name: str) -> gym.Env[Any, Any]:

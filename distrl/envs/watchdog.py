@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from distrl.core.errors import InputError
+from distrl.envs.signals import install_requested_handlers, relaying_signals
 
 Result = TypeVar("Result")
 
@@ -53,7 +54,7 @@ class Host(threading.Thread):
     def run(self) -> None:
         last = False
         # An interrupt may arrive just after the work that it was meant for.
-        with suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt), relaying_signals():
             while not last:
                 work, outcome, last = self._works.get()
                 try:
@@ -93,6 +94,7 @@ class _Watched(Generic[Result]):
     def finished(self, wait: float) -> bool:
         """Whether `outcome` is known. For work that hangs it becomes an error."""
         futures.wait([self.outcome], wait)
+        install_requested_handlers()
         task, beats, now = self.host.pulse.task, self.host.pulse.beats, time.monotonic()
         if task is None or beats != self._seen:
             self._seen, self._since = beats, now

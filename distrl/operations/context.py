@@ -2,16 +2,27 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import gymnasium as gym
+
 from distrl.core.errors import DistrlError, InputError, cause_of, did_you_mean
 from distrl.core.workers import Progress, Workers
-from distrl.envs.task import Task
+from distrl.envs.task import Recipe, Task
 from distrl.envs.watchdog import side_by_side
 from distrl.logs.log import Log
-from distrl.operations.resolve import Resolved, TaskLike, UnknownTaskError, resolve, stored_recipe
+from distrl.operations.resolve import (
+    Resolved,
+    TaskLike,
+    UnknownTaskError,
+    looks_like_an_id,
+    names_a_file,
+    resolve,
+    stored_recipe,
+)
+from distrl.store.manifests import ENTRY
 from distrl.store.shelf import Shelf
 
 Result = TypeVar("Result")
@@ -26,26 +37,43 @@ class Context:
     progress: Progress
 
     def entry(self, task: TaskLike | None) -> str | None:
-        """The library entry that the user has named, if `task` names one."""
-        return task if isinstance(task, str) and task in self.shelf else None
+        """The library entry that the user has named, if `task` names one.
+
+        Anyone who shares the library chooses its names, so an id or a file means itself.
+        """
+        if not isinstance(task, str):
+            return None
+        if task.startswith(ENTRY):
+            return task.removeprefix(ENTRY)
+        if task not in self.shelf or names_a_file(task):
+            return None
+        if not looks_like_an_id(task):
+            return task
+        with suppress(InputError):
+            stored = self.shelf.manifest(task).task
+            same = (stored.env, stored.kwargs, stored.rebuildable) == (task, {}, True)
+            if not stored.runs_code and (same or task not in gym.registry):
+                return task
+        return None
 
     def tasks(self, task: TaskLike, kwargs: dict[str, Any] | None) -> list[Resolved]:
-        """A library name is tried first."""
-        named = task if isinstance(task, Task) else Task(task)
-        if isinstance(named.env, str) and named.env in self.shelf:
-            recipe = stored_recipe(named.name or named.env, self.shelf.manifest(named.env).task)
-            if recipe.env == named.env and recipe.kwargs:
-                logging.getLogger("distrl").warning(
-                    "'%s' is the library's entry, with %s, and hides the id of that name.",
-                    *(named.env, recipe.kwargs),
-                )
-            return [replace(recipe, kwargs=recipe.kwargs | named.kwargs | (kwargs or {}))]
+        named, library = task if isinstance(task, Task) else Task(task), self.shelf.path
+        if (entry := self.entry(named.env)) is not None:
+            stored, given = self.shelf.manifest(entry).task, named.kwargs | (kwargs or {})
+            recipe = stored_recipe(named.name or entry, stored, library / entry, given)
+            return [replace(recipe, library=library)]
         try:
-            return announced(resolve(task, kwargs))
-        except UnknownTaskError as error:
-            if not (hint := did_you_mean(str(named.env), self.shelf.names())):
+            found = announced(resolve(task, kwargs))
+        except InputError as error:
+            if isinstance(named.env, str) and named.env in self.shelf:
+                hint = f" For the library's entry of that name, write {ENTRY}{named.env}."
+            elif not (
+                isinstance(error, UnknownTaskError)
+                and (hint := did_you_mean(str(named.env), self.shelf.names()))
+            ):
                 raise
             raise InputError(f"{str(error).partition(' Did you mean')[0]}{hint}") from error
+        return [replace(t, library=library) if isinstance(t, Recipe) else t for t in found]
 
     def task(self, task: TaskLike, kwargs: dict[str, Any] | None) -> Resolved:
         if len(found := self.tasks(task, kwargs)) != 1:

@@ -1,6 +1,5 @@
 """What can be known of a task, and refused, before its first step."""
 
-import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
@@ -8,6 +7,7 @@ from typing import Self
 
 from distrl.alignment.hints import check_known_pairs
 from distrl.core.privileges import FiniteModel, Outline
+from distrl.core.secrets import masked
 from distrl.core.settings import Settings
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.kept import Kept
@@ -20,7 +20,7 @@ from distrl.loop.recorded_steps import require_enough, require_rewards
 from distrl.loop.rounds import Privileges
 from distrl.operations.resolve import Resolved
 from distrl.store.manifests import EntryManifest, StoredTask
-from distrl.store.tasks import outline, stored_log, stored_task
+from distrl.store.tasks import files_used, outline, stored_log, stored_task
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,12 @@ class Inspected:
     """A task that has been looked at.
 
     Attributes:
+        described: what was known of it before its first step.
         kept: holds the environment that was inspected, for the one work that will use it.
     """
 
     task: Resolved
-    stored: StoredTask
+    described: StoredTask
     outline: Outline
     stored_table: FiniteModel | None = None
     kept: Kept | None = None
@@ -50,8 +51,6 @@ class Inspected:
 
         def look(env: CheckedEnv) -> "Inspected":
             stored, copyable = stored_task(task, env), task.live is None and not task.safety
-            for note in stored.notes:
-                logging.getLogger("distrl").warning("%s", note)
             shape = outline(task.name, stored, copyable and simulates(env))
             return cls(task, stored, shape, None, kept, env.time_limit)
 
@@ -68,6 +67,20 @@ class Inspected:
         )
 
     @property
+    def stored(self) -> StoredTask:
+        """What rebuilds it, with the files that it has used by now."""
+        if isinstance(self.task, Log):
+            return self.described
+        return self.described.model_copy(update=files_used(self.task))
+
+    @property
+    def identity(self) -> str:
+        """Text that changes with the task or its code, and not with how far it has run."""
+        code = self.task.code if isinstance(self.task, Recipe) else None
+        files = {name: masked(text) for name, text in code.files.items()} if code else {}
+        return repr((self.described.model_dump(exclude={"code", "data", "routes"}), files))
+
+    @property
     def name(self) -> str:
         return self.task.name
 
@@ -77,7 +90,7 @@ class Inspected:
 
     @property
     def spaces(self) -> Spaces:
-        return Spaces.from_description(self.stored.spaces)
+        return Spaces.from_description(self.described.spaces)
 
     def require_rewards(self) -> None:
         if isinstance(self.task, Log):

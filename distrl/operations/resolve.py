@@ -4,7 +4,8 @@ import importlib
 import itertools
 import math
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
@@ -15,12 +16,15 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from distrl.core.endings import Ending
 from distrl.core.errors import InputError, did_you_mean
+from distrl.core.places import find_folder
+from distrl.core.secrets import remember, secret_keys
 from distrl.envs.checked import Safety
 from distrl.envs.documents import read_yaml, validated
 from distrl.envs.task import Recipe, Task, require_env
 from distrl.envs.user_code import Code, split_attribute
 from distrl.logs.log import Log, LogSpec
 from distrl.logs.reading import is_log, read_log
+from distrl.store.journal import REQUEST
 from distrl.store.manifests import StoredTask
 
 TaskLike: TypeAlias = str | Path | Task | Callable[..., gym.Env[Any, Any]] | gym.Env[Any, Any]
@@ -72,6 +76,24 @@ def resolve(task: TaskLike, kwargs: dict[str, Any] | None = None) -> list[Resolv
     return [_with_kwargs(each, kwargs or {}) for each in found]
 
 
+def names_a_file(text: str) -> bool:
+    """Whether the text has the form of `file.py:Name`, `package:Id` or a task's or a log's path, or
+    is a file or a folder of logs."""
+    path = Path(text)
+    if re.fullmatch(r".+\.py(:\w+)?|[\w.]+:[\w./-]+", text) or _is_yaml(path) or path.is_file():
+        return True
+    if not path.is_dir():
+        # In the name of a grid's task, a list is no glob.
+        return is_log(path) and "=[" not in text
+    return not (path / REQUEST).exists() and any(
+        map(is_log, [path, *path.glob("*"), *path.glob("data/*/*")])
+    )
+
+
+def looks_like_an_id(text: str) -> bool:
+    return text in gym.registry or bool(re.fullmatch(r"[\w.-]+-v\d+", text))
+
+
 def require_single(task: str | os.PathLike[str]) -> None:
     if _is_yaml(path := Path(task)) and path.exists():
         grid = validated(_TaskFile, read_yaml(path), str(path)).grid
@@ -97,9 +119,11 @@ def guarded(task: Resolved, safety: Safety, ending: Ending | None) -> Resolved:
 
 
 def _with_kwargs(task: Resolved, kwargs: dict[str, Any]) -> Resolved:
+    remember(kwargs)
     if isinstance(task, Recipe) and task.live is None:
         return replace(task, kwargs=task.kwargs | kwargs)
-    if kwargs:
+    # A secret may be meant for the simulator of a source.
+    if kwargs.keys() - secret_keys(kwargs):
         raise InputError(f"'{task.name}' is not built by distrl, so it takes no arguments.")
     return task
 
@@ -125,11 +149,20 @@ def _from_yaml(path: Path, overrides: dict[str, Any]) -> list[Resolved]:
     tasks = []
     for values in itertools.product(*spec.grid.values()):
         point = dict(zip(spec.grid, values, strict=True))
-        name = "-".join([spec.name or path.stem, *(f"{k}={v}" for k, v in point.items())])
+        name = "-".join([spec.name or path.stem, *_grid_labels(point, spec.grid)])
         tasks.append(
             _with_kwargs(replace(base, name=name, ending=spec.ending), (spec.kwargs or {}) | point)
         )
     return tasks
+
+
+def _grid_labels(point: dict[str, Any], grid: dict[str, list[Any]]) -> list[str]:
+    """A value that holds a secret is named by its place on its axis."""
+    secret = secret_keys(point)
+    return [
+        f"{key}-{grid[key].index(value) + 1}" if key in secret else f"{key}={value}"
+        for key, value in point.items()
+    ]
 
 
 def _from_text(text: str, folder: Path) -> Resolved:
@@ -165,13 +198,29 @@ def _registered(env_id: str) -> EnvSpec:
         ) from error
 
 
-def stored_recipe(name: str, task: StoredTask) -> Recipe:
-    """Building this recipe runs the stored code."""
+def stored_recipe(
+    name: str, task: StoredTask, home: Path = Path(), kwargs: Mapping[str, Any] | None = None
+) -> Recipe:
+    """The task of the run or the entry in `home`, with `kwargs` over its own.
+
+    Building this recipe runs the stored code.
+    """
     if not task.rebuildable:
         raise InputError(
             f"'{name}' cannot be rebuilt: it came from a log or a Python object, or has arguments "
             "that JSON does not keep. Name the task itself; `evaluate` takes it as --task."
         )
-    if task.code:
-        return Recipe(name, task.env, task.kwargs, Code(task.code, task.folder), ending=task.ending)
-    return Recipe(name, task.env, task.kwargs, maker=_registered(task.env), ending=task.ending)
+    remember(given := dict(kwargs or {}))
+    require_secrets(name, task, given)
+    recipe = Recipe(name, task.env, task.kwargs | given, ending=task.ending)
+    if not task.code:
+        return replace(recipe, maker=_registered(task.env))
+    known = [*filter(None, [task.folder]), *task.routes]
+    folder = find_folder(next(iter(task.code)), known, [home, home.absolute().parent, Path()])
+    return replace(recipe, code=Code.completed(task.code, folder))
+
+
+def require_secrets(name: str, task: StoredTask, kwargs: Mapping[str, Any]) -> None:
+    if missing := [key for key in task.secrets if key not in kwargs]:
+        flags = " ".join(f"--set {key}=..." for key in missing)
+        raise InputError(f"Secrets are never stored, so '{name}' needs them again: give {flags}")

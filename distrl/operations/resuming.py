@@ -1,28 +1,34 @@
 """`--resume`: whether a folder holds the same run, and what to go on from."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from distrl.core.errors import InputError
+from distrl.core.secrets import public, without_addresses
 from distrl.core.settings import require_whole
 from distrl.learners import AUTO
 from distrl.loop.schedule import MAX_BUDGET
 from distrl.loop.standings import Contestant
 from distrl.loop.transfer import Loop
+from distrl.store.files import write_whole, writing_to
+from distrl.store.histories import read_history
 from distrl.store.journal import JOURNAL, read_request
 from distrl.store.learnings import read_learnings
 from distrl.store.manifests import RequestManifest
 from distrl.store.runs import RUN, read_checkpoints, read_policy, read_summary
-from distrl.store.tasks import without_addresses
 
 # These do not shape the result, and the mend for a fault may be to change them.
 _FREE = {"step_timeout", "rest", "parallel_episodes", "max_failures"}
 # An extension records these, and no command gives them.
 _OF_AN_EXTENSION = ("extensions", "extended_at", "measured_before")
+# These say where a task's files are and which it has used, and not what the task is.
+_OF_FILES = {"code", "data", "folder", "notes", "routes", "secrets"}
+# It holds the number of an extension until the command that asked for it has succeeded.
+_EXTENDING = ".extending"
 _SAME_ACTION = 1e-4
 # A format 1 run had none of these.
 _ADDED = {"memory": 0, "baseline": False, "max_action_change": None}
@@ -38,8 +44,13 @@ def never_began(folder: Path) -> bool:
     return (folder / JOURNAL).exists() and not (folder / JOURNAL).stat().st_size
 
 
-def same_request(folder: Path, request: RequestManifest, extending: bool) -> RequestManifest:
-    """The folder's own request. Sources that were added since play no part in it."""
+def same_request(
+    folder: Path, request: RequestManifest, code: Mapping[str, str], extending: bool
+) -> RequestManifest:
+    """The folder's own request, if the present `code` is its own.
+
+    Sources that were added since play no part in it, nor do unused ones that have gone.
+    """
     stored = read_request(folder)
     now = RequestManifest.model_validate_json(request.model_dump_json())
     # In format 1 the default learner was recorded as nfq.
@@ -53,17 +64,18 @@ def same_request(folder: Path, request: RequestManifest, extending: bool) -> Req
         now.options.update({key: stored.options.get(key) for key in ("budget", *_OF_AN_EXTENSION)})
     changes = [
         *_differences(
-            stored.task.model_dump(exclude={"code", "folder", "notes"}),
-            now.task.model_dump(),
+            stored.task.model_dump(exclude=_OF_FILES),
+            now.task.model_dump() | {"kwargs": public(now.task.kwargs)},
         ),
         *_differences(_ADDED | stored.options, now.options),
     ]
     if now.options["max_failures"] is None and stored.options.get("max_failures") is not None:
         changes.append(f"max_failures was {stored.options['max_failures']}, and is now left out")
-    if stored.task.code != now.task.code:
+    if any(code.get(name) != text for name, text in stored.task.code.items()):
         changes.append(f"the code of {stored.task.env} has changed")
-    for name, content_hash in stored.sources.items() if not changes else ():
-        if now.sources.get(name) != content_hash:
+    lost = [name for name, held in stored.sources.items() if now.sources.get(name) != held]
+    for name in lost if not changes else ():
+        if _draws_on(folder, name) or (name in now.sources and name in now.options["source"]):
             changes.append(
                 f"the source '{name}' has {'changed' if name in now.sources else 'gone'}"
             )
@@ -72,20 +84,34 @@ def same_request(folder: Path, request: RequestManifest, extending: bool) -> Req
             f"{folder} cannot be resumed: {'; '.join(changes[:5])}. Give the same command as "
             f"before, or start a new run that uses its steps, with --data {folder}."
         )
-    if (limit := now.options["max_failures"]) == stored.options.get("max_failures"):
-        return stored
-    return stored.model_copy(update={"options": stored.options | {"max_failures": limit}})
+    sources = {name: held for name, held in stored.sources.items() if name not in lost}
+    if (limit := now.options["max_failures"]) != stored.options.get("max_failures"):
+        stored = stored.model_copy(update={"options": stored.options | {"max_failures": limit}})
+    return stored.model_copy(update={"sources": sources})
+
+
+def _draws_on(folder: Path, source: str) -> bool:
+    """Whether the run's policy owes anything to the source, or may, if it has none yet."""
+    if (folder / RUN).exists():
+        return any(each["name"] == source for each in read_summary(folder)["sources"])
+    return any(f" {source} " in f"{e.contestant} " for e in read_history(folder).episodes)
 
 
 def extended(folder: Path, request: RequestManifest, steps: int, resume: bool) -> RequestManifest:
-    """The request with so many steps beyond those spent. With `resume`, an extension that was
-    stopped is only finished."""
+    """The request with so many steps beyond those spent.
+
+    An extension that was stopped, or whose command failed, is only finished.
+    """
     summary, options = read_summary(folder), request.options
     if not summary["budget"]:
         raise InputError(f"{folder} was learned from a log, so it has no steps to extend.")
-    if not is_finished(summary, options):
-        if resume and "extended_at" in options:
+    finished, marker = is_finished(summary, options), folder / _EXTENDING
+    if "extended_at" in options:
+        repeated = options["budget"] == options["extended_at"] + steps
+        failed = marker.exists() and marker.read_text() == str(options["extensions"])
+        if (repeated and failed) or (not finished and (repeated or resume)):
             return request
+    if not finished:
         raise InputError(f"{folder} is not finished. Go on with it by --resume, without --extend.")
     limit, spent = options.get("max_failures"), summary["target_steps"]
     if limit is not None and summary.get("failures", 0) >= max(limit, 1):
@@ -101,6 +127,18 @@ def extended(folder: Path, request: RequestManifest, steps: int, resume: bool) -
         "measured_before": summary["measuring_steps"],
     }
     return request.model_copy(update={"options": options | raised})
+
+
+def begin_extension(folder: Path, request: RequestManifest) -> None:
+    with writing_to(folder):
+        write_whole(folder / _EXTENDING, str(request.options["extensions"]).encode())
+
+
+def end_extension(folder: Path) -> None:
+    """From now on, the same `--extend` asks for further steps."""
+    if (folder / _EXTENDING).exists():
+        with writing_to(folder):
+            (folder / _EXTENDING).unlink()
 
 
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """`distrl transfer`: check everything, then make a run for each target and seed."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from distrl.envs.checked import CheckedEnv
 from distrl.envs.privileged import transition_table
 from distrl.envs.spaces import MAX_SENSORS
 from distrl.envs.task import Recipe
-from distrl.envs.watchdog import Turns
+from distrl.envs.watchdog import Turns, pulse
 from distrl.learners import AUTO, LEARNERS
 from distrl.logs.log import Log
 from distrl.loop.methods import Methods
@@ -30,18 +30,24 @@ from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_history
 from distrl.operations.families import can_simulate
 from distrl.operations.inspection import Inspected
-from distrl.operations.resolve import Resolved, TaskLike, guarded, stored_recipe
-from distrl.operations.resuming import extended, never_began, same_request
+from distrl.operations.resolve import Resolved, TaskLike, guarded, require_secrets, stored_recipe
+from distrl.operations.resuming import (
+    begin_extension,
+    end_extension,
+    extended,
+    never_began,
+    same_request,
+)
 from distrl.operations.running import Plan
 from distrl.operations.transfer_options import TransferOptions
 from distrl.store.claims import claimed
 from distrl.store.entries import read_entry
 from distrl.store.files import check_empty, check_writable, folder_name, fresh_folder
-from distrl.store.journal import REQUEST
+from distrl.store.journal import REQUEST, read_request
 from distrl.store.manifests import Parent, RequestManifest
-from distrl.store.runs import RUN, Run, read_policy
+from distrl.store.runs import RUN, Run, read_policy, write_request
 from distrl.store.shelf import digest
-from distrl.store.tasks import outline
+from distrl.store.tasks import files_used, outline
 from distrl.store.tensors import encode_actor
 from distrl.store.timing import read_timing
 
@@ -74,6 +80,8 @@ class Transfer:
             for run in runs:
                 write_report(run.path)
         raise_failures(errors, runs, f"Finished: {', '.join(str(run.path) for run in runs)}.")
+        for run in runs:
+            end_extension(run.path)
         return runs
 
     def _checked_plans(
@@ -125,42 +133,62 @@ class Transfer:
         if not options.folder:
             held.enter_context(claimed(root))
         self._check(labels, targets, len(seeds), root)
-        catalogue, methods = None, self.methods
-        if not options.no_transfer:
-            names = chosen_names(
-                self.context.shelf, listed(options.source), listed(options.exclude)
-            )
-            catalogue = Catalogue(self.context.shelf, names, methods.measure, methods.settings)
+        catalogue, methods = self._catalogue(root), self.methods
         plans, simulators = (
             [],
             self._simulators(catalogue) if catalogue and options.simulate else {},
         )
         for task, label in zip(tasks, labels, strict=True):
+            folders = [
+                root if targets * len(seeds) == 1 else root / f"{label}-seed-{seed}"
+                for seed in seeds
+            ]
             try:
+                if options.goes_on and (folders[0] / REQUEST).exists() and isinstance(task, Recipe):
+                    require_secrets(task.name, read_request(folders[0]).task, task.kwargs)
                 target = self._inspect(task, catalogue, held if len(tasks) == 1 else None)
                 brought = brought_history(target, listed(options.data))
             except InputError as error:
                 errors.append(error)
                 continue
-            for seed in seeds:
-                folder = root if targets * len(seeds) == 1 else root / f"{label}-seed-{seed}"
+            code = task.code.files if isinstance(task, Recipe) and task.code else {}
+            for seed, folder in zip(seeds, folders, strict=True):
                 request = self._request(target, seed, brought, catalogue)
                 if options.goes_on and (folder / REQUEST).exists():
-                    request = same_request(folder, request, options.extend is not None)
+                    request = same_request(folder, request, code, options.extend is not None)
                 elif not never_began(folder):
                     check_empty(folder)
                 if options.extend is not None:
                     request = extended(folder, request, int(options.extend), options.resume)
-                plans.append(Plan(target, request, brought, catalogue, methods, folder, simulators))
+                sources = catalogue if request.sources else None
+                plans.append(Plan(target, request, brought, sources, methods, folder, simulators))
                 target = replace(target, kept=None)
         return plans
 
-    @staticmethod
-    def _simulators(catalogue: Catalogue) -> dict[str, Recipe]:
-        recipes, reasons = {}, []
+    def _catalogue(self, root: Path) -> Catalogue | None:
+        options, shelf = self.options, self.context.shelf
+        if options.no_transfer:
+            return None
+        only, exclude = listed(options.source), listed(options.exclude)
+        if options.goes_on and any(root.glob(f"**/{REQUEST}")):
+            # Entries may have gone since. Each run's own request says whether it needs them.
+            only = [pattern for pattern in only or ["*"] if shelf.matching(pattern)]
+            if set[str]().union(*map(shelf.matching, only)) <= set[str]().union(
+                *map(shelf.matching, exclude)
+            ):
+                return None
+        names = chosen_names(shelf, only, exclude)
+        return Catalogue(shelf, names, self.methods.measure, self.methods.settings)
+
+    def _simulators(self, catalogue: Catalogue) -> dict[str, Recipe]:
+        """Each is given the secrets that it lacks from `--set`."""
+        recipes, reasons, given = {}, [], self.options.set or {}
         for manifest in filter(can_simulate, catalogue.manifests):
+            name, task = manifest.name, manifest.task
+            require_secrets(name, task, given)
+            secrets = {key: given[key] for key in task.secrets}
             try:
-                recipes[manifest.name] = stored_recipe(manifest.name, manifest.task)
+                recipes[name] = stored_recipe(name, task, self.context.shelf.path / name, secrets)
             except InputError as error:
                 reasons.append(f" {error}")
         if not recipes:
@@ -262,10 +290,13 @@ class Transfer:
 
     def _run(self, plan: Plan, workers: Workers, turns: dict[str, Turns]) -> Run:
         progress, settings = self.context.progress, self.methods.settings
-        with plan.target.open() as opened:
+        if self.options.extend is not None:
+            begin_extension(plan.folder, plan.request)
+        with plan.target.open() as opened, ExitStack() as afterwards:
             if isinstance(opened, CheckedEnv) and not settings.parallel_episodes:
                 opened.turns = turns[plan.request.task.env]
             if not plan.finished:
+                afterwards.callback(_record_files, plan)
                 plan.run(opened, workers, progress)
             if self.options.compare and isinstance(opened, CheckedEnv):
                 plan.compare(opened, workers, progress)
@@ -295,3 +326,15 @@ class Transfer:
             return False
         stored = read_entry(shelf, name).source.policy
         return encode_actor(stored) == encode_actor(read_policy(folder)[0])
+
+
+def _record_files(plan: Plan) -> None:
+    """The request was written before the first step, and the task may have imported more since."""
+    if pulse().abandoned or not isinstance(recipe := plan.target.task, Recipe):
+        return
+    for file in plan.folder.glob(f"**/{REQUEST}"):
+        with suppress(InputError):
+            request, used = read_request(file.parent), files_used(recipe, [file.parent])
+            known = {"code": request.task.code | used["code"]}
+            if request.task != (task := request.task.model_copy(update=used | known)):
+                write_request(file.parent, request.model_copy(update={"task": task}))

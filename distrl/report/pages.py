@@ -11,23 +11,29 @@ from markupsafe import Markup, escape
 from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.spatial.distance import squareform
 
+from distrl.core.secrets import masked
 from distrl.report import figures, wording
 from distrl.report.sign_off import sign_off
 from distrl.store.calibrations import CALIBRATION, read_calibration
 from distrl.store.files import write_whole, writing_to
 from distrl.store.journal import read_request
 from distrl.store.rankings import RANKING, read_ranking
-from distrl.store.runs import REPORT, RUN, read_summary, read_table
+from distrl.store.runs import REPORT, RUN, read_summary, read_table, remove_secrets
 
 
 def _with_code(text: str) -> Markup:
     """The text escaped, with what stands between backticks set as code."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(masked(text)))))
+
+
+def _shown(value: object) -> object:
+    return masked(value) if type(value) is str and not value.startswith("data:") else value
 
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("distrl.report"),
     autoescape=True,
+    finalize=_shown,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -56,6 +62,7 @@ def write_report(folder: Path) -> Path:
     else:
         template, values = "run.html", _run(folder)
     page = _TEMPLATES.get_template(template).render(values)
+    remove_secrets(folder)
     with writing_to(folder):
         write_whole(folder / REPORT, page.encode())
     return folder / REPORT
@@ -127,7 +134,9 @@ def _seeds(folder: Path) -> dict[int, Path]:
 
     def identity(path: Path) -> object:
         request = read_request(path)
-        return request.task, request.sources, request.options | {"seed": None}
+        task = request.task.model_dump(exclude={"code", "data", "routes", "folder"})
+        main = list(request.task.code.values())[:1]
+        return task, main, request.sources, request.options | {"seed": None}
 
     folder = folder.absolute()
     label, found, _ = folder.name.rpartition("-seed-")

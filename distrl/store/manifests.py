@@ -2,17 +2,21 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
 
 from distrl.core.errors import InputError
+from distrl.core.places import routes
+from distrl.core.secrets import masked, public, secret_keys
 
 FORMAT_VERSION = 3
+# Before a name, this says that the library's entry is meant, and no id or file.
+ENTRY = "entry:"
 SUMMARY_KEYS = [
     "name", "env", "kwargs", "observation_dim", "actions", "mean_return", "random_return", "solved",
     "evaluated", "policy_return", "return_lost", "content_hash", "policy_kind", "members", "vary",
-    "tags", "note", "added", "source_steps", "seconds", "parents",
+    "tags", "note", "added", "source_steps", "seconds", "parents", "stored_files",
 ]  # fmt: skip
 
 
@@ -24,8 +28,11 @@ class StoredTask(pydantic.BaseModel, frozen=True):
     """What rebuilds a task.
 
     Attributes:
-        code: the text of a user's files.
-        folder: where those were, for code that opens a file beside itself.
+        secrets: the keys of `kwargs` whose values are withheld, wholly or in part.
+        code: the text of the user's files that were imported, the main one first.
+        data: a digest of each data file that the task used.
+        routes: relative paths to the folder of those files.
+        folder: its absolute path, which formats 1 and 2 hold. It is never written.
         notes: how a log was read, or what was noticed about an environment.
         step_seconds: how long a step lasts, if the environment or the log's time column says so.
         ending: what the user said that a termination means.
@@ -38,9 +45,26 @@ class StoredTask(pydantic.BaseModel, frozen=True):
     spaces: dict[str, Any]
     sensor_names: list[str]
     notes: list[str] = []
-    folder: str = ""
+    secrets: list[str] = []
+    data: dict[str, str] = {}
+    routes: list[str] = []
+    folder: str = pydantic.Field(default="", exclude=True)
     step_seconds: float | None = None
     ending: Literal["goal", "failure"] | None = None
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether rebuilding it runs stored text, or imports a module that it names."""
+        return bool(self.code) or ":" in self.env
+
+
+def _with_masked_target(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {"target": masked(row["target"])} if isinstance(row.get("target"), str) else row
+
+
+# In formats 1 and 2, the name of a grid's task spells out its arguments.
+_Name = Annotated[str, pydantic.AfterValidator(masked)]
+_Result = Annotated[dict[str, Any], pydantic.AfterValidator(_with_masked_target)]
 
 
 class Parent(pydantic.BaseModel, frozen=True):
@@ -94,9 +118,11 @@ class EntryManifest(Labels, Manifest, frozen=True):
     settings: dict[str, Any]
 
     def details(self) -> dict[str, Any]:
-        task = self.task.model_dump(include={"env", "kwargs", "sensor_names", "notes"})
+        task = self.task.model_dump(include={"env", "kwargs", "secrets", "sensor_names", "notes"})
         brought, kept = self.policy_return, self.mean_return
         derived = {
+            "name": masked(self.name),
+            "stored_files": list(self.task.code),
             "evaluated": kept is not None,
             "return_lost": None if brought is None or kept is None else brought - kept,
         }
@@ -115,7 +141,7 @@ class RequestManifest(Manifest, frozen=True):
         sources: the content hash of each source that it could choose from.
     """
 
-    target: str
+    target: _Name
     task: StoredTask
     options: dict[str, Any]
     sources: dict[str, str]
@@ -124,13 +150,13 @@ class RequestManifest(Manifest, frozen=True):
 class RunManifest(Manifest, frozen=True):
     """`runs` is what `distrl transfer --json` printed for this run."""
 
-    runs: list[dict[str, Any]] = pydantic.Field(min_length=1, max_length=1)
+    runs: list[_Result] = pydantic.Field(min_length=1, max_length=1)
 
 
 class RankingManifest(Manifest, frozen=True):
     """`ranking` is what `distrl rank --json` printed. A pairwise table has no `target`."""
 
-    target: str | None
+    target: _Name | None
     measure: str
     ranking: list[dict[str, Any]]
     warnings: list[str]
@@ -139,7 +165,7 @@ class RankingManifest(Manifest, frozen=True):
 class CalibrationManifest(Manifest, frozen=True):
     """`calibration` is what `distrl calibrate --json` printed."""
 
-    calibration: dict[str, Any]
+    calibration: _Result
 
 
 Kind = TypeVar("Kind", bound=Manifest)
@@ -153,11 +179,22 @@ def read_manifest(kind: type[Kind], path: Path) -> Kind:
                 f"{path} has format {version}, and this distrl reads up to {FORMAT_VERSION}. "
                 "Upgrade distrl."
             )
-        return kind.model_validate(data)
+        manifest = kind.model_validate(data)
+        if task := getattr(manifest, "task", None):
+            return manifest.model_copy(update={"task": _upgraded(task, path.parent)})
+        return manifest
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: {str(error).splitlines()[0]}") from error
+
+
+def _upgraded(task: StoredTask, home: Path) -> StoredTask:
+    """Formats 1 and 2 hold a task's secrets, and the absolute path of its folder."""
+    found = routes(Path(task.folder), [home, Path()]) if task.folder else task.routes
+    secrets = list(dict.fromkeys(task.secrets + secret_keys(task.kwargs)))
+    shown = public({"kwargs": task.kwargs, "notes": task.notes}) if secrets else {}
+    return task.model_copy(update={"routes": found, "secrets": secrets, **shown})
 
 
 def encode_manifest(manifest: Manifest) -> bytes:

@@ -14,7 +14,7 @@ from distrl.envs.spaces import Spaces
 from distrl.policies.actors import Actor
 from distrl.store.files import write_whole, writing_to
 from distrl.store.journal import REQUEST, read_request
-from distrl.store.manifests import RunManifest, encode_manifest, read_manifest
+from distrl.store.manifests import Manifest, RunManifest, encode_manifest, read_manifest
 from distrl.store.tensors import decode_actor, encode_actor
 
 if TYPE_CHECKING:
@@ -40,8 +40,27 @@ def write_policies(folder: Path, policy: Actor, checkpoints: Mapping[int, Actor]
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
     """This comes last, so a folder that has one is whole."""
+    place = Path(folder.name) if folder.is_absolute() else folder
     with writing_to(folder):
-        write_whole(folder / RUN, encode_manifest(RunManifest(runs=[summary])))
+        write_whole(folder / RUN, encode_manifest(RunManifest(runs=[summary | _places(place)])))
+
+
+def write_request(folder: Path, request: Manifest) -> None:
+    with writing_to(folder):
+        write_whole(folder / REQUEST, encode_manifest(request))
+
+
+def remove_secrets(folder: Path) -> None:
+    """Rewrite a run of format 1 or 2, and its control, as they are read: without secrets."""
+    for each in (folder, *(path.parent for path in folder.glob(f"*/{REQUEST}"))):
+        if (each / REQUEST).exists() and (request := read_request(each)).task.secrets:
+            write_request(each, request)
+            if (each / RUN).exists():
+                write_summary(each, read_summary(each))
+
+
+def _places(folder: Path) -> dict[str, str]:
+    return {"path": str(folder), "report": str(folder / REPORT)}
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -52,8 +71,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
         if (folder / REQUEST).exists():
             hint = " It holds steps but no policy yet, which `distrl transfer --data` can use."
         raise InputError(f"{folder} is not a run: it has no {RUN}.{hint}")
-    places = {"path": str(folder), "report": str(folder / REPORT)}
-    return read_manifest(RunManifest, folder / RUN).runs[0] | places
+    return read_manifest(RunManifest, folder / RUN).runs[0] | _places(folder)
 
 
 def read_table(folder: Path, name: str) -> "pd.DataFrame":

@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from distrl.core.places import absolute, routes
 from distrl.core.privileges import Outline
+from distrl.core.secrets import public, secret_keys
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.description import sensor_names, step_seconds
-from distrl.envs.examination import moving_statistics
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
 from distrl.logs.log import Log
@@ -15,33 +18,41 @@ from distrl.store.manifests import StoredTask
 
 
 def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
+    shown = public(recipe.kwargs)
     try:
-        kwargs = json.loads(json.dumps(recipe.kwargs, allow_nan=False))
+        kwargs = json.loads(json.dumps(shown, allow_nan=False))
     except (TypeError, ValueError):
-        kwargs = {key: without_addresses(repr(value)) for key, value in recipe.kwargs.items()}
-        storable = False
+        kwargs, storable = {key: repr(value) for key, value in shown.items()}, False
     else:
-        storable = kwargs == recipe.kwargs
+        storable = kwargs == shown
     return StoredTask(
         env=recipe.env,
         kwargs=kwargs,
-        code=recipe.code.files if recipe.code else {},
-        folder=recipe.code.folder if recipe.code else "",
+        secrets=secret_keys(recipe.kwargs),
         rebuildable=storable and recipe.live is None and not callable(recipe.maker),
         spaces=env.spaces.description,
         sensor_names=sensor_names(env.env, recipe.name),
         step_seconds=step_seconds(env.env),
         ending=recipe.ending,
-        notes=moving_statistics(env.env, recipe.name, rebuilt=recipe.live is None),
+        **files_used(recipe),
     )
 
 
-def without_addresses(text: str) -> str:
-    """An object's place in memory differs from process to process."""
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", text)
+def files_used(recipe: Recipe, origins: Iterable[Path] = ()) -> dict[str, Any]:
+    """The fields of a `StoredTask` that grow as the task runs. Its folder will be looked for from
+    `origins`, from the library and from the working folder."""
+    if not (code := recipe.code):
+        return {"code": {}, "data": recipe.data_files()}
+    starts = [*origins, *filter(None, [recipe.library]), Path()]
+    return {
+        "code": code.imported,
+        "data": recipe.data_files(),
+        "routes": routes(Path(code.folder), starts) if code.folder else [],
+    }
 
 
 def stored_log(log: Log) -> StoredTask:
+    folder = re.escape(f"{absolute(log.file).parent}/")
     return StoredTask(
         env=Path(log.file).name,
         kwargs={},
@@ -49,7 +60,7 @@ def stored_log(log: Log) -> StoredTask:
         rebuildable=False,
         spaces=log.spaces.description,
         sensor_names=log.sensor_names,
-        notes=log.notes,
+        notes=[re.sub(rf"(?<![\w.]){folder}", "", note) for note in log.notes],
         step_seconds=log.step_length,
         ending=log.ending,
     )
