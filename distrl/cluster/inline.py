@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextvars import copy_context
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -33,10 +34,12 @@ class InlineWorkers:
     def submit(
         self, function: Callable[..., Result], *args: Any, trainer: bool = False
     ) -> Future[Result]:
+        # In a context of its own, so that a trainer's GPU is not left to whatever runs next.
+        context = copy_context()
         if trainer:
-            self.devices.add(choose_device(self._use_gpu))
+            self.devices.add(context.run(choose_device, self._use_gpu))
         job: Future[Result] = Future()
-        job.set_result(run_job(function, args))
+        job.set_result(context.run(run_job, function, args))
         return job
 
     def follow(

@@ -55,7 +55,10 @@ class Regulator:
         first, copied = guesses[place], place - 1 if 0 < place <= len(self.rivals) else None
         to_beat = min((search.cost_of(rival, starts) for rival in self.rivals), default=np.inf)
         kind = CMA if first.size <= _MOST_CORRELATED else SepCMA
-        strategy = kind(first, _FIRST_SPREAD, population_size=_POPULATION, seed=draw_seed(rng))
+        # SepCMA moves the very array that it is given.
+        strategy = kind(
+            first.copy(), _FIRST_SPREAD, population_size=_POPULATION, seed=draw_seed(rng)
+        )
         means = [first]
         for generation in range(1, generations + 1):
             laws = np.array([strategy.ask() for _ in range(_POPULATION)])

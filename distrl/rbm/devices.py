@@ -5,7 +5,8 @@ from functools import cache
 
 import torch
 
-use_gpu = ContextVar("use_gpu", default=True)
+# Only a job that was given a GPU may use one.
+use_gpu = ContextVar("use_gpu", default=False)
 
 
 @cache
