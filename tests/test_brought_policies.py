@@ -1,3 +1,6 @@
+import base64
+import json
+import zipfile
 from pathlib import Path
 
 import gymnasium as gym
@@ -93,4 +96,42 @@ def test_a_model_that_does_far_worse_than_in_training_is_pointed_out(caplog):
     teacher.compare_with_training(np.array([-300.0]), random)
     assert not caplog.text
     teacher.compare_with_training(np.array([-1000.0]), random)
-    assert "--vecnormalize" in caplog.text
+    assert "returns -1000 here, but returned -150" in caplog.text
+
+
+def test_a_model_that_may_lack_its_statistics_and_does_far_worse_is_refused(empty):
+    model = SAC("MlpPolicy", "Pendulum-v1", seed=0, buffer_size=100).learn(8)
+    model.ep_info_buffer.append({"r": 0.0, "l": 20})
+    model.save("model.zip")
+    with pytest.raises(distrl.InputError, match="cannot show whether it was trained under VecN"):
+        empty.add("Pendulum-v1", policy="model.zip", settings=QUICK)
+    assert empty.list().empty
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DQN])
+def test_every_model_of_an_rl_zoo_folder_acts_through_its_statistics(algorithm):
+    env, run = VecNormalize(make_vec_env("CartPole-v1", seed=0)), Path("logs/CartPole-v1_1")
+    options = {"n_steps": 64} if algorithm is PPO else {"buffer_size": 100}
+    model = algorithm("MlpPolicy", env, seed=0, **options).learn(64)
+    (run / "CartPole-v1").mkdir(parents=True)
+    names = ["CartPole-v1.zip", "best_model.zip", "rl_model_64_steps.zip"]
+    for name in names:
+        model.save(run / name)
+    # The statistics go on changing after the best model has been saved.
+    env.obs_rms.mean += 0.5 * env.obs_rms.var**0.5
+    env.save(run / "CartPole-v1" / "vecnormalize.pkl")
+    for name in ("", "CartPole-v1", *names):
+        found = load_teacher(run / name, None).statistics
+        np.testing.assert_array_equal(found.obs_rms.mean, env.obs_rms.mean)
+
+
+def test_a_model_whose_schedules_only_another_python_can_load_acts_as_it_did():
+    (model := PPO("MlpPolicy", "Pendulum-v1", seed=0)).save("here.zip")
+    with zipfile.ZipFile("here.zip") as here, zipfile.ZipFile("there.zip", "w") as there:
+        data = json.loads(here.read("data"))
+        foreign = base64.b64encode(b"cmodule_of_another_python\nschedule\n.").decode()
+        data |= {key: {":serialized:": foreign} for key in ("lr_schedule", "clip_range")}
+        for name in here.namelist():
+            there.writestr(name, json.dumps(data) if name == "data" else here.read(name))
+    seen = np.float32([0.6, 0.8, -2])
+    assert load_teacher("there.zip", None)(seen) == model.predict(seen, deterministic=True)[0]

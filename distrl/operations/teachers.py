@@ -14,7 +14,7 @@ from distrl.core.errors import USER_FAULTS, InputError, cause_of
 from distrl.envs.spaces import Spaces
 from distrl.envs.user_code import Code, split_attribute
 from distrl.loop.episodes import Controller
-from distrl.operations.baselines3 import load_statistics, load_zip, training_return
+from distrl.operations.baselines3 import load_agent, load_statistics, training_return
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,13 @@ class Teacher:
         model: a function, or anything that has Stable-Baselines3's `predict`.
         statistics: the VecNormalize that its observations pass through.
         trained_return: that of its last episodes of training, where it keeps them.
+        in_doubt: whether its file leaves open that it needs statistics, and none were found.
     """
 
     model: Any
     statistics: Any = None
     trained_return: float | None = None
+    in_doubt: bool = False
 
     def __call__(self, observation: Any) -> Any:
         seen = (
@@ -63,35 +65,47 @@ class Teacher:
         return control
 
     def compare_with_training(self, returns: Array, random_returns: Array) -> None:
-        """Warn if it has lost over half of its gain: not every wrapper shows in the spaces."""
+        """A model that has lost over half of its gain may lack its statistics, and is refused.
+
+        Where its file rules that out, the task has changed, and the user is told.
+        """
         if self.trained_return is None or not (len(returns) and len(random_returns)):
             return
-        halfway = (self.trained_return + random_returns.mean()) / 2
-        if returns.mean() < halfway - random_returns.std():
-            logging.getLogger("distrl").warning(
-                "The policy returns %.4g here, but returned %.4g at the end of its training. It "
-                "may have been trained through a wrapper, or need its --vecnormalize file.",
-                *(returns.mean(), self.trained_return),
+        half_gain, spread = (self.trained_return - random_returns.mean()) / 2, random_returns.std()
+        if half_gain <= spread or returns.mean() >= self.trained_return - half_gain - spread:
+            return
+        fact = (
+            f"The policy returns {returns.mean():.4g} here, but returned "
+            f"{self.trained_return:.4g} at the end of its training"
+        )
+        if self.in_doubt:
+            raise InputError(
+                f"{fact}, and its file cannot show whether it was trained under VecNormalize. Give "
+                "its statistics with --vecnormalize. If it had none, give it as file.py:function."
             )
+        logging.getLogger("distrl").warning(
+            "%s. The task differs from the one that it was trained on, or its --vecnormalize does.",
+            fact,
+        )
 
 
 def load_teacher(policy: Any, vecnormalize: str | os.PathLike[str] | None) -> Teacher:
     """This runs the user's code."""
     statistics = None if vecnormalize is None else load_statistics(Path(vecnormalize))
-    episodes = getattr(policy, "ep_info_buffer", None)
+    episodes, in_doubt = getattr(policy, "ep_info_buffer", None), False
     if isinstance(policy, str | os.PathLike):
         text = os.fspath(policy)
         try:
             if halves := split_attribute(text):
                 policy = Code.read(Path(halves[0])).load(halves[1])
             else:
-                policy, statistics, episodes = load_zip(Path(text), statistics)
+                policy, statistics, episodes, in_doubt = load_agent(Path(text), statistics)
         except InputError:
             raise
         except USER_FAULTS as error:
             raise InputError(
                 f"The policy '{text}' cannot be loaded: {cause_of(error)}. Give "
-                "file.py:function, or the .zip of a Stable-Baselines3 model."
+                "file.py:function, the .zip of a Stable-Baselines3 model, or an RL Zoo folder."
             ) from error
     if statistics is None and hasattr(policy, "get_vec_normalize_env"):
         statistics = policy.get_vec_normalize_env()
@@ -102,7 +116,7 @@ def load_teacher(policy: Any, vecnormalize: str | os.PathLike[str] | None) -> Te
             f"The policy is RecurrentPPO's {type(inner).__name__}. It acts from a memory, which a "
             "source's policy cannot copy. Leave out --policy to have distrl solve the task."
         )
-    return Teacher(policy, statistics, training_return(episodes))
+    return Teacher(policy, statistics, training_return(episodes), in_doubt)
 
 
 def _likely_wrapper(trained: Any, given: Any, role: str) -> str | None:
