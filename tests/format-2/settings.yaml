@@ -1,0 +1,1 @@
+{"source_steps": 4000, "source_samples": 500, "dbn_updates": 50, "rbm_updates": 50, "rounds": 2, "learner_updates": 150, "tuning_generations": 5, "transferred_samples": 100, "family_members": 40, "family_updates": 1000}
