@@ -1,13 +1,11 @@
-import ctypes
 import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import minari
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Discrete
@@ -24,56 +22,10 @@ from distrl.logs.reading import read_log
 from distrl.policies.actors import ContinuousActor, LinearActor, MenuActor
 from distrl.policies.network import Network
 from distrl.policies.program import program_of
-from tests.conftest import ROOT, answer, invoke, mean_return
+from tests.conftest import QUICK, ROOT, answer, invoke, mean_return
+from tests.exported import Compiled, Session
 
 ALONE = "import sys; sys.modules.update(dict.fromkeys({})); {}"
-
-
-class Compiled:
-    """An exported C file, as a policy of up to two controls."""
-
-    def __init__(self, file, baseline=None, controls=1):
-        file, flags = Path(file).absolute(), "-std=c99 -pedantic -Wall -Wextra -Werror -O2"
-        built = file.with_suffix(".so")
-        subprocess.run(
-            ["gcc", *flags.split(), "-shared", "-fPIC", file, "-o", built, "-lm"], check=True
-        )
-        assert "alloc(" not in file.read_text()
-        self._reset, self.step = (ctypes.CDLL(built)[f"{file.stem}_{f}"] for f in ("reset", "step"))
-        self._state, self._baseline, self._controls = np.ones(600), baseline, controls
-
-    def reset(self):
-        self._reset(self._state.ctypes)
-        getattr(self._baseline, "reset", int)()
-
-    def __call__(self, observation):
-        inputs = [observation, *([self._baseline(observation)] if self._baseline else [])]
-        arrays = [
-            self._state,
-            *(np.array(each, float) for each in inputs),
-            np.zeros(self._controls),
-        ]
-        return None if self.step(*(array.ctypes for array in arrays)) else arrays[-1]
-
-
-class Session:
-    """An exported ONNX file, as a policy."""
-
-    def __init__(self, file, baseline=None):
-        onnx.checker.check_model(file, full_check=True)
-        self._session, self._baseline = onnxruntime.InferenceSession(file), baseline
-
-    def reset(self):
-        inputs = self._session.get_inputs()
-        self._feed = {each.name: np.zeros((1, each.shape[1]), np.float32) for each in inputs}
-
-    def __call__(self, observation):
-        self._feed["observation"][0] = observation
-        if self._baseline:
-            self._feed["baseline_action"][0] = self._baseline(observation)
-        action, *state = self._session.run(None, self._feed)
-        self._feed |= dict(zip(["state"], state, strict=False))
-        return action[0]
 
 
 def random_actor(kind, memory, rng):
@@ -128,6 +80,31 @@ def test_every_export_takes_the_policys_actions_over_whole_episodes(
         assert len(np.unique(actions[0])) > 1
         assert not limit or 6 * limit < np.abs(np.diff(actions[0], axis=0)).max() <= 7 * limit
     assert compiled(np.float32([0, np.nan, 0])) is None
+
+
+def test_a_short_runs_fresh_episodes_are_in_range_and_its_samples_read_back(empty, no_pages):
+    run = empty.transfer("Pendulum-v1", budget=200, no_transfer=True, settings=QUICK)
+    policy, env, statuses = distrl.load_policy(run), gym.make("Pendulum-v1"), set()
+    for seed in range(10):
+        seen = env.reset(seed=seed)[0]
+        for _ in range(200):
+            seen = env.step(policy(seen))[0]
+            statuses.add(policy.status)
+    assert statuses == {0}
+    empty.export(run, "samples.parquet")
+    log = read_log(Path("samples.parquet"))
+    assert (len(log.steps), log.step_length) == (200, pytest.approx(0.05))
+
+
+def test_a_new_run_hands_its_names_and_its_filter_to_its_entry(empty, no_pages):
+    plants = runpy.run_path(str(file := ROOT / "tests" / "format-2" / "plants.py"))
+    options = {"budget": 200, "no_transfer": True, "settings": QUICK}
+    run = empty.transfer(f"{file}:Named", action_filter=plants["gentle"], add_as="new", **options)
+    for name in (run, "new"):
+        with pytest.raises(distrl.InputError, match="action_filter"):
+            distrl.load_policy(name)
+    empty.export("new", "law.py")
+    assert runpy.run_path("law.py")["SENSOR_NAMES"] == ["position", "speed"]
 
 
 def test_an_entrys_policy_is_evaluated_loaded_and_exported(library):

@@ -4,8 +4,9 @@ A space is given as the JSON that describes it. This module needs NumPy alone, b
 part of every exported policy.
 """
 
+import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,20 @@ def action_from(space: dict[str, Any], values: Iterator[float]) -> Any:
         return int(next(values))
     count = math.prod(space["shape"])
     return np.fromiter(values, float, count).reshape(space["shape"]).astype(space["dtype"])
+
+
+def action_values(space: dict[str, Any], action: Any) -> Any:
+    """The inverse of `action_from`."""
+    if "spaces" in space:
+        return np.concatenate([action_values(part, action[key]) for key, part in parts(space)])
+    return np.array(action, dtype=float).ravel()
+
+
+def through_filter(function: Callable[..., Any], observation: Any, action: Any) -> Any:
+    """What an action filter returns. It takes the observation and the action, or the action."""
+    required = [p for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+    alone = len(required) == 1 and required[0].kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return function(action) if alone else function(observation, action)
 
 
 def unbatched(space: dict[str, Any], observation: Any) -> list[Any] | None:

@@ -36,13 +36,19 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters |= {"initialiser": _initialiser, "in_comment": _in_comment, "c_type": _c_type}
 
 
-def c_file(program: dict[str, Any], name: str, sensor_names: Sequence[str]) -> str:
+def c_file(
+    program: dict[str, Any],
+    name: str,
+    sensor_names: Sequence[str],
+    step_seconds: float | None = None,
+) -> str:
     """The policy's C source. Public names begin with `name`, so a program can link several."""
     prefix = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
     return _TEMPLATES.get_template("policy.c.jinja").render(
         program,
         prefix=prefix if prefix[:1].isalpha() else f"policy_{prefix}".rstrip("_"),
         sensor_names=sensor_names,
+        step_seconds=step_seconds,
         controls=len(program["middle"]),
         width=max(max(np.shape(weights)) for weights, _ in program["layers"]),
     )

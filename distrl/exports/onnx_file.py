@@ -1,4 +1,4 @@
-"""An ONNX model. Its inputs and outputs are 32-bit rows, and it computes in 64 bits."""
+"""An ONNX model. It computes in 64 bits, and its rows have 32 wherever that loses nothing."""
 
 import json
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from distrl.policies.runtime import NOT_FINITE, OK, OUT_OF_RANGE
+
 _OPSET, _IR_VERSION = 17, 8
 _OPERATORS = {"relu": "Relu", "tanh": "Tanh", "softmax": "Softmax"}
 
@@ -15,7 +17,8 @@ _OPERATORS = {"relu": "Relu", "tanh": "Tanh", "softmax": "Softmax"}
 class _Graph:
     """Builds a graph. A string is a value's name, and any other operand becomes a constant."""
 
-    def __init__(self) -> None:
+    def __init__(self, row_type: int) -> None:
+        self._row_type = row_type
         self.nodes, self.constants = list[onnx.NodeProto](), list[TensorProto]()
         self.inputs, self.outputs = list[onnx.ValueInfoProto](), list[onnx.ValueInfoProto]()
 
@@ -31,12 +34,13 @@ class _Graph:
         return name
 
     def input(self, name: str, size: int) -> str:
-        self.inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", size]))
+        self.inputs.append(helper.make_tensor_value_info(name, self._row_type, ["batch", size]))
         return self("Cast", name, to=TensorProto.DOUBLE)
 
-    def output(self, name: str, size: int, value: str) -> None:
-        self.outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", size]))
-        self.nodes.append(helper.make_node("Cast", [value], [name], to=TensorProto.FLOAT))
+    def output(self, name: str, size: int, value: str, kind: int | None = None) -> None:
+        kind = kind or self._row_type
+        self.outputs.append(helper.make_tensor_value_info(name, kind, ["batch", size]))
+        self.nodes.append(helper.make_node("Cast", [value], [name], to=kind))
 
     def affine(self, value: str, weights: Any, bias: Any) -> str:
         return self("Add", self("MatMul", value, np.array(weights, float)), np.array(bias, float))
@@ -47,14 +51,23 @@ class _Graph:
     def clipped(self, value: str, low: Any, high: Any) -> str:
         return self("Min", self("Max", value, low), high)
 
+    def within(self, value: str, low: Any, high: Any) -> str:
+        """For each row, whether all of it is within the bounds. NaN never is."""
+        inside = self("And", self("GreaterOrEqual", value, low), self("LessOrEqual", value, high))
+        least = self("ReduceMin", self("Cast", inside, to=TensorProto.FLOAT), axes=[1])
+        return self("Cast", least, to=TensorProto.BOOL)
 
-def onnx_file(program: dict[str, Any], sensor_names: Sequence[str]) -> bytes:
-    """The policy as a serialised ONNX model from `observation` to `action`.
+
+def onnx_file(
+    program: dict[str, Any], sensor_names: Sequence[str], step_seconds: float | None = None
+) -> bytes:
+    """The policy as a serialised ONNX model from `observation` to `action` and `status`.
 
     A policy with a memory or a limit on changes also takes `state`, which is zeros at the start of
     an episode, and gives `next_state`. A correction also takes `baseline_action`.
     """
-    graph, sensors, controls = _Graph(), program["sensors"], len(program["middle"])
+    graph = _Graph(TensorProto.FLOAT if program["fits_32_bits"] else TensorProto.DOUBLE)
+    sensors, controls = program["sensors"], len(program["middle"])
     size, slot = program["state_size"], sensors + controls + 1
     parts = [seen := graph.input("observation", sensors)]
     if size:
@@ -63,26 +76,44 @@ def onnx_file(program: dict[str, Any], sensor_names: Sequence[str]) -> bytes:
         rest = np.tile([0.0] * sensors + program["middle"] + [0], size // slot)
         blank = graph.affine(seen, np.tile(np.eye(sensors, slot), size // slot), rest)
         parts.append(slots := graph("Where", begun, state, blank))
+    trusted, given = _in_range(graph, graph("Concat", *parts, axis=1), program), list(parts)
     if program["advised"]:
-        advice = graph.input("baseline_action", controls)
+        given.append(advice := graph.input("baseline_action", controls))
         parts.append(graph.clipped(advice, program["low"], program["high"]))
     action = _decoded(graph, graph("Concat", *parts, axis=1), program)
     if room := program["largest_move"]:
         last = graph.columns(slots, sensors, slot - 1)
         limited = graph.clipped(action, graph("Sub", last, room), graph("Add", last, room))
         action = graph("Where", begun, limited, action)
-    graph.output("action", controls, action)
+    largest = np.finfo(float).max
+    finite = graph.within(graph("Concat", *given, axis=1), -largest, largest)
+    graph.output("action", controls, graph("Where", finite, action, np.nan))
     if size:
         moved_on = graph("Concat", seen, action, graph("Max", flag, 1.0), slots, axis=1)
-        graph.output("next_state", size, graph.columns(moved_on, 0, size))
+        following = graph("Where", finite, graph.columns(moved_on, 0, size), state)
+        graph.output("next_state", size, following)
+    status = graph("Where", finite, graph("Where", trusted, OK, OUT_OF_RANGE), NOT_FINITE)
+    graph.output("status", 1, status, TensorProto.INT32)
     model = helper.make_model(
         helper.make_graph(graph.nodes, "policy", graph.inputs, graph.outputs, graph.constants),
         producer_name="distrl",
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
     )
-    helper.set_model_props(model, {"sensor_names": json.dumps(list(sensor_names))})
+    labels = {"sensor_names": list(sensor_names), "step_seconds": step_seconds}
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in labels.items()})
     return model.SerializeToString()
+
+
+def _in_range(graph: _Graph, known: str, program: dict[str, Any]) -> str:
+    """Whether the observation and those in the slots after it are all within the trusted range."""
+
+    def bound(sensors: list[float], others: float) -> Any:
+        slot = sensors + [others] * (len(program["middle"]) + 1)
+        return np.concatenate([sensors, np.resize(slot, program["state_size"])])
+
+    low, high = bound(program["trusted_low"], -np.inf), bound(program["trusted_high"], np.inf)
+    return graph.within(known, low, high)
 
 
 def _decoded(graph: _Graph, activity: str, program: dict[str, Any]) -> str:

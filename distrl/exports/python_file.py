@@ -3,6 +3,7 @@
 import ast
 import inspect
 import pprint
+from collections.abc import Sequence
 from typing import Any
 
 from distrl.core import codec
@@ -14,7 +15,9 @@ _HEADER = '''"""A policy exported by distrl. It needs NumPy alone.
     action = policy(observation)
     actions, state = predict(observations, state, episode_start)    # as in Stable-Baselines3
 
-If the policy corrects your controller, first set `policy.baseline` to that controller.
+After a call, `policy.status` is 2 if an input was far outside what the policy was learned from.
+If the policy corrects your controller, first set `policy.baseline` to that controller. If it was
+learned behind an action filter, first set `policy.action_filter` to that function.
 """
 '''
 _FOOTER = """policy = Runner(PROGRAM)
@@ -22,11 +25,14 @@ predict, reset = policy.predict, policy.reset
 """
 
 
-def python_file(program: dict[str, Any]) -> str:
+def python_file(
+    program: dict[str, Any], sensor_names: Sequence[str] = (), step_seconds: float | None = None
+) -> str:
     code = []
     for module in (codec, runtime):
         source = inspect.getsource(module)
         lines = source.splitlines()[ast.parse(source).body[0].end_lineno :]
         code += [line for line in lines if not line.startswith("from distrl")]
-    data = f"\n\nPROGRAM = {pprint.pformat(program, compact=True)}"
-    return "\n".join([_HEADER.rstrip(), *code, data, _FOOTER])
+    values = {"SENSOR_NAMES": list(sensor_names), "STEP_SECONDS": step_seconds, "PROGRAM": program}
+    data = [f"{name} = {pprint.pformat(value, compact=True)}" for name, value in values.items()]
+    return "\n".join([_HEADER.rstrip(), *code, "\n", *data, _FOOTER])

@@ -1,5 +1,6 @@
 """`distrl export`: a policy, or a run's samples, in forms that do not need distrl."""
 
+import json
 import tempfile
 from pathlib import Path
 
@@ -33,6 +34,11 @@ def export(stored: StoredPolicy, file: Path) -> None:
             f"The verdict of {stored.path} is to keep your baseline, so there is no new policy to "
             "export."
         )
+    if suffix in (".c", ".onnx") and stored.filtered:
+        raise InputError(
+            f"The policy of {stored.path} was learned behind an action_filter, which a {suffix} "
+            "file cannot hold. Export it as .py, and set policy.action_filter to that function."
+        )
     if file.exists() and not (file.is_dir() and not suffix and not any(file.iterdir())):
         raise InputError(f"{file} already exists. Remove it, or choose another name.")
     with writing_to(file):
@@ -40,29 +46,41 @@ def export(stored: StoredPolicy, file: Path) -> None:
         if suffix in _POLICIES:
             write_whole(file, _policy(stored, file))
         elif suffix == ".parquet":
-            write_whole(file, _samples(stored.path).to_parquet(index=False))
+            write_whole(file, _samples(stored).to_parquet(index=False))
         else:
-            table = _samples(stored.path)
-            steps, transferred = table_steps(table), int(table["transferred"].sum())
-            with tempfile.TemporaryDirectory(dir=file.parent, prefix=".export") as scratch:
-                (whole := Path(scratch, "dataset")).mkdir()
-                write_minari(whole, file.stem, stored.spaces, steps, transferred)
-                whole.replace(file)
+            _write_dataset(stored, file)
 
 
 def _policy(stored: StoredPolicy, file: Path) -> bytes:
-    program = program_of(stored.actor, stored.spaces, stored.max_change)
+    program = program_of(stored.actor, stored.spaces, stored.max_change, **stored.learned())
+    names, seconds = stored.sensor_names, stored.task.step_seconds
     if file.suffix.lower() == ".py":
-        return python_file(program).encode()
+        return python_file(program, names, seconds).encode()
     if file.suffix.lower() == ".c":
-        return c_file(program, file.stem, stored.task.sensor_names).encode()
+        return c_file(program, file.stem, names, seconds).encode()
     from distrl.exports.onnx_file import onnx_file
 
-    return onnx_file(program, stored.task.sensor_names)
+    return onnx_file(program, names, seconds)
 
 
-def _samples(folder: Path) -> pd.DataFrame:
-    real = read_table(folder, "steps").assign(transferred=False, source=None)
-    transferred = read_table(folder, "transferred").assign(transferred=True)
+def _samples(stored: StoredPolicy) -> pd.DataFrame:
+    """Its `attrs`, which Parquet keeps, hold the sensors' names and the length of a step."""
+    real = read_table(stored.path, "steps").assign(transferred=False, source=None)
+    transferred = read_table(stored.path, "transferred").assign(transferred=True)
     transferred["episode"] = real["episode"].max() + 1 + pd.RangeIndex(len(transferred))
-    return pd.concat([real, transferred], ignore_index=True)
+    table, seconds = pd.concat([real, transferred], ignore_index=True), stored.task.step_seconds
+    if seconds:
+        table["time"] = table.groupby("episode").cumcount() * seconds
+    table.attrs = {"sensor_names": stored.sensor_names, "step_seconds": seconds}
+    return table
+
+
+def _write_dataset(stored: StoredPolicy, folder: Path) -> None:
+    table = _samples(stored)
+    steps, transferred = table_steps(table), int(table["transferred"].sum())
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export") as scratch:
+        (whole := Path(scratch, "dataset")).mkdir()
+        write_minari(whole, folder.stem, stored.spaces, steps, transferred)
+        metadata = whole / "data" / "metadata.json"
+        metadata.write_text(json.dumps(json.loads(metadata.read_bytes()) | table.attrs))
+        whole.replace(folder)

@@ -9,14 +9,23 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from distrl.core.memory import Memory
+from distrl.core.transitions import Transitions
 from distrl.envs.spaces import Spaces
 from distrl.policies.actors import Actor, ContinuousActor, LinearActor, MenuActor
+from distrl.policies.ranges import fits_32_bits, trusted_range
 
 _NO_BOUND = 1e300
 
 
-def program_of(actor: Actor, spaces: Spaces, max_change: float | None) -> dict[str, Any]:
-    """The policy as a dict of plain data. Its main keys are:
+def program_of(
+    actor: Actor,
+    spaces: Spaces,
+    max_change: float | None,
+    steps: Transitions | None = None,
+    zeroed_clocks: bool = False,
+    filtered: bool = False,
+) -> dict[str, Any]:
+    """The policy, which was learned from `steps`, as a dict of plain data. Its main keys are:
 
     layers, activations: weights and biases on a situation, and what follows each layer.
     menu: the actions that the last outputs score. Without one they are the action itself, which is
@@ -24,6 +33,9 @@ def program_of(actor: Actor, spaces: Spaces, max_change: float | None) -> dict[s
     state_size, middle, advised: the slots, the action in a blank one, and whether advice follows.
     largest_move: of each control in one step, or nothing if there is no limit.
     single_precision: whether the action is rounded to 32 bits, as its space asks.
+    trusted_low, trusted_high: beyond these, a sensor is far outside the steps.
+    fits_32_bits: whether inputs and outputs of 32 bits would do.
+    filtered: whether its actions must pass through the user's filter.
     """
     layout = actor.layout(Memory(spaces.sensors, spaces.action_set, max_change=max_change))
     if max_change and not layout.length:
@@ -38,7 +50,13 @@ def program_of(actor: Actor, spaces: Spaces, max_change: float | None) -> dict[s
         activations[-1:] = ["" if isinstance(actor, LinearActor) else "tanh", ""]
         bounds = np.array([actor.low, actor.high])
     low, high = bounds.clip(-_NO_BOUND, _NO_BOUND).tolist()
-    space = spaces.action_space
+    space, sensors = spaces.action_space, tuple(range(layout.sensors))
+    weights = np.abs(network.frame.matrix[list(layout.copies_of(sensors))]).max(1)
+    gains = weights.reshape(-1, layout.sensors).sum(0)
+    trusted = np.outer([-np.inf, np.inf], np.ones(layout.sensors))
+    if steps is not None:
+        trusted = trusted_range(steps, spaces, gains == 0, zeroed_clocks)
+    trusted_low, trusted_high = trusted.clip(-_NO_BOUND, _NO_BOUND).tolist()
     return {
         "observation_space": spaces.description["observation_space"],
         "action_space": spaces.description["action_space"],
@@ -53,4 +71,8 @@ def program_of(actor: Actor, spaces: Spaces, max_change: float | None) -> dict[s
         "advised": layout.advised,
         "largest_move": layout.largest_move.tolist() if max_change else [],
         "single_precision": isinstance(space, Box) and space.dtype == np.float32,
+        "trusted_low": trusted_low,
+        "trusted_high": trusted_high,
+        "fits_32_bits": steps is None or fits_32_bits(steps, spaces, gains),
+        "filtered": filtered,
     }

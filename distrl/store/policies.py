@@ -1,25 +1,36 @@
 """The policy of a run or of a library entry."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gymnasium.spaces import Dict
+
 from distrl.core.errors import InputError, did_you_mean
+from distrl.core.transitions import Transitions
 from distrl.envs.baseline import Baseline
+from distrl.envs.description import _key_names
 from distrl.envs.spaces import Spaces
 from distrl.policies.actors import Actor
 from distrl.policies.policy import Policy
 from distrl.store.journal import REQUEST, read_request
 from distrl.store.manifests import StoredTask
-from distrl.store.runs import read_policy
+from distrl.store.runs import read_policy, read_table
 from distrl.store.shelf import Shelf
+from distrl.store.steps import decode_steps, table_steps
 from distrl.store.tensors import decode_actor
 
 
 @dataclass(frozen=True)
 class StoredPolicy:
-    """It was learned on the `task` called `name`. `options` are a run's, or an entry's settings."""
+    """It was learned on the `task` called `name`.
+
+    Attributes:
+        options: a run's. An entry has only `settings` and `action_filter`.
+        entry_steps: an entry's probe and samples. A run's steps are read when they are needed.
+    """
 
     path: Path
     actor: Actor
@@ -27,6 +38,7 @@ class StoredPolicy:
     name: str
     task: StoredTask
     options: dict[str, Any]
+    entry_steps: Transitions | None = None
 
     @classmethod
     def find(cls, path: Path, library: str | os.PathLike[str] | None) -> "StoredPolicy":
@@ -49,8 +61,26 @@ class StoredPolicy:
         manifest, files = shelf.read(name)
         spaces = Spaces.from_description(manifest.task.spaces)
         actor = decode_actor(files["policy.safetensors"], spaces.action_set)
-        options = {"settings": manifest.settings}
-        return cls(shelf.path / name, actor, spaces, name, manifest.task, options)
+        options = {"settings": manifest.settings, "action_filter": manifest.action_filter}
+        parts = [decode_steps(files[f"{part}.parquet"]) for part in ("probe", "samples")]
+        steps = Transitions.concatenate(parts)
+        return cls(shelf.path / name, actor, spaces, name, manifest.task, options, steps)
+
+    @property
+    def sensor_names(self) -> list[str]:
+        """Formats 1 and 2 stored a Dict's names in any order, so they are made from its keys."""
+        space = self.spaces.observation_space
+        return list(_key_names(space, "")) if isinstance(space, Dict) else self.task.sensor_names
+
+    @property
+    def filtered(self) -> bool:
+        return bool(self.options.get("action_filter"))
+
+    def learned(self) -> dict[str, Any]:
+        """How it was learned, as keywords of `program_of`."""
+        steps = self.entry_steps or table_steps(read_table(self.path, "steps"))
+        zeroed = self.entry_steps is not None
+        return {"steps": steps, "zeroed_clocks": zeroed, "filtered": self.filtered}
 
     @property
     def max_change(self) -> float | None:
@@ -73,11 +103,24 @@ def load_policy(
     path: str | os.PathLike[str],
     baseline: Any = None,
     *,
+    action_filter: Callable[..., Any] | None = None,
     library: str | os.PathLike[str] | None = None,
 ) -> Policy:
     """The policy of a run, or of an entry of `library`. It needs no Ray, and runs no stored code.
 
     `baseline` is the controller that the run was given. It is ignored if it is not needed.
+    `action_filter` is applied to every action. A policy that was learned behind one needs it.
     """
     stored = StoredPolicy.find(Path(path), library)
-    return Policy(stored.actor, stored.spaces, stored.max_change, stored.baseline(baseline))
+    if stored.filtered and action_filter is None:
+        raise InputError(
+            f"The policy of {stored.path} was learned behind an action_filter, and distrl does not "
+            "store that code. Give it again as action_filter=, or go without it by "
+            "action_filter=lambda action: action."
+        )
+    if not (action_filter is None or callable(action_filter)):
+        raise InputError(f"action_filter must be a function, not {action_filter!r}.")
+    controller, learned = stored.baseline(baseline), stored.learned()
+    return Policy(
+        stored.actor, stored.spaces, stored.max_change, controller, action_filter, **learned
+    )
