@@ -26,10 +26,13 @@ def test_an_angle_is_found_in_any_units_and_opened_without_loss(make, columns):
     angles = Angles.of(steps := probed(env, 1000).steps)
     assert [len(each) for each in angles.columns] == [1, columns]
     opened = angles.opened_steps(steps)
-    # A reading at the very end of a dial may come back at its other end.
-    assert (
-        np.isclose(angles.closed(opened.observations), steps.observations, atol=1e-3).mean() > 0.99
-    )
+    errors = np.abs(angles.closed(opened.observations) - steps.observations)
+    if make is dial:
+        # The two ends of a dial are one angle.
+        (column,), turn = angles.found[0].columns, angles.found[0].turn
+        assert turn == pytest.approx(2 * np.pi * np.abs(env.sensors[:, column]).max(), rel=0.005)
+        errors[:, column] = np.minimum(errors[:, column], np.abs(errors[:, column] - turn))
+    assert errors.max() < 1e-3
     # A pendulum's angle moves by 0.05 times its speed, across the wrap too.
     speed = (steps.next_observations - env._zeros) @ np.linalg.inv(env.sensors)[
         :, 2 if columns == 2 else 0

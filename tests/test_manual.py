@@ -11,7 +11,7 @@ import pytest
 
 import distrl
 from distrl.cli.main import app
-from tests.conftest import ROOT, invoke
+from tests.conftest import ROOT, answer, invoke
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -38,9 +38,12 @@ def test_the_readmes_hopper_runs(no_pages):
         arguments = shlex.split(line)[1:]
         if arguments[0] != "evaluate":
             arguments += ["--inline", "--settings", "quick.yaml"]
-        result = invoke(*arguments)
-        assert result.exit_code == 0, result.stderr
-    assert distrl.load_run("hopper-run").summary["policy_kind"] == "continuous"
+        result = answer(*arguments)
+    run = distrl.load_run("hopper-run")
+    assert (run.summary["policy_kind"], run.target_steps) == ("continuous", 300)
+    assert (run.ranking.source[0], run.ranking.close[0]) == ("Hopper-v5", True)
+    # Under random actions it falls at once, with a return of about 15.
+    assert result["mean_return"] > 100
 
 
 def test_the_readmes_python(monkeypatch, no_pages):

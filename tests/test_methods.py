@@ -20,13 +20,16 @@ SHARED = {"shared_variables": {"position": "position", "velocity": "velocity"}}
 
 
 @pytest.mark.parametrize("measure", sorted(MEASURES.keys() - {"bisimulation", *BY_SOURCE}))
-def test_each_measure_ranks_a_cars_kin_first(library, measure):
+def test_each_measure_ranks_a_cars_kin_first(library, measure, request):
     rows = answer(
         "rank", "MountainCar-v0", "--measure", measure, "--inline", "--settings", "quick.yaml"
     )
     distances = {row["source"]: row["distance"] for row in rows if row["comparable"]}
     assert rows[0]["source"] == "car"
-    assert 0 <= distances.pop("car") < max(distances.values())
+    if measure == "drbdist":
+        reason = "A free affine map brings the mass nearer to a car than the car's own entry is."
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    assert 0 <= distances.pop("car") < min(distances.values())
 
 
 @pytest.mark.parametrize("measure", BY_SOURCE)
@@ -50,8 +53,15 @@ def test_each_mapping_seeds_a_learner(solved, mapping):
         "distrl/MountainCar-v0", budget=400, mapping=mapping, source="car", settings=settings
     )
     assert "seeded" in set(pd.read_parquet(run.path / "contestants.parquet").kind)
-    if mapping in ("ftrrbm", "trrbm", "affine"):
-        assert pd.read_parquet(run.path / "held_out.parquet").error.max() < 0.5
+    samples = pd.read_parquet(run.path / "transferred.parquet")
+    assert samples.source.tolist() == ["car"] * QUICK["transferred_samples"]
+    # A car moves by its new velocity, and every step costs 1.
+    assert (samples.next_obs_0 - samples.obs_0).corr(samples.next_obs_1) > 0.9
+    assert samples.reward.mean() == pytest.approx(-1, abs=0.02)
+    # The published machine learns from unpaired rows, and does not predict single steps.
+    if mapping != "ftrrbm-published":
+        limit = 0.3 if mapping == "sparse-coding" else 0.1
+        assert pd.read_parquet(run.path / "held_out.parquet").error.max() < limit
 
 
 @pytest.mark.parametrize("learner", LEARNERS)

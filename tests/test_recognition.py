@@ -68,7 +68,8 @@ def test_the_wiring_and_the_units_of_a_changed_plant_are_found(chains, quirks):
     np.testing.assert_allclose(undone[np.ix_(present, present)], np.eye(present.sum()), atol=0.2)
     np.testing.assert_allclose(phi.actions.frame.matrix, env.motors, atol=1e-9)
     true = np.r_[env.unwrapped.angles, env.unwrapped.rates]
-    np.testing.assert_allclose(phi.observations(seen)[present], true[present], atol=0.2)
+    tolerance = 0.15 if "missing" in quirks else 0.05
+    np.testing.assert_allclose(phi.observations(seen)[present], true[present], atol=tolerance)
     assert not phi.observations.matrix[env.sensors.shape[1] :].any()
     assert not phi.unchanged
     assert goal_gap < 0.2
@@ -77,7 +78,8 @@ def test_the_wiring_and_the_units_of_a_changed_plant_are_found(chains, quirks):
 def test_the_same_wiring_is_unchanged_and_an_opposite_goal_shows(chains):
     assert maps_of(chains, Chain(mass=1.3))[0][0].unchanged
     maps, goal_gap = maps_of(chains, gym.wrappers.TransformReward(Chain(), np.negative))
-    assert not maps or goal_gap > 0.85
+    assert maps[0].unchanged
+    assert goal_gap > 0.85
 
 
 def test_one_sensor_in_degrees_is_the_only_one_rescaled(chains):
