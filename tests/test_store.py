@@ -143,7 +143,7 @@ def test_a_damaged_entry_is_named_and_does_not_stop_the_rest(library, file):
 
 
 def test_a_newer_format_asks_for_an_upgrade(library):
-    (library.path / "car" / "manifest.json").write_text('{"format_version": 3}')
+    (library.path / "car" / "manifest.json").write_text('{"format_version": 999}')
     with pytest.raises(distrl.InputError, match="Upgrade distrl"):
         library.show("car")
 

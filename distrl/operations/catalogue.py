@@ -132,7 +132,7 @@ class Catalogue:
         )
         with suppress(OSError):
             if arrays and prepared and (file := self._cache_file(manifest)):
-                write_whole(file, encode_arrays(prepared))
+                write_whole(file, encode_arrays(prepared), self._shelf.path)
         return prepared
 
     def _cache_file(self, manifest: EntryManifest) -> Path | None:

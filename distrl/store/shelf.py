@@ -11,25 +11,40 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from distrl.core.errors import InputError, did_you_mean
-from distrl.store.files import write_whole, writing_to
-from distrl.store.manifests import EntryManifest, encode_manifest, read_manifest
+from distrl.store.files import check_writable, local_path, share, write_whole, writing_to
+from distrl.store.labels import Relabelling
+from distrl.store.locks import is_held, locked
+from distrl.store.manifests import (
+    ENTRY,
+    SUMMARY_KEYS,
+    EntryManifest,
+    encode_manifest,
+    read_manifest,
+)
 
 MAX_NAME_BYTES = 200
 TAG = "tag:"
-_MANIFEST = "manifest.json"
+ROW_KEYS = list(dict.fromkeys([*SUMMARY_KEYS, "evaluation_steps"]))
+_MANIFEST, _LOCK = "manifest.json", ".lock"
 
 Item = TypeVar("Item")
 
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
+
+
+def row_of(manifest: EntryManifest) -> dict[str, Any]:
+    """What `list` gives of an entry."""
+    return manifest.summary() | {"evaluation_steps": manifest.evaluation_steps}
 
 
 def is_plain_name(name: str) -> bool:
@@ -65,14 +80,14 @@ class Shelf:
 
     @classmethod
     def at(cls, path: str | os.PathLike[str] | None) -> "Shelf":
-        return cls(Path(path or os.environ.get("DISTRL_LIBRARY") or "distrl-library"))
+        return cls(local_path(path or os.environ.get("DISTRL_LIBRARY") or "distrl-library"))
 
     def summaries(
         self, pattern: str | None = None, tags: Sequence[str] = ()
     ) -> list[dict[str, Any]]:
         """Of the entries that match the pattern and have all of the tags."""
         manifests = each_whole(self.manifest, self.matching(pattern or "*"))
-        return [each.summary() for each in manifests if set(tags) <= set(each.tags)]
+        return [row_of(each) for each in manifests if set(tags) <= set(each.tags)]
 
     def matching(self, pattern: str) -> list[str]:
         """The names that a name, a glob or `tag:TAG` stands for."""
@@ -86,7 +101,7 @@ class Shelf:
 
     def details(self, name: str) -> dict[str, Any]:
         """With `ancestors`: its parents, then theirs, as far as the library still holds them."""
-        entry = self.read(name)[0]
+        entry = self.read(self._bare(name))[0]
         ancestors = list(entry.parents)
         for parent in ancestors:
             with suppress(InputError):
@@ -105,13 +120,22 @@ class Shelf:
         manifest = read_manifest(EntryManifest, self.path / name / _MANIFEST)
         return manifest.model_copy(update={"name": name})
 
-    def read(self, name: str) -> tuple[EntryManifest, dict[str, bytes]]:
+    def held(self, name: str) -> EntryManifest | None:
+        """None if there is no such entry, or its manifest is damaged."""
+        with suppress(InputError):
+            return self.manifest(name)
+        return None
+
+    def read(
+        self, name: str, without: Collection[str] = ()
+    ) -> tuple[EntryManifest, dict[str, bytes]]:
         """An entry's manifest and files, checked against their hashes."""
         while True:
             manifest = self.manifest(name)
             folder = self.path / name / manifest.content_hash
             try:
-                files = {file: (folder / file).read_bytes() for file in manifest.files}
+                wanted = (file for file in manifest.files if file not in without)
+                files = {file: (folder / file).read_bytes() for file in wanted}
                 changed = [file for file in files if digest(files[file]) != manifest.files[file]]
                 if not changed:
                     return manifest, files
@@ -129,17 +153,48 @@ class Shelf:
         """Where something derived from an entry may be kept. It goes when the entry does."""
         return self.path / manifest.name / manifest.content_hash / f".cache-{key}"
 
-    def unfinished(self, name: str) -> Path:
-        """Where an `add` keeps its checkpoints until the entry is written."""
-        return self.path / ".unfinished" / name
+    @contextmanager
+    def unfinished(self, name: str) -> Iterator[Path]:
+        """The folder in which an `add` keeps its work until the entry is written.
+
+        One command has it at a time, and the others wait. It is removed if it is left empty.
+        """
+        folder, own = (self.path / f".unfinished{end}" / name for end in ("", f"-{os.getuid()}"))
+        with ExitStack() as held:
+            with self._locked():
+                foreign = any(
+                    p.exists() and not os.access(p, os.W_OK) for p in (folder.parent, folder)
+                )
+                folder = own if foreign or own.exists() else folder
+            if is_held(folder / _LOCK):
+                logging.getLogger("distrl").warning("Waiting for another add of '%s'.", name)
+            with writing_to(folder):
+                make = partial(self._make, folder.parent, folder)
+                held.enter_context(locked(folder / _LOCK, prepare=make))
+            try:
+                yield folder
+            finally:
+                with suppress(InputError), self._locked():
+                    (folder / _LOCK).unlink()
+                    folder.rmdir()
+                    folder.parent.rmdir()
 
     def check_free(self, name: str, replace: bool) -> None:
         """Refuse now what `write` would refuse after the work is done."""
+        self._check_name(name, replace)
+        check_writable(self.path)
+        if (self.path / _LOCK).exists() or (self.path / name).exists():
+            with self._locked():
+                check_writable(self.path / name)
+
+    def _check_name(self, name: str, replace: bool) -> None:
         if not is_plain_name(name):
             raise InputError(
                 f"{name!r} cannot name an entry. A name is printable, at most {MAX_NAME_BYTES} "
                 "bytes long, holds no / or \\, and does not start with a dot or a space."
             )
+        if name.startswith(ENTRY) and name not in self:
+            raise InputError(f"An entry's name does not start with '{ENTRY}'. Drop that.")
         if name in self and not replace:
             raise InputError(
                 f"The library already has an entry '{name}'. Use --replace, or another --name."
@@ -147,20 +202,39 @@ class Shelf:
         if strays := [p for p in (self.path / name).glob("*") if not _is_ours(p)]:
             raise InputError(f"{strays[0]} is in the way of an entry '{name}'. Use another --name.")
 
-    def write(self, manifest: EntryManifest, files: dict[str, bytes], replace: bool) -> None:
-        home = self.path / manifest.name
+    def write(
+        self,
+        manifest: EntryManifest,
+        files: dict[str, bytes],
+        replace: bool,
+        labels: Relabelling | None = None,
+    ) -> EntryManifest:
+        """An entry that is replaced passes on its tags and its note, as they are by now."""
+        folder = self.path / manifest.name / manifest.content_hash
         with self._locked():
-            self.check_free(manifest.name, replace)
+            self._check_name(manifest.name, replace)
+            old = self.held(manifest.name) or manifest
+            manifest = manifest.model_copy(update={"tags": old.tags, "note": old.note})
+            manifest = labels.of(manifest) if labels else manifest
             try:
-                (home / manifest.content_hash).mkdir(parents=True, exist_ok=True)
+                self._make(folder.parent, folder)
                 for file, content in files.items():
-                    write_whole(home / manifest.content_hash / file, content)
-                write_whole(home / _MANIFEST, encode_manifest(manifest))
+                    write_whole(folder / file, content, self.path)
+                write_whole(folder.parent / _MANIFEST, encode_manifest(manifest), self.path)
             finally:
                 self._sweep(manifest.name)
+        return manifest
+
+    def label(self, name: str, labels: Relabelling) -> dict[str, Any]:
+        """Write the manifest anew, in its own format, and return the entry's row."""
+        self._require(name := self._bare(name))
+        with self._locked():
+            manifest = labels.of(self.manifest(name))
+            write_whole(self.path / name / _MANIFEST, encode_manifest(manifest), self.path)
+        return row_of(manifest)
 
     def remove(self, name: str) -> None:
-        self._require(name)
+        self._require(name := self._bare(name))
         try:
             self.manifest(name)
         except InputError as error:
@@ -169,6 +243,12 @@ class Shelf:
         with self._locked():
             (self.path / name / _MANIFEST).unlink(missing_ok=True)
             self._sweep(name)
+
+    def _make(self, *folders: Path) -> None:
+        for folder in folders:
+            with suppress(FileExistsError):
+                folder.mkdir()
+                share(folder, self.path)
 
     def _sweep(self, name: str) -> None:
         """Delete what the manifest does not refer to: old versions, and writes that were cut."""
@@ -179,11 +259,15 @@ class Shelf:
             return
         for path in home.glob("*"):
             if path.name not in kept and _is_ours(path):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-        for partial in home.glob("*/.*.partial"):
-            partial.unlink(missing_ok=True)
+                # Another user's old version may be beyond reach, and does no harm.
+                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+        for cut in home.glob("*/.*.partial"):
+            cut.unlink(missing_ok=True)
         if home.is_dir() and not any(home.iterdir()):
             home.rmdir()
+
+    def _bare(self, name: str) -> str:
+        return name if name in self else name.removeprefix(ENTRY)
 
     def _require(self, name: str) -> None:
         if name not in self:
@@ -192,11 +276,10 @@ class Shelf:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        from filelock import FileLock
-
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path / ".lock"):
+            with locked(self.path / _LOCK):
+                share(self.path / _LOCK, self.path)
                 yield
 
 
