@@ -23,7 +23,7 @@ from distrl.distances.protocol import Measure
 from distrl.envs.baseline import Baseline
 from distrl.envs.checked import Safety
 from distrl.envs.spaces import Spaces
-from distrl.envs.task import Task
+from distrl.envs.task import Recipe, Task
 from distrl.loop.schedule import MAX_BUDGET, MIN_BUDGET
 from distrl.operations import evaluating, exporting
 from distrl.operations.adding import Addition
@@ -34,6 +34,8 @@ from distrl.operations.arguments import (
     SettingsLike,
     labels_from,
     listed,
+    local_paths,
+    optional_path,
     settings_from,
 )
 from distrl.operations.calibrating import Calibrating, simulator_for
@@ -41,19 +43,19 @@ from distrl.operations.catalogue import Catalogue, chosen_names
 from distrl.operations.context import Context
 from distrl.operations.experiment import Experiment, Rig
 from distrl.operations.inspection import Inspected
+from distrl.operations.journalling import probe_folder
 from distrl.operations.ranking import Query, stored_target
 from distrl.operations.resolve import TaskLike, guarded, require_single, standard_tasks
 from distrl.operations.teachers import load_teacher
 from distrl.operations.transfer_options import TransferOptions
 from distrl.operations.transferring import Transfer
 from distrl.sources.fleet import LANES
-from distrl.store.claims import claimed
 from distrl.store.entries import read_entry
-from distrl.store.files import check_empty
-from distrl.store.manifests import SUMMARY_KEYS
+from distrl.store.files import local_path
+from distrl.store.labels import Relabelling
 from distrl.store.policies import StoredPolicy
 from distrl.store.runs import Run
-from distrl.store.shelf import Shelf
+from distrl.store.shelf import ROW_KEYS, Shelf
 
 
 class Library:
@@ -122,10 +124,10 @@ class Library:
         ending: Ending | None = None,
         replace: bool = False,
         tag: Patterns = (),
-        note: str = "",
+        note: str | None = None,
         samplers: int | None = None,
         settings: SettingsLike = None,
-        seed: int = 0,
+        seed: int | None = None,
     ) -> pd.DataFrame:
         """Solve and store the tasks, and return their rows of `list`.
 
@@ -135,9 +137,12 @@ class Library:
         `vary={"mass": (0.5, 2.0)}` makes each task a family, and `vary={"actuators": True}` varies
         its actuators' gains and lag. `family` makes one family of all the tasks, under that name.
 
-        A call that was stopped goes on from its checkpoints when it is made again.
+        With `replace`, an entry keeps its tags and its note. It also keeps its solution, and only
+        has its models fitted again, if it is the task that is named or already holds that task.
+
+        A call that was stopped goes on from its checkpoints or its steps when it is made again.
         """
-        require_whole("seed", seed, 0, MAX_SEED)
+        require_whole("seed", 0 if seed is None else seed, 0, MAX_SEED)
         if policy is None and vecnormalize is not None:
             raise InputError("--vecnormalize goes with --policy.")
         if not isinstance(vary or {}, Table):
@@ -148,13 +153,15 @@ class Library:
             require_whole("samplers", samplers, 1, LANES)
             if self._inline:
                 raise InputError("--inline runs without Ray, so it takes no --samplers.")
-        labels = labels_from(tag, note)
-        teacher = None if policy is None else load_teacher(policy, vecnormalize)
+        labels = labels_from(tag, "" if note is None else note)
+        if isinstance(policy, str | os.PathLike):
+            policy = local_path(policy)
+        teacher = None if policy is None else load_teacher(policy, optional_path(vecnormalize))
         safety = Safety(explore, action_filter, rest)
         addition = Addition(
             self._context,
-            settings_from(settings),
-            int(seed),
+            None if settings is None else settings_from(settings),
+            None if seed is None else int(seed),
             replace,
             teacher,
             safety,
@@ -163,10 +170,17 @@ class Library:
             labels,
             samplers and int(samplers),
             ending,
+            clears_note=note == "",
         )
         return pd.DataFrame(
             addition.add([*tasks, *(standard_tasks() if standard else [])], name, set)
         )
+
+    def label(
+        self, name: str, *, tag: Patterns = (), untag: Patterns = (), note: str | None = None
+    ) -> dict[str, Any]:
+        """Add and drop tags of an entry, replace its note, and return its row of `list`."""
+        return self._context.shelf.label(name, Relabelling(listed(tag), listed(untag), note))
 
     def show(self, name: str) -> dict[str, Any]:
         return self._context.shelf.details(name)
@@ -196,7 +210,8 @@ class Library:
         out: PathLike | None = None,
         seed: int = 0,
     ) -> pd.DataFrame:
-        """The sources, best first. `attrs["warnings"]` lists reasons to doubt the ranking.
+        """The sources, best first. `attrs["warnings"]` lists reasons to doubt the ranking, and
+        `attrs["path"]` is the folder that holds it and its steps, if any does.
 
         With `all` in place of a task, each source is the `target` in turn.
         """
@@ -213,22 +228,20 @@ class Library:
             tuning = changed(tuning, shortlist=max(int(top), tuning.shortlist))
         context, shelf = self._context, self._context.shelf
         safety = Safety(explore, action_filter, rest, Baseline.of(baseline), max_failures)
+        if all and (safety or set):
+            raise InputError("--all ranks from stored steps, so drop the options for a plant.")
+        folder, target, found = optional_path(out), None, None
+        if (entry := context.entry(task)) and not (set or safety):
+            target = stored_target(read_entry(shelf, entry), ending)
+        elif task is not None:
+            found = guarded(context.task(task, set), safety, ending)
         with ExitStack() as held:
-            if out is not None:
-                held.enter_context(claimed(Path(out)))
-                check_empty(Path(out))
-            target = None
-            if (entry := context.entry(task)) and not (set or safety):
-                target = stored_target(read_entry(shelf, entry), ending)
-            elif task is not None:
-                target = Inspected.of(
-                    guarded(context.task(task, set), safety, ending), tuning, held
-                )
+            stepped = found.name if isinstance(found, Recipe) else None
+            folder = held.enter_context(probe_folder(folder, stepped))
+            target = Inspected.of(found, tuning, held) if found else target
             names = chosen_names(shelf, listed(source), listed(exclude))
             catalogue = Catalogue(shelf, names, chosen, tuning)
-            query = Query(
-                context, catalogue, chosen, tuning, int(seed), _path(out), bool(same_sensors)
-            )
+            query = Query(context, catalogue, chosen, tuning, int(seed), folder, bool(same_sensors))
             if target:
                 return query.rank(target, int(probe))[:top]
             return query.rank_all().groupby("target").head(top or len(names))
@@ -262,12 +275,12 @@ class Library:
         require_whole("probe", probe, MIN_BUDGET // 2, MAX_BUDGET // 10)
         entry, tuning = read_entry(self._context.shelf, family), settings_from(settings)
         simulator = simulator_for(entry, simulate)
+        folder, brought = optional_path(out), local_paths(data)
+        safety = Safety(explore, action_filter, rest, Baseline.of(baseline), max_failures)
+        task = guarded(self._context.task(target, set), safety, ending)
         with ExitStack() as held:
-            if out is not None:
-                held.enter_context(claimed(Path(out)))
-                check_empty(Path(out))
-            safety = Safety(explore, action_filter, rest, Baseline.of(baseline), max_failures)
-            task = guarded(self._context.task(target, set), safety, ending)
+            stepped = task.name if isinstance(task, Recipe) else None
+            folder = held.enter_context(probe_folder(folder, stepped))
             return Calibrating(
                 context=self._context,
                 entry=entry,
@@ -277,8 +290,13 @@ class Library:
                 same_sensors=bool(same_sensors),
                 settings=tuning,
                 seed=int(seed),
-                out=_path(out),
-            ).run(listed(data))
+                out=folder,
+            ).run(brought)
+
+    def _transfer(self, options: dict[str, Any]) -> Transfer:
+        options["out"] = optional_path(options.get("out"))
+        options["data"] = local_paths(options.get("data"))
+        return Transfer(self._context, TransferOptions(**options))
 
     def transfer(self, task: TaskLike, **options: Any) -> Run:
         """Learn a policy for one target, with the options of `transfer_many`."""
@@ -301,7 +319,7 @@ class Library:
         `action_filter(observation, action)` returns the action that may really be applied.
         `rest()` leaves the plant safe before each pause and at the end.
         """
-        transfer = Transfer(self._context, TransferOptions(**options))
+        transfer = self._transfer(options)
         if not (named := listed(targets)):
             raise InputError("Name at least one target.")
         return transfer.run(named)
@@ -333,7 +351,7 @@ class Library:
         )
         # Without a `rest` of the user's, the plant is theirs to stop after each episode.
         options["rest"] = options.get("rest") or (lambda: None)
-        return Experiment(Transfer(self._context, TransferOptions(**options)), rig)
+        return Experiment(self._transfer(options), rig)
 
     def evaluate(
         self,
@@ -354,7 +372,7 @@ class Library:
         """
         require_whole("episodes", episodes, 1, 10_000)
         require_whole("seed", seed, 0, MAX_SEED)
-        stored = StoredPolicy.find(Path(run), self.path)
+        stored = StoredPolicy.find(local_path(run), self.path)
         other = None if task is None else self._context.task(task, set)
         safety = Safety(
             None, action_filter, rest, stored.baseline(baseline), None, stored.max_change
@@ -366,19 +384,15 @@ class Library:
     def export(self, run: PathLike, file: PathLike) -> None:
         """Write the policy of a run or of an entry as `.py`, `.c` or `.onnx`; or a run's samples
         as `.parquet` or as a Minari folder."""
-        exporting.export(StoredPolicy.find(Path(run), self.path), Path(file))
+        exporting.export(StoredPolicy.find(local_path(run), self.path), local_path(file))
 
     def report(self, run: PathLike) -> Path:
         """Rebuild the page of a run, or of a saved ranking or calibration, and return its path."""
         from distrl.report.pages import write_report
 
-        return write_report(Path(run))
+        return write_report(local_path(run))
 
     # Last, so that `list` above still means the built-in.
     def list(self, glob: str | None = None, *, tag: Patterns = ()) -> pd.DataFrame:
         """The entries whose names match `glob`, and which have every given tag."""
-        return pd.DataFrame(self._context.shelf.summaries(glob, listed(tag)), columns=SUMMARY_KEYS)
-
-
-def _path(given: PathLike | None) -> Path | None:
-    return None if given is None else Path(given)
+        return pd.DataFrame(self._context.shelf.summaries(glob, listed(tag)), columns=ROW_KEYS)

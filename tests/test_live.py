@@ -9,6 +9,8 @@ import pytest
 
 import distrl
 from distrl.cluster.inline import run_job
+from distrl.envs import watchdog
+from tests.carriages import Carriage, law
 from tests.conftest import QUICK
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -88,6 +90,63 @@ def test_a_rigs_steps_are_kept_when_its_entry_cannot_be_written(empty):
         empty.add(Rig(), name="rig", action_filter=block_the_entry, settings=QUICK)
     folder = Path(str(caught.value).split("kept in ")[1].split(",")[0])
     assert len(pd.read_parquet(folder / "steps.parquet")) == 400
+    (empty.path / "rig" / "stray").rmdir()
+    empty.add(rig := Rig(), name="rig", action_filter=lambda action: action, settings=QUICK)
+    assert (rig.applied, folder.exists()) == ([], False)
+
+
+class Stopping(Carriage):
+    """It counts its steps, and raises `fault` in one of them."""
+
+    def __init__(self, offset=1.0, fault=None):
+        super().__init__(offset=offset, length=20)
+        self.fault, self.steps = fault, 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.fault and self.steps == 250:
+            raise self.fault
+        return super().step(action)
+
+
+@pytest.mark.parametrize(
+    ("fault", "policy"), [(RuntimeError("snapped"), None), (KeyboardInterrupt(), law)]
+)
+def test_a_stopped_add_of_a_rig_goes_on_from_its_steps(empty, fault, policy):
+    with pytest.raises((distrl.InputError, KeyboardInterrupt)):
+        empty.add(Stopping(fault=fault), policy=policy, settings=QUICK)
+    row = empty.add(rig := Stopping(), policy=policy, settings=QUICK).iloc[0]
+    assert 0 < rig.steps <= 150
+    assert row.source_steps + row.evaluation_steps == 250 + rig.steps
+    assert row.evaluated
+    assert not (empty.path / ".unfinished").exists()
+
+
+def test_a_guarded_add_goes_on_after_a_hang(empty, monkeypatch):
+    monkeypatch.setattr(watchdog, "_GRACE_SECONDS", 0.1)
+    steps, release = [], threading.Lock()
+
+    class Stuck(Carriage):
+        def step(self, action):
+            steps.append(threading.current_thread())
+            if len(steps) == 100:
+                release.acquire()
+            return super().step(action)
+
+    options = {"policy": law, "rest": lambda: None, "settings": QUICK | {"step_timeout": 1.0}}
+    with release:
+        with pytest.raises(distrl.InputError, match="hung"):
+            empty.add(Stuck, **options)
+        assert empty.add(Stuck, **options).source_steps[0] == len(steps) <= 400
+    steps[0].join()
+
+
+def test_another_rig_of_the_same_name_does_not_take_over_the_steps(empty):
+    with pytest.raises(distrl.InputError, match="250 steps taken are kept"):
+        empty.add(Stopping(fault=RuntimeError("snapped")), policy=law, settings=QUICK)
+    row = empty.add(other := Stopping(offset=5.0), policy=law, settings=QUICK).iloc[0]
+    assert row.source_steps == other.steps > 250
+    assert len(list(empty.path.rglob("journal.jsonl"))) == 1
 
 
 class Latching(gym.Wrapper):

@@ -16,7 +16,11 @@ from distrl.cli import options, views
 from distrl.cli.console import print_json, tell, working
 
 _TASK = "A library name, a Gymnasium id, a task YAML file, file.py:Name, or a log."
+_PROBE_OUT = "its probe and a report. Default: under ./distrl-runs, if steps are spent."
 _POLICY = "A run's folder, or a library name."
+_Note = Annotated[
+    str | None, Option(metavar="TEXT", help="The entry's note, in place of any other.")
+]
 
 app = typer.Typer(
     help="Learn a new control task in few steps, by transfer from a library of solved ones.",
@@ -59,9 +63,9 @@ def demo(
     """Teach a worn, laden drone to hover from a library, and compare with no transfer."""
     with working(debug) as progress:
         from distrl.cli.demo import run_demo
-        from distrl.store.files import check_empty, fresh_folder
+        from distrl.store.files import check_empty, fresh_folder, local_path
 
-        check_empty(out := out or fresh_folder("demo"))
+        check_empty(out := local_path(out) if out else fresh_folder("demo"))
         with distrl.Library(
             out / "library", address=address, inline=inline, gpus=gpus, progress=progress
         ) as library:
@@ -95,13 +99,22 @@ def add(
         Path | None, Option(metavar="FILE", help="The model's statistics, if not beside it.")
     ] = None,
     ending: options.Ending = None,
-    replace: Annotated[bool, Option("--replace", help="Replace an entry of that name.")] = False,
+    replace: Annotated[
+        bool,
+        Option(
+            "--replace",
+            help="Replace the entry of that name. It keeps its labels, and for the same task its "
+            "solution.",
+        ),
+    ] = False,
     tags: options.Tags = None,
-    note: options.Note = "",
+    note: _Note = None,
     samplers: options.Samplers = None,
     settings: options.SettingsFile = None,
     library: options.LibraryDir = None,
-    seed: options.Seed = 0,
+    seed: Annotated[
+        int | None, Option(help="The same seed gives the same result. Default: 0.")
+    ] = None,
     json: options.Json = False,
     debug: options.Debug = False,
     address: options.Address = None,
@@ -109,7 +122,7 @@ def add(
     gpus: options.Gpus = None,
 ) -> None:
     """Solve tasks and store them as sources."""
-    show = print_json if json else views.entries
+    show = print_json if json else views.added
     with working(debug, show) as progress:
         opened = distrl.Library(
             library, address=address, inline=inline, gpus=gpus, progress=progress
@@ -175,6 +188,25 @@ def show(
     (print_json if json else views.details)(row)
 
 
+@command(epilog="Example: distrl label cart-pole --tag reviewed --untag draft")
+def label(
+    name: str,
+    tags: Annotated[list[str] | None, Option("--tag", help="Add this tag. Repeatable.")] = None,
+    untag: Annotated[list[str] | None, Option(help="Drop this tag. Repeatable.")] = None,
+    note: _Note = None,
+    library: options.LibraryDir = None,
+    json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Change a source's tags and note."""
+    from distrl.store.labels import Relabelling
+    from distrl.store.shelf import Shelf
+
+    with working(debug):
+        row = Shelf.at(library).label(name, Relabelling(tags or (), untag or (), note))
+    print_json(row) if json else views.entries([row])
+
+
 @command(epilog="Example: distrl remove cart-pole")
 def remove(
     name: str,
@@ -198,7 +230,7 @@ def rank(
     probe: Annotated[int, Option(metavar="STEPS", help="Target steps to spend.")] = 500,
     top: Annotated[int | None, Option(metavar="K", help="Show only the best K.")] = None,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="Save the ranking, its probe and a report.")
+        Path | None, Option(metavar="DIR", help=f"For the ranking, {_PROBE_OUT}")
     ] = None,
     same_sensors: options.SameSensors = False,
     baseline: options.Baseline = None,
@@ -247,8 +279,9 @@ def rank(
         views.pairwise(table.to_dict("records"))
     else:
         views.ranking(table.to_dict("records"), table.attrs["warnings"])
-    if out:
-        views.say(f"Report: {out / 'report.html'}")
+        views.probe(table.to_dict("records")[0])
+    if folder := table.attrs["path"]:
+        views.say(f"Report: {Path(folder, 'report.html')}")
 
 
 @command(epilog="Example: distrl calibrate pendulums rig.csv --out fit")
@@ -264,9 +297,7 @@ def calibrate(
     baseline: options.Baseline = None,
     max_failures: options.MaxFailures = None,
     ending: options.Ending = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Save the result, its probe and a report.")
-    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help=f"For the result, {_PROBE_OUT}")] = None,
     assignments: options.Set = None,
     settings: options.SettingsFile = None,
     library: options.LibraryDir = None,
@@ -299,7 +330,7 @@ def calibrate(
         )
     (print_json if json else views.calibration)(result)
     if out and not json:
-        views.say(f"Report: {out / 'report.html'}")
+        views.say(f"Report: {out.expanduser() / 'report.html'}")
 
 
 @command(epilog="Example: distrl transfer Acrobot-v1 --budget 3000 --compare --out run")

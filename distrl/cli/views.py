@@ -1,5 +1,6 @@
 """Results as text for people. Users' names are never read as markup."""
 
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -41,6 +42,12 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     _console().print(table)
 
 
+def _all_steps(row: Row) -> int:
+    """Those that were learned from, and those that measured, if they were recorded."""
+    measuring = row["evaluation_steps"]
+    return int(row["source_steps"] + (measuring if measuring and math.isfinite(measuring) else 0))
+
+
 def entries(rows: Sequence[Row]) -> None:
     cells = [
         (
@@ -49,7 +56,7 @@ def entries(rows: Sequence[Row]) -> None:
             str(row["actions"]) if row["policy_kind"] == "menu" else row["policy_kind"],
             number(row["mean_return"]),
             number(row["random_return"]),
-            f"{row['source_steps']:,}",
+            f"{_all_steps(row):,}",
             number(row["seconds"]),
             (row["added"] or "-")[:10],
             ", ".join(row["tags"]),
@@ -74,6 +81,13 @@ def entries(rows: Sequence[Row]) -> None:
             )
 
 
+def added(rows: Sequence[Row]) -> None:
+    entries(rows)
+    for row in rows:
+        if files := ", ".join(row["stored_files"]):
+            say(f"{row['name']} keeps the text of {files}.")
+
+
 def demo(library: Sequence[Row], run: "Run") -> None:
     say("The library holds a drone's simulator and two other tasks:")
     entries(library)
@@ -93,6 +107,11 @@ def ranking(rows: list[Row], warnings: Sequence[str]) -> None:
     headers, cells, reading = wording.ranking_cells(rows)
     _table(headers, cells)
     say(reading, *(f"Note: {warning}" for warning in warnings))
+
+
+def probe(row: Row) -> None:
+    if row["target_steps"]:
+        say(f"The probe took {row['target_steps']:,} target steps. Failures: {row['failures']:,}.")
 
 
 def pairwise(rows: Sequence[Row]) -> None:

@@ -2,11 +2,12 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from distrl.alignment.source import Source
@@ -19,52 +20,72 @@ from distrl.core.settings import Settings
 from distrl.core.workers import Samplers, Workers
 from distrl.distances.drbdist import DRBDist
 from distrl.envs.checked import Safety
-from distrl.operations.context import Context, announced, each_apart, raise_failures
+from distrl.operations.context import Context, Result, each_apart, raise_failures
 from distrl.operations.families import FamilyPlan
 from distrl.operations.inspection import Inspected
-from distrl.operations.resolve import Resolved, TaskLike, guarded, resolve
+from distrl.operations.refitting import (
+    Refitting,
+    origin_of,
+    own_settings,
+    same_arguments,
+    same_settings,
+    same_task,
+)
+from distrl.operations.resolve import Resolved, TaskLike, guarded
 from distrl.operations.solving import Solving
 from distrl.operations.teachers import Teacher
 from distrl.policies.actors import ContinuousActor
 from distrl.sources.preparing import fit_ensemble, fit_source
 from distrl.sources.solution import Solution
-from distrl.store.entries import encode_entry, read_entry
-from distrl.store.files import check_writable
-from distrl.store.manifests import EntryManifest, Labels, StoredTask
+from distrl.store.entries import Solved, encode_again, encode_entry, read_solved
+from distrl.store.labels import Relabelling
+from distrl.store.manifests import EntryManifest, Labels
+from distrl.store.shelf import row_of
 
 _FIGURES = {
     "mean_return", "random_return", "policy_return", "signature", "source_steps",
-    "evaluation_steps", "max_episode_steps", "action_filter",
+    "evaluation_steps", "max_episode_steps", "action_filter", *Labels.model_fields,
 }  # fmt: skip
 
 
 @dataclass(frozen=True)
 class _Planned:
-    """`solved_as` names the entry whose solution a family starts from."""
+    """The entry to make.
 
-    task: Inspected
+    Attributes:
+        task: None for an entry of the library whose task cannot be built here.
+        entry: the library's entry that the user named as the task, if any.
+        by_id: whether that name is also the task's own Gymnasium id, which then means itself.
+        origin: a digest of the task, to know it by when it is added again.
+    """
+
+    name: str
+    task: Inspected | None
     family: FamilyPlan | None = None
-    solved_as: str | None = None
+    entry: str | None = None
+    by_id: bool = False
+    origin: str = ""
 
 
 @dataclass(frozen=True)
 class _Prepared:
     source: Source
     belief_network: dict[str, Array]
-    task: StoredTask
     figures: dict[str, Any]
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Addition:
     """What the tasks of one command share. With `family`, all make one entry of that name.
 
-    `samplers` is the number that the user asked for, if any.
+    `given_settings`, `given_seed` and `samplers` are None where the user gave none. The note of an
+    entry that is replaced stays if `labels` has none, unless it `clears_note`.
     """
 
     context: Context
-    settings: Settings
-    seed: int
+    given_settings: Settings | None
+    given_seed: int | None
     overwrite: bool = False
     teacher: Teacher | None = None
     safety: Safety = field(default_factory=Safety)
@@ -73,6 +94,20 @@ class Addition:
     labels: Labels = field(default_factory=Labels)
     samplers: int | None = None
     ending: Ending | None = None
+    clears_note: bool = False
+
+    @property
+    def settings(self) -> Settings:
+        return self.given_settings or Settings()
+
+    @property
+    def seed(self) -> int:
+        return self.given_seed or 0
+
+    @property
+    def _relabelling(self) -> Relabelling:
+        note = self.labels.note
+        return Relabelling(self.labels.tags, (), note if note or self.clears_note else None)
 
     def add(
         self, tasks: Sequence[TaskLike], name: str | None, kwargs: dict[str, Any] | None
@@ -83,21 +118,22 @@ class Addition:
     def _add(self, planned: list[_Planned], errors: list[DistrlError]) -> list[dict[str, Any]]:
         added: list[EntryManifest] = []
         if planned:
-            check_writable(self.context.shelf.path)
-            with self.context.workers() as workers:
+            with self.context.workers() as workers, ExitStack() as claims:
+                # A thread that hangs in its task would otherwise never give up its entry's folder.
+                claim = {plan.name: claims.enter_context(ExitStack()) for plan in planned}
                 samplers = workers.samplers(len(planned), self.samplers)
 
                 def add_one(plan: _Planned) -> dict[str, Any]:
-                    # A rig's journal must outlast the writing of its entry.
-                    with ExitStack() as kept:
-                        added.append(entry := self._make(plan, workers, samplers, kept))
+                    with claim[plan.name] as held:
+                        folder = held.enter_context(self.context.shelf.unfinished(plan.name))
+                        added.append(entry := self._make(plan, folder, workers, samplers))
                     self.context.progress("Solving sources", len(added), len(planned))
-                    return entry.summary()
+                    return row_of(entry)
 
                 self.context.progress("Solving sources", 0, len(planned))
-                works = [(p.task.name, p.task.hosted(partial(add_one, p))) for p in planned]
-                live, patience = any(p.task.live for p in planned), self.settings.step_timeout
-                rows, failed = each_apart(works, live, workers.capacity, patience)
+                works = [(p.name, _hosted(p.task, partial(add_one, p))) for p in planned]
+                live = any(p.task and p.task.live for p in planned)
+                rows, failed = each_apart(works, live, workers.capacity, self.settings.step_timeout)
         else:
             rows, failed = [], []
         raise_failures(errors + failed, rows, f"Added: {', '.join(row['name'] for row in rows)}.")
@@ -113,35 +149,77 @@ class Addition:
         """A lone task that will be stepped here, and not copied, stays open in `held`."""
         if not tasks:
             raise InputError("Name a task to add, or use --standard for the standard library.")
-        found, errors = list[Resolved](), list[DistrlError]()
+        found, errors = list[tuple[TaskLike, Resolved | None]](), list[DistrlError]()
         for task in tasks:
             try:
-                found += [
-                    guarded(each, self.safety, self.ending) for each in self._resolve(task, kwargs)
-                ]
+                resolved = self.context.tasks(task, kwargs)
+                found += [(task, guarded(each, self.safety, self.ending)) for each in resolved]
             except InputError as error:
-                errors.append(error)
+                if self._only_refits(task, name, kwargs):
+                    found.append((task, None))
+                else:
+                    errors.append(error)
         if self.family is not None:
             raise_failures(errors, [], "")
-            return [self._plan_family(self.family, found)], []
+            return [self._plan_family(self.family, [each for _, each in found if each])], []
         if name is not None and len(found) + len(errors) > 1:
             raise InputError("--name names one task, but several were given. Add them one by one.")
         planned: dict[str, _Planned] = {}
-        for each in found:
-            named = replace(each, name=each.name if name is None else name)
+        keep = held if len(found) == 1 and (self.teacher or self.safety) else None
+        for task, each in found:
             try:
-                self.context.shelf.check_free(named.name, self.overwrite)
-                if named.name in planned:
-                    raise InputError(f"Two tasks are named '{named.name}'. Give one another name.")
-                stays = len(found) == 1 and bool(self.teacher or self.safety)
-                inspected = self._inspect(named, held if stays else None)
-                family = FamilyPlan.of_ranges(inspected, self.vary)
-                solved = each.name in map(self.context.entry, tasks)
-                reused = family and solved and not (kwargs or self.teacher)
-                planned[named.name] = _Planned(inspected, family, each.name if reused else None)
+                plan = self._plan_one(task, each, name, kwargs, keep)
+                if plan.name in planned:
+                    raise InputError(f"Two tasks are named '{plan.name}'. Give one another name.")
+                planned[plan.name] = plan
             except InputError as error:
                 errors.append(error)
         return list(planned.values()), errors
+
+    def _only_refits(self, task: TaskLike, name: str | None, kwargs: dict[str, Any] | None) -> bool:
+        """Whether the command names an entry to replace, and changes nothing about its task."""
+        entry = self.context.entry(task)
+        if not (entry and self.overwrite and name in (None, entry) and self.family is None):
+            return False
+        old = self.context.shelf.held(entry)
+        changed = kwargs or self.teacher or self.safety or self.vary
+        return bool(old and not changed and self.ending in (None, old.task.ending))
+
+    def _plan_one(
+        self,
+        given: TaskLike,
+        task: Resolved | None,
+        name: str | None,
+        kwargs: dict[str, Any] | None,
+        keep: ExitStack | None,
+    ) -> _Planned:
+        entry = self.context.entry(given)
+        stored_as = name if name is not None else task.name if task else str(entry)
+        old = self._check_free(stored_as)
+        if not task:
+            return _Planned(stored_as, None, entry=entry)
+        if old and old.task.env == given and old.task.kwargs and not (entry or kwargs or name):
+            raise InputError(
+                f"'{given}' is both a task and an entry that holds it with other arguments. Write "
+                f"entry:{given} to keep that entry's solution, or add --name {given} to solve the "
+                "task without those arguments."
+            )
+        try:
+            inspected = self._inspect(replace(task, name=stored_as), keep)
+        except InputError:
+            if not self._only_refits(given, name, kwargs):
+                raise
+            return _Planned(stored_as, None, entry=entry)
+        family = FamilyPlan.of_ranges(inspected, self.vary)
+        by_id = given == inspected.stored.env
+        return _Planned(stored_as, inspected, family, entry, by_id, origin_of(inspected, []))
+
+    def _check_free(self, name: str) -> EntryManifest | None:
+        """The entry that will be replaced, if any."""
+        self.context.shelf.check_free(name, self.overwrite)
+        if old := self.context.shelf.held(name):
+            self._relabelling.of(old)
+        return old
 
     def _inspect(self, task: Resolved, keep: ExitStack | None) -> Inspected:
         inspected = Inspected.of(task, self.settings, keep)
@@ -151,47 +229,105 @@ class Addition:
         return inspected
 
     def _plan_family(self, name: str, tasks: list[Resolved]) -> _Planned:
-        self.context.shelf.check_free(name, self.overwrite)
+        self._check_free(name)
         FamilyPlan.check_count(len(tasks))
         members = [self._inspect(task, None) for task in tasks]
-        return _Planned(members[0].renamed(name), FamilyPlan.of_tasks(members))
+        first, origin = members[0].renamed(name), origin_of(members[0], members)
+        return _Planned(name, first, FamilyPlan.of_tasks(members), origin=origin)
 
     def _make(
-        self, plan: _Planned, workers: Workers, samplers: Samplers | None, kept: ExitStack
+        self, plan: _Planned, folder: Path, workers: Workers, samplers: Samplers | None
     ) -> EntryManifest:
+        """Another command may have changed the entry since the plan was made."""
+        old = self._check_free(plan.name)
+        held = self._solution(plan)
+        maker = self
+        if old and (held or (plan.entry == plan.name and not plan.by_id)):
+            # The entry's own settings, seed and ranges stand where the user gave none.
+            seed = old.seed if self.given_seed is None else self.given_seed
+            maker = replace(
+                self, given_settings=self.given_settings or own_settings(old), given_seed=seed
+            )
+            if old.vary and plan.task and not (plan.family or self.safety):
+                plan = replace(plan, family=FamilyPlan.of_ranges(plan.task, old.vary))
+        ranges = plan.family.ranges.bounds if plan.family else None
+        if held and held.manifest.name == plan.name and ranges in (None, held.manifest.vary):
+            return maker._refit(plan, held, workers)
+        # A rig's journal must outlast the writing of its entry.
+        with ExitStack() as kept:
+            return maker._solve(plan, held, folder, workers, samplers, kept)
+
+    def _solution(self, plan: _Planned) -> Solved | None:
+        """The stored solution of this very task, if there is one to keep or to make a family of."""
+        shelf, task = self.context.shelf, plan.task
+        name = plan.entry if plan.entry and plan.family else plan.name
+        if self.teacher or self.safety or not (old := shelf.held(name)):
+            return None
+        named = name == plan.entry and not plan.by_id
+        try:
+            held = read_solved(shelf, name, not (plan.family or (task and old.vary)))
+        except InputError as error:
+            unknown_members = old.members and not old.vary
+            if named and (not task or old.action_filter or unknown_members):
+                raise InputError(
+                    f"The solution of '{name}' is damaged, and the entry does not hold all that "
+                    "it was learned from. Add its task again as you first did, with --replace."
+                ) from error
+            return None
+        if not task or named:
+            return held if not task or same_arguments(old, task) else None
+        same = same_task(held, task, plan.origin, self.family is not None)
+        return held if same and same_settings(old, self.given_settings, self.given_seed) else None
+
+    def _refit(self, plan: _Planned, held: Solved, workers: Workers) -> EntryManifest:
+        refitting = Refitting(held, plan.task, plan.family, self.settings, self.seed)
+        entry = refitting.entry(workers, self.context.progress)
+        manifest, files = encode_again(entry, held.origin)
+        written = self.context.shelf.write(manifest, files, True, self._relabelling)
+        logging.getLogger("distrl").warning(
+            "'%s' keeps its solution, and its models were fitted again.", plan.name
+        )
+        return written
+
+    def _solve(
+        self,
+        plan: _Planned,
+        held: Solved | None,
+        folder: Path,
+        workers: Workers,
+        samplers: Samplers | None,
+        kept: ExitStack,
+    ) -> EntryManifest:
+        """A new family starts from the solution that is `held`, if there is one."""
         task, family, started = plan.task, plan.family, time.monotonic()
-        solving = Solving(self.context, task, self.settings, self.seed)
+        if not task:
+            raise InputError(f"The entry '{plan.name}' was removed before it could be replaced.")
+        settings, seed, progress = self.settings, self.seed, self.context.progress
+        solving = Solving(folder, task, settings, seed, progress)
         started -= sum(each.seconds for each in solving.checkpoints.kept)
         if family:
-            family.check(self.settings, workers)
-        if plan.solved_as:
-            entry = read_entry(self.context.shelf, plan.solved_as)
-            source, figures = entry.source, entry.manifest.model_dump(include=_FIGURES)
-            source = replace(source, name=task.name)
+            family.check(settings, workers)
+        if held:
+            entry = Refitting(held, task, None, settings, seed).entry(workers, progress)
+            source, figures = (
+                replace(entry.source, name=plan.name),
+                entry.manifest.model_dump(include=_FIGURES),
+            )
             started -= entry.manifest.seconds or 0
-            figures |= entry.manifest.model_dump(include=set(Labels.model_fields))
-            prepared = _Prepared(source, entry.belief_network, entry.manifest.task, figures)
+            notes = [note for note in entry.manifest.task.notes if note not in task.stored.notes]
+            prepared = _Prepared(source, entry.belief_network, figures, notes)
         else:
             solved = solving.solve(workers, samplers, self.teacher, bool(self.safety), kept)
             prepared = self._prepare(task, *solved, workers)
         if family:
             source, figures, spent = family.apply(
-                prepared.source, self.settings, self.seed, workers, self.context.progress
+                prepared.source, settings, seed, workers, progress
             )
             figures["source_steps"] = prepared.figures["source_steps"] + spent
             prepared = replace(prepared, source=source, figures=prepared.figures | figures)
-        written = self._write(prepared, started)
+        written = self._write(task, prepared, started, plan.origin)
         solving.checkpoints.clear()
         return written
-
-    def _resolve(self, task: TaskLike, kwargs: dict[str, Any] | None) -> list[Resolved]:
-        try:
-            return self.context.tasks(task, kwargs)
-        except InputError:
-            # `add ID --replace` must be able to mend the damaged entry of the same name.
-            if isinstance(task, str) and task in self.context.shelf:
-                return announced(resolve(task, kwargs))
-            raise
 
     def store(
         self,
@@ -203,7 +339,7 @@ class Addition:
     ) -> EntryManifest:
         """Fit the models of a task that took so many seconds to solve, and write its entry."""
         started = time.monotonic() - seconds
-        return self._write(self._prepare(task, solution, table, workers), started)
+        return self._write(task, self._prepare(task, solution, table, workers), started, "")
 
     def _prepare(
         self, task: Inspected, solution: Solution, table: FiniteModel | None, workers: Workers
@@ -234,23 +370,30 @@ class Addition:
         return _Prepared(
             replace(source, ensemble=ensemble.result() if ensemble else solution.ensemble),
             network,
-            task.stored.model_copy(update={"notes": task.stored.notes + notes}),
             figures,
+            notes,
         )
 
-    def _write(self, prepared: _Prepared, started: float) -> EntryManifest:
+    def _write(
+        self, task: Inspected, prepared: _Prepared, started: float, origin: str
+    ) -> EntryManifest:
+        stored = task.stored
         manifest, files = encode_entry(
             prepared.source,
             prepared.belief_network,
-            prepared.task,
+            stored.model_copy(update={"notes": stored.notes + prepared.notes}),
             self.settings,
+            origin,
             seed=self.seed,
             added=datetime.now(UTC).isoformat(timespec="seconds"),
             seconds=round(time.monotonic() - started, 1),
-            **prepared.figures | self.labels.model_dump(exclude_defaults=True),
+            **{"parents": self.labels.parents} | prepared.figures,
         )
-        self.context.shelf.write(manifest, files, self.overwrite)
-        return manifest
+        return self.context.shelf.write(manifest, files, self.overwrite, self._relabelling)
+
+
+def _hosted(task: Inspected | None, work: Callable[[], Result]) -> Callable[[], Result]:
+    return task.hosted(work) if task else work
 
 
 def _mean(returns: Array) -> float | None:

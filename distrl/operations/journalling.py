@@ -1,7 +1,7 @@
 """A ledger whose steps outlive any fault."""
 
 import json
-import shutil
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,8 +13,10 @@ from distrl.core.workers import Progress
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.watchdog import pulse
 from distrl.logs.log import Log
+from distrl.loop.episodes import Episodes, Result
 from distrl.loop.ledger import Ledger
-from distrl.store.files import write_whole, writing_to
+from distrl.store.claims import claimed
+from distrl.store.files import check_empty, fresh_folder, write_whole, writing_to
 from distrl.store.histories import read_history, write_history
 from distrl.store.journal import JOURNAL, REQUEST, open_journal, read_request
 from distrl.store.manifests import RequestManifest, encode_manifest
@@ -52,13 +54,40 @@ def journalled_ledger(
             with suppress(InputError):
                 write_history(folder, history, action_set)
             if any(not episode.brought for episode in history.episodes):
-                error.add_note(
-                    f"The {history.spent:,} steps taken are kept in {folder}, for --data."
-                )
+                error.add_note(kept_note(history.spent, folder))
             elif not history.spent:
                 _clear(folder)
             raise
         write_history(folder, history, action_set)
+
+
+def kept_note(steps: int, folder: Path) -> str:
+    return f"The {steps:,} steps taken are kept in {folder}, for --data."
+
+
+def replayed(ledger: Ledger, episodes: Episodes[Result]) -> Episodes[Result]:
+    """Answer the first requests of `episodes` with those that the ledger already holds.
+
+    They must come of an earlier try of the same generator, which has not yet begun.
+    """
+    history = ledger.history
+    held, whole = list(history), dict(vars(history))
+    # In place, since the journal's owner holds this history too.
+    vars(history).update(vars(History()))
+    try:
+        try:
+            request = next(episodes)
+            for episode, steps in held:
+                history.spent = whole["spent"] if episode is held[-1][0] else episode.target_steps
+                kind = episode.purpose, episode.contestant, episode.ending
+                request = episodes.send(history.add(steps, *kind, success=episode.success))
+        finally:
+            vars(history).update(whole)
+        while True:
+            request = episodes.send((yield request))
+    except StopIteration as end:
+        result: Result = end.value
+        return result
 
 
 def _clear(folder: Path) -> None:
@@ -70,12 +99,24 @@ def _clear(folder: Path) -> None:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """For the journal of work that has no `--out`. It stays only if the work fails with steps."""
-    folder = Path(tempfile.mkdtemp(prefix="distrl-steps-"))
-    try:
+    """For the journal of a log, which spends no steps."""
+    with tempfile.TemporaryDirectory(prefix="distrl-steps-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def probe_folder(out: Path | None, stepped: str | None) -> Iterator[Path | None]:
+    """Claim `out`, or without it a new folder for the steps of the task named `stepped`."""
+    if not (folder := out or (stepped and fresh_folder(stepped))):
+        yield None
+        return
+    with claimed(folder):
+        check_empty(folder)
         yield folder
-    except BaseException:
-        with suppress(OSError):
-            folder.rmdir()
-        raise
-    shutil.rmtree(folder)
+        if out:
+            return
+        if spent := read_history(folder).spent:
+            logging.getLogger("distrl").warning("%s", kept_note(spent, folder))
+        else:
+            for file in folder.glob("[!.]*"):
+                file.unlink()

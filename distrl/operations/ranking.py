@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from distrl.alignment.unchanged import same_shape
 from distrl.core.endings import Ending
 from distrl.core.errors import InputError
 from distrl.core.methods import method_name
@@ -15,12 +16,14 @@ from distrl.core.workers import Progress, Workers, silent
 from distrl.distances import MEASURES
 from distrl.distances.protocol import Measure
 from distrl.envs.spaces import Spaces
+from distrl.envs.task import Recipe
 from distrl.logs.log import Log
 from distrl.loop.ledger import Ledger
 from distrl.loop.rounds import Privileges, cleaned_experience
 from distrl.operations.catalogue import Catalogue
 from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_history
+from distrl.operations.endings import ending_notes
 from distrl.operations.inspection import Inspected
 from distrl.operations.journalling import journalled_ledger, scratch_folder
 from distrl.operations.results import ranking_table
@@ -53,7 +56,25 @@ class Query:
     out: Path | None
     same_sensors: bool
 
+    def __post_init__(self) -> None:
+        if self.same_sensors and self.settings.known_pairs:
+            raise InputError("--same-sensors already pairs every sensor. Drop it or known_pairs.")
+
+    def _sources(self, target: Inspected) -> dict[str, str]:
+        """The content hash of each source that the target may use."""
+        return {
+            manifest.name: manifest.content_hash
+            for manifest in self.catalogue.manifests
+            if not self.same_sensors
+            or same_shape(outline(manifest.name, manifest.task), target.outline)
+        }
+
     def rank(self, target: Inspected, probe_steps: int) -> pd.DataFrame:
+        if not self._sources(target):
+            raise InputError(
+                f"--same-sensors needs a source with the {target.spaces.sensors} sensors and the "
+                f"actions of '{target.name}', and none has them. `distrl list` shows the sources."
+            )
         target.check([self.measure], self.catalogue.manifests, self.settings)
         with self.context.workers() as workers:
             work = target.hosted(partial(self._probe_and_rank, target, probe_steps, workers))
@@ -78,7 +99,7 @@ class Query:
                 assert isinstance(target.task, Log)
                 ledger = Ledger(target.task, 0, self.seed, brought_history(target, ()))
                 privileges = target.privileges(target.task, [self.measure], self.settings)
-                table = self._table(ledger, privileges, workers, silent)
+                table = self._table(target, ledger, privileges, workers, silent)
                 table.insert(0, "target", name)
                 done.append(name)
                 self.context.progress("Ranking for each source", len(done), len(names))
@@ -99,10 +120,12 @@ class Query:
             "command": "rank",
             "budget": probe_steps,
             "seed": self.seed,
+            "same_sensors": self.same_sensors,
+            **(target.task.safety.recorded if isinstance(target.task, Recipe) else {}),
             "settings": asdict(self.settings),
         }
         request = RequestManifest(
-            target=target.name, task=target.stored, options=options, sources=self.catalogue.hashes
+            target=target.name, task=target.stored, options=options, sources=self._sources(target)
         )
         with target.open() as opened, ExitStack() as stack:
             folder = self.out or stack.enter_context(scratch_folder())
@@ -111,20 +134,42 @@ class Query:
                     folder, request, opened, brought, progress, f"Probing {target.name}"
                 )
             )
+            ledger.discount = self.settings.discount
             ledger.follow(ledger.probe(probe_steps))
-            return self._table(
-                ledger, target.privileges(opened, [self.measure], self.settings), workers, progress
-            )
+            ledger.close()
+            privileges = target.privileges(opened, [self.measure], self.settings)
+            return self._table(target, ledger, privileges, workers, progress)
 
     def _table(
-        self, ledger: Ledger, privileges: Privileges, workers: Workers, progress: Progress
+        self,
+        target: Inspected,
+        ledger: Ledger,
+        privileges: Privileges,
+        workers: Workers,
+        progress: Progress,
     ) -> pd.DataFrame:
         experience = workers.share(cleaned_experience(ledger, privileges, workers))
-        names = list(self.catalogue.hashes)
+        names = list(self._sources(target))
         shortlist = partial(self.catalogue.shortlist, workers, names)
-        ranking = rank(shortlist, experience, None, self.measure, self.seed, workers, progress)
-        table = ranking_table(ranking, len(names)).assign(target_steps=ledger.spent)
+        ranking = rank(
+            shortlist,
+            experience,
+            None,
+            self.measure,
+            self.seed,
+            workers,
+            progress,
+            self.same_sensors,
+        )
+        table = ranking_table(ranking, len(names))
+        table = table.assign(target_steps=ledger.spent, failures=len(ledger.failures))
         table.attrs["warnings"] += ledger.clocks.notes(privileges.sensor_names)
+        if ledger.env:
+            table.attrs["warnings"] += ending_notes(ledger)
+        if ledger.spent < ledger.budget and (ledger.halted or ledger.probe_has_failed):
+            table.attrs["warnings"].append(
+                f"The probe ended at failure {len(ledger.failures)}, for --max-failures."
+            )
         return table
 
     def _saved(self, target: str | None, table: pd.DataFrame) -> pd.DataFrame:
@@ -133,4 +178,5 @@ class Query:
 
             write_ranking(self.out, target, method_name(self.measure, MEASURES), table)
             write_report(self.out)
+        table.attrs["path"] = self.out and str(self.out)
         return table

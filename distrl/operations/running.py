@@ -9,9 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from distrl.core.episodes import History
+from distrl.core.arrays import Array
+from distrl.core.episodes import Episode, History
 from distrl.core.errors import InputError
 from distrl.core.workers import Progress, Workers
 from distrl.envs.checked import CheckedEnv
@@ -28,15 +30,33 @@ from distrl.operations.catalogue import Catalogue
 from distrl.operations.inspection import Inspected
 from distrl.operations.journalling import journalled_ledger
 from distrl.operations.resuming import is_finished, restore
-from distrl.sources.solution import Solution
+from distrl.policies.actors import Actor
+from distrl.sources.solution import Solution, random_episodes
 from distrl.store import runs
 from distrl.store.histories import read_history
 from distrl.store.journal import MEASURING_JOURNAL, REQUEST, open_journal, replay
 from distrl.store.learnings import read_learnings, write_learnings
 from distrl.store.manifests import RequestManifest
+from distrl.store.shelf import digest
+from distrl.store.tensors import encode_actor
 from distrl.store.timing import Timing, read_timing, write_timing
 
 _CONTROL = "no-transfer"
+
+
+def solution_of(ledger: Ledger, policy: Actor, episodes: list[Episode]) -> Solution:
+    """The ledger's steps with a policy, which played those `episodes`."""
+    whole, history = [episode for episode in episodes if episode.complete], ledger.history
+    solution = Solution.from_history(
+        history, policy, [e.episode_return for e in whole], ledger.rule
+    )
+    return replace(
+        solution, scores=(_scores(ledger, whole), _scores(ledger, random_episodes(history)))
+    )
+
+
+def _scores(ledger: Ledger, episodes: list[Episode]) -> Array:
+    return np.array([ledger.score(episode) for episode in episodes])
 
 
 @dataclass(frozen=True)
@@ -113,8 +133,21 @@ class Plan:
     def solution(self) -> Solution:
         """From the run's own steps and episodes: making its target a source costs no more."""
         history, summary = read_history(self.folder), runs.read_summary(self.folder)
-        returns = [e.episode_return for e in history.raced_by(summary["chosen"]) if e.complete]
-        solution = Solution.from_history(history, runs.read_policy(self.folder)[0], returns)
+        target, policy = self.target, runs.read_policy(self.folder)[0]
+        names, ending = target.stored.sensor_names, target.stored.ending
+        log = Log(target.name, "", history.steps, target.spaces, names, [], ending=ending)
+        ledger = Ledger(log, 0, self.request.options["seed"], history)
+        ledger.discount = self.methods.settings.discount
+        solution = solution_of(ledger, policy, history.raced_by(summary["chosen"]))
+        # The policy was chosen for its returns in the race, so only later episodes measure it.
+        measured = History()
+        if (self.folder / MEASURING_JOURNAL).exists():
+            replay(self.folder / MEASURING_JOURNAL, measured)
+        name = digest(encode_actor(policy))
+        fresh = [e.episode_return for e in measured.episodes if e.contestant == name and e.complete]
+        solution = replace(
+            solution, returns=np.array(fresh), evaluation_steps=summary["measuring_steps"]
+        )
         # A seeded learner knows what its source knew, which the run's few steps could not teach.
         origin = next((source["name"] for source in summary["sources"]), None)
         if origin and (learned := read_learnings(self.folder).get(origin)):

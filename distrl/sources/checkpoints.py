@@ -1,6 +1,5 @@
 """The rounds of an unfinished `add`, kept so that the same command can go on from them."""
 
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +34,8 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """Those of one `request` for an entry, in the entry's folder. They replace any other request's.
+    """Those of one `request` for an entry, in a folder that the caller holds. They replace any
+    other request's.
 
     `kept` ends before the first that is missing or damaged.
     """
@@ -51,18 +51,20 @@ class Checkpoints:
         """It takes the place of any with the same number or a later one."""
         number = checkpoint.number
         with writing_to(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)
             earlier = {file for each in range(number) for file in self._files(each)}
-            for file in set(self._folder.iterdir()) - earlier:
+            for file in self._all() - earlier:
                 file.unlink(missing_ok=True)
             name = f"{number}-{self._request}-{type(checkpoint.solver).__name__}.safetensors"
             write_whole(self._folder / name, encode_model(checkpoint))
         self.kept[number:] = [checkpoint]
 
     def clear(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
         with suppress(OSError):
-            self._folder.parent.rmdir()
+            for file in self._all():
+                file.unlink()
+
+    def _all(self) -> set[Path]:
+        return set(self._folder.glob("*.safetensors*"))
 
     def _files(self, number: int) -> list[Path]:
         return list(self._folder.glob(f"{number}-{self._request}-*.safetensors"))

@@ -1,7 +1,9 @@
 """The models that make a solved task a source. They are fitted once."""
 
+from typing import Any
+
 import numpy as np
-from scipy.special import stdtrit
+from scipy.stats import ttest_ind_from_stats
 
 from distrl.alignment.probe import Coordinates, Probe
 from distrl.alignment.signature import signature
@@ -24,19 +26,31 @@ from distrl.sources.solvers import with_fitted_critics
 
 # The chance that a policy no better than random passes for solved.
 _FALSE_PASS = 0.002
+# The chance that a policy is called unsolved which gains this many deviations of a random return.
+_FALSE_FAIL, _LEAST_GAIN = 0.01, 0.75
 _STEPS_PER_UPDATE = 6
 _ENSEMBLE_RATE = 2e-3
 
 
 def beats_random(returns: Array, random_returns: Array) -> bool | None:
-    """By a one-sided t-test of unequal variances; None without two whole episodes of each."""
+    """True or False where Welch's one-sided test shows it, and None where the episodes cannot."""
     if min(len(returns), len(random_returns)) < 2:
         return None
-    sizes = np.array([len(returns), len(random_returns)])
-    variances = np.array([returns.var(ddof=1), random_returns.var(ddof=1)]) / sizes + 1e-24
-    freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
-    margin = stdtrit(freedom, 1 - _FALSE_PASS) * np.sqrt(variances.sum())
-    return bool(returns.mean() - random_returns.mean() > margin + 1e-9)
+    # The floor stands for rounding, so that constant returns can be compared too.
+    floor = 1e-9 * max(1.0, np.abs(random_returns).max())
+    (mean, *own), random = (
+        (each.mean(), max(each.std(ddof=1), floor), len(each)) for each in (returns, random_returns)
+    )
+
+    def p_value(gain: float, alternative: str) -> float:
+        test = ttest_ind_from_stats(mean - gain, *own, *random, False, alternative)
+        return float(test.pvalue)
+
+    if p_value(0, "greater") < _FALSE_PASS:
+        return True
+    return (
+        False if p_value(max(_LEAST_GAIN * random[1], 100 * floor), "less") < _FALSE_FAIL else None
+    )
 
 
 def fit_source(
@@ -48,9 +62,7 @@ def fit_source(
     learning = solution.steps.thinned(settings.source_samples)
     # Targets are aligned from random steps, so those must not be outnumbered.
     samples = Transitions.concatenate([solution.probe.sample(len(learning) // 2, rng), learning])
-    probe, everything = (
-        Probe.of(steps, action_set, coordinates, rng) for steps in (solution.probe, samples)
-    )
+    model, marks = _fitted(solution.probe, samples, action_set, coordinates, rng)
     source = Source(
         name=task.name,
         sensor_names=task.sensor_names,
@@ -58,13 +70,38 @@ def fit_source(
         probe=solution.probe,
         samples=samples,
         policy=solution.policy,
-        model=SourceModel.fit(probe, everything, rng),
-        solved=beats_random(solution.returns, solution.random_returns),
+        model=model,
+        solved=beats_random(*solution.scores or (solution.returns, solution.random_returns)),
         table=table or (estimate_table(samples, action_set) if task.finite else None),
         actor_critic=solution.actor_critic
         or _with_critics(solution, action_set, settings.discount, rng),
     )
-    return source, signature(probe)
+    return source, marks
+
+
+def refit_source(parts: dict[str, Any], seed: int) -> tuple[Source, dict[str, float]]:
+    """As `fit_source`, from every field of a source but its model."""
+    rng, probe, action_set = (
+        generator(seed, parts["name"], "fit"),
+        parts["probe"],
+        parts["action_set"],
+    )
+    coordinates = Coordinates.of(probe, action_set, rng)
+    # The same draws as in `fit_source`, so that the same seed gives the same content hash.
+    probe.sample(0, rng)
+    model, marks = _fitted(probe, parts["samples"], action_set, coordinates, rng)
+    return Source(model=model, **parts), marks
+
+
+def _fitted(
+    probe: Transitions,
+    samples: Transitions,
+    action_set: ActionSet,
+    coordinates: Coordinates,
+    rng: np.random.Generator,
+) -> tuple[SourceModel, dict[str, float]]:
+    seen, everything = (Probe.of(steps, action_set, coordinates, rng) for steps in (probe, samples))
+    return SourceModel.fit(seen, everything, rng), signature(seen)
 
 
 def fit_ensemble(task: Outline, steps: Transitions, seed: int) -> Ensemble:

@@ -6,7 +6,8 @@ import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
-from distrl.core.episodes import History
+from distrl.core.endings import EndingRule
+from distrl.core.episodes import Episode, History
 from distrl.core.transitions import Transitions
 from distrl.models.ensemble import Ensemble
 from distrl.policies.actor_critic import ActorCritic
@@ -15,6 +16,10 @@ from distrl.policies.actors import Actor
 PROBE_STEPS = 4000
 # The most steps that a source's ensemble is fitted to.
 MODELLED_STEPS = 200_000
+
+
+def random_episodes(history: History) -> list[Episode]:
+    return [e for e in history.episodes if e.contestant == "random" and e.complete]
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,9 @@ class Solution:
         actor_critic: the one that the policy came from, if it did.
         ensemble: one that a run has already fitted to the task.
         policy_returns: those of a user's own policy, if this one was distilled from it.
+        returns: of episodes that played no part in choosing the policy.
+        scores: the policy's returns and random ones, with failures charged for. They decide whether
+            it beat random, and may be those of a race.
         clocks: the sensors that the policy ignores. They read zero in the steps.
     """
 
@@ -41,19 +49,21 @@ class Solution:
     ensemble: Ensemble | None = None
     policy_returns: Array = field(default_factory=lambda: np.zeros(0))
     clocks: Clocks = field(default_factory=Clocks)
+    scores: tuple[Array, Array] | None = None
 
     @classmethod
-    def from_history(cls, history: History, policy: Actor, returns: list[float]) -> "Solution":
-        """From steps that were taken anyway."""
-        probes = [e for e in history.probes if e.contestant != "explore"]
-        random = [e.episode_return for e in probes if e.complete]
-        clocks = Clocks.of(history.probe_steps)
+    def from_history(
+        cls, history: History, policy: Actor, returns: list[float], rule: EndingRule | None = None
+    ) -> "Solution":
+        """From steps that were taken anyway, with their failures priced by the `rule`."""
+        clocks, probed = Clocks.of(history.probe_steps), history.probed
+        steps = (rule or EndingRule()).for_learning(history.steps, history.successes)
         return cls(
             policy=policy,
-            probe=clocks.without(history.probe_steps.thinned(PROBE_STEPS)),
-            steps=clocks.without(history.steps.thinned(MODELLED_STEPS)),
+            probe=clocks.without((steps if probed is None else steps[probed]).thinned(PROBE_STEPS)),
+            steps=clocks.without(steps.thinned(MODELLED_STEPS)),
             returns=np.array(returns),
-            random_returns=np.array(random),
+            random_returns=np.array([e.episode_return for e in random_episodes(history)]),
             spent=history.spent,
             clocks=clocks,
         )

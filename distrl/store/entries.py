@@ -31,6 +31,22 @@ _OPTIONAL_PARTS = {
     "ensemble": Ensemble,
     "family": Family,
 }
+_MODEL, _BELIEF_NETWORK, _FAMILY = "model.safetensors", "drbdist.safetensors", "family.safetensors"
+_ORIGIN = "origin.txt"
+
+
+@dataclass(frozen=True)
+class Solved:
+    """An entry without the models that can be fitted again.
+
+    Attributes:
+        parts: the other fields of its source.
+        origin: a digest of the task that it was made from, or nothing if that is unknown.
+    """
+
+    manifest: EntryManifest
+    parts: dict[str, Any]
+    origin: str
 
 
 @dataclass(frozen=True)
@@ -45,18 +61,22 @@ def encode_entry(
     belief_network: dict[str, Array],
     task: StoredTask,
     settings: Settings,
+    origin: str = "",
+    /,
     **figures: object,
 ) -> tuple[EntryManifest, dict[str, bytes]]:
     files = {
         "probe.parquet": encode_steps(source.probe, source.action_set),
         "samples.parquet": encode_steps(source.samples, source.action_set),
         "policy.safetensors": encode_actor(source.policy),
-        "model.safetensors": encode_model(source.model),
-        "drbdist.safetensors": encode_arrays(belief_network),
+        _MODEL: encode_model(source.model),
+        _BELIEF_NETWORK: encode_arrays(belief_network),
     }
     for part in _OPTIONAL_PARTS:
         if model := getattr(source, part):
             files[f"{part}.safetensors"] = encode_model(model)
+    if origin:
+        files[_ORIGIN] = origin.encode()
     hashes = {file: digest(content) for file, content in files.items()}
     known = {
         "name": source.name,
@@ -73,23 +93,39 @@ def encode_entry(
     return EntryManifest.model_validate(known | figures), files
 
 
+def encode_again(entry: Entry, origin: str) -> tuple[EntryManifest, dict[str, bytes]]:
+    """With all that its manifest says, except for the files' hashes."""
+    figures = entry.manifest.model_dump(exclude={"content_hash", "files", "task", "settings"})
+    given = entry.source, entry.belief_network, entry.manifest.task, Settings(), origin
+    return encode_entry(*given, **figures, settings=entry.manifest.settings)
+
+
 def read_entry(shelf: Shelf, name: str) -> Entry:
     manifest, files = shelf.read(name)
+    source = Source(model=decode_model(SourceModel, files[_MODEL]), **_parts(manifest, files))
+    return Entry(manifest, source, decode_arrays(files[_BELIEF_NETWORK]))
+
+
+def read_solved(shelf: Shelf, name: str, with_family: bool) -> Solved:
+    """Damage to the files that it leaves out does not matter."""
+    manifest, files = shelf.read(name, [_MODEL, _BELIEF_NETWORK, *[_FAMILY] * (not with_family)])
+    return Solved(manifest, _parts(manifest, files), files.get(_ORIGIN, b"").decode())
+
+
+def _parts(manifest: EntryManifest, files: dict[str, bytes]) -> dict[str, Any]:
     action_set = Spaces.from_description(manifest.task.spaces).action_set
     optional: dict[str, Any] = {
         part: decode_model(kind, content) if (content := files.get(f"{part}.safetensors")) else None
         for part, kind in _OPTIONAL_PARTS.items()
     }
-    source = Source(
-        name=name,
+    return dict(
+        name=manifest.name,
         sensor_names=tuple(manifest.task.sensor_names),
         action_set=action_set,
         probe=decode_steps(files["probe.parquet"]),
         samples=decode_steps(files["samples.parquet"]),
         policy=decode_actor(files["policy.safetensors"], action_set),
-        model=decode_model(SourceModel, files["model.safetensors"]),
         solved=manifest.solved,
         ranges=Ranges(manifest.vary),
         **optional,
     )
-    return Entry(manifest, source, decode_arrays(files["drbdist.safetensors"]))
