@@ -67,6 +67,12 @@ def test_time_in_other_units(name, scale, start, block):
     assert_clean(read(LOG.drop(columns="time").assign(**{name: stamps}), **block))
 
 
+def test_a_spreadsheets_days_are_not_taken_for_seconds(empty):
+    table = LOG.assign(time=45740 + LOG.time / 86400)
+    refused(empty, saved(table), "seconds, or days")
+    assert_clean(read(table, time_unit="days"))
+
+
 def test_a_row_of_units_gives_the_times_unit():
     text = LOG.assign(time=LOG.time * 1000).to_csv(index=False)
     Path("log.csv").write_text(text.replace("\n", "\n[ms],m,m/s,N\n", 1))

@@ -88,12 +88,11 @@ def test_steps_without_rewards_are_not_passed_on_as_rewarded(carriages):
 def test_the_logs_of_a_family_are_matched_to_the_first(empty):
     first = saved(recorded(), "first")
     members = [saved(LOG, "clean"), saved(LOG, "turned", observations=["speed", "position"])]
-    hashes = [
-        distrl.Library(f"library-{n}", inline=True)
-        .add(first, member, family="rigs", settings=QUICK)
-        .content_hash[0]
-        for n, member in enumerate(members)
-    ]
-    assert hashes[0] == hashes[1]
+    weights = []
+    for number, member in enumerate(members):
+        library = distrl.Library(f"library-{number}", inline=True)
+        library.add(first, member, family="rigs", settings=QUICK)
+        weights.append([file.read_bytes() for file in sorted(library.path.rglob("*.safetensors"))])
+    assert weights[0] == weights[1] != []
     with pytest.raises(distrl.InputError, match=r"lasts 0.1 s.*lasts 0.05 s"):
         empty.add(first, saved(recorded(0.1)), family="rigs")

@@ -15,7 +15,7 @@ def described(table: Table, file: Path) -> Table:
     path = next((root / "meta" / "info.json" for root in roots), None)
     if not (path and path.is_file() and isinstance(info := json.loads(path.read_bytes()), dict)):
         return table
-    labels, features = {}, info.get("features")
+    labels, features = dict[str, str](), info.get("features")
     for key, feature in features.items() if isinstance(features, dict) else ():
         names = _names(feature.get("names") if isinstance(feature, dict) else None)
         if list(feature.get("shape") or [len(names)] if names else ()) == [len(names)]:

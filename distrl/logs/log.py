@@ -30,7 +30,7 @@ class LogSpec:
     done: Column | None = None
     episode: Column | None = None
     time: Column | Literal[False] | None = None
-    time_unit: Literal["ns", "us", "ms", "s", "min", "h"] | None = None
+    time_unit: Literal["ns", "us", "ms", "s", "min", "h", "days"] | None = None
     every: int = 1
     done_means: Literal["terminated", "truncated"] | None = None
     discrete_actions: bool | None = None

@@ -149,8 +149,9 @@ def log_from_tables(
     real = {part: flag[~past] for part, flag in flags.items()}
     terminated[~past], reading = terminations(real, ended[~past], spec.done_means)
     rows = Transitions(observations, actions, rewards, following, terminated, ended & ~terminated)
-    discrete = spec.discrete_actions
-    if discrete is None and (discrete := values.are_discrete(actions)):
+    given = spec.discrete_actions
+    discrete = values.are_discrete(actions) if given is None else given
+    if discrete and given is None:
         notes.append(
             "The actions are all whole numbers, so they were read as discrete choices. If the "
             "controls are continuous, add `discrete_actions: false` under `log:` in a task file."
