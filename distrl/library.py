@@ -274,7 +274,7 @@ class Library:
         require_whole("seed", seed, 0, MAX_SEED)
         require_whole("probe", probe, MIN_BUDGET // 2, MAX_BUDGET // 10)
         entry, tuning = read_entry(self._context.shelf, family), settings_from(settings)
-        simulator = simulator_for(entry, simulate)
+        simulator = simulator_for(entry, simulate, self.path, set or {})
         folder, brought = optional_path(out), local_paths(data)
         safety = Safety(explore, action_filter, rest, Baseline.of(baseline), max_failures)
         task = guarded(self._context.task(target, set), safety, ending)
@@ -378,7 +378,15 @@ class Library:
             None, action_filter, rest, stored.baseline(baseline), None, stored.max_change
         )
         return evaluating.evaluate(
-            stored, other, set or {}, ending, safety, episodes, seed, self._context.progress
+            stored,
+            other,
+            set or {},
+            ending,
+            safety,
+            episodes,
+            seed,
+            self._context.progress,
+            by_bare_name=str(Path(run)) == stored.name,
         )
 
     def export(self, run: PathLike, file: PathLike) -> None:

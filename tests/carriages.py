@@ -48,7 +48,3 @@ class Docks(Carriage):
 
 def law(observation):
     return np.clip([-20 * observation[0] - 6 * observation[1]], -10, 10)
-
-
-def sluggish(observation):
-    return np.clip([-0.8 * observation[0] - 1.5 * observation[1]], -10, 10)

@@ -106,3 +106,12 @@ def test_episodes_that_are_all_the_same_count_as_one():
     assert len(own) > 2
     assert run.summary["episodes"] == 1
     assert any("count as one" in note for note in run.summary["warnings"])
+
+
+def test_evaluate_reads_endings_as_the_run_did():
+    library, task = distrl.Library(inline=True), distrl.Task(Docks, {"told": False})
+    for ending, key in (("goal", "goal"), (None, "failure")):
+        run = short_run(task, ending=ending)
+        result = library.evaluate(run.path, task=task, episodes=30)
+        assert result["endings"][key] == 30 - result["endings"]["time_limit"] > 0
+        assert result["failures"] == result["endings"]["failure"]

@@ -29,5 +29,5 @@ def test_falling_is_not_taken_for_a_goal_where_random_steps_cost_and_good_ones_p
 
 def test_few_episodes_must_differ_by_much_to_beat_random():
     assert beats_random(np.array([10.1]), np.array([10.0])) is None
-    assert beats_random(np.array([13.0, 14.0]), np.array([10.0, 11.0])) is False
+    assert beats_random(np.array([13.0, 14.0]), np.array([10.0, 11.0])) is None
     assert beats_random(np.tile([13.0, 14.0], 5), np.tile([10.0, 11.0], 5)) is True

@@ -89,7 +89,7 @@ def test_an_exported_policy_acts_as_the_loaded_one(observed, acted, radial):
 @pytest.mark.parametrize(
     "action_space",
     [
-        spaces.Box(-np.inf, np.inf, (2,)),
+        spaces.Box(-1, 1, (2,)),
         spaces.MultiDiscrete([2, 3], start=[1, -1]),
         spaces.Dict(a=spaces.MultiBinary(2), b=spaces.Tuple([spaces.Discrete(2, start=3)])),
     ],

@@ -95,6 +95,6 @@ def test_resuming_something_else_is_refused_by_name(library):
         (["--set", "tally=other"], "kwargs was"),
     ]:
         assert named in invoke(*RUN, "--inline", "--resume", *change).stderr
-    library.add("distrl/MountainCar-v0", name="car", replace=True, settings=QUICK)
+    library.add("distrl/MountainCar-v0", name="car", replace=True, settings=QUICK, seed=1)
     assert "the source 'car' has changed" in invoke(*RUN, "--inline", "--resume").stderr
     assert Path("tally").stat().st_size == 50

@@ -127,6 +127,8 @@ def pairwise(rows: Sequence[Row]) -> None:
 def calibration(result: Row) -> None:
     say(wording.calibration_verdict(result))
     _table(*wording.parameter_cells(result["parameters"]))
+    if result["failures"]:
+        say(f"Failures: {result['failures']:,} during the probe")
     say(f"Misfit: {number(result['misfit'])}", *(f"Note: {note}" for note in result["warnings"]))
 
 
@@ -173,3 +175,5 @@ def evaluation(result: Row) -> None:
         f"{number(result['std_return'])}, over {result['episodes']} fresh episodes "
         f"({result['measuring_steps']:,} steps). Failures: {result['failures']:,}."
     )
+    if result["success_rate"] is not None:
+        say(f"Success rate: {wording.share(result['success_rate'])}")

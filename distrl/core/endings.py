@@ -19,6 +19,9 @@ Ending: TypeAlias = Literal["goal", "failure"]
 
 # A failure costs this many times the most that going on has cost, since steps show only a part.
 _MARGIN = 2.5
+# The quantile of the rewards that skilled steps earn, and the share of a learner's horizon that it
+# takes to reach them.
+_GOOD_STEPS, _RECOVERY = 0.9, 0.1
 
 
 @dataclass(frozen=True)
@@ -39,18 +42,28 @@ class EndingRule:
 
     @classmethod
     def of(
-        cls, steps: Transitions, action_set: ActionSet, ending: Ending | None, discount: float
+        cls,
+        steps: Transitions,
+        action_set: ActionSet,
+        ending: Ending | None,
+        discount: float,
+        horizon: int,
     ) -> "EndingRule":
-        """From whole episodes of the task, and the `ending` that the user gave, if any."""
+        """From episodes of at most `horizon` steps, and the `ending` that the user gave, if any."""
         given = {"goal": -np.inf, "failure": np.inf}
         least = given[ending] if ending else _least_goal_reward(steps, action_set)
         if steps.terminated.all():
             return cls(least, 0.0)
-        usual = float(steps.rewards[~steps.terminated].mean()) / (1 - discount)
-        worst = min(usual, _worst_stretch(steps, round(1 / (1 - discount))))
-        if worst >= 0:
-            return cls(least, usual / _MARGIN)
-        return cls(least, _MARGIN * worst, -worst * (1 - discount))
+        running, length = steps.rewards[~steps.terminated], round(1 / (1 - discount))
+        usual, worst = float(running.mean()), _worst_stretch(steps, length, horizon)
+        # Random steps may cost where skilled ones pay, and a price that is set by them would teach
+        # a learner to risk nothing. So going on is valued by good steps, after a short recovery.
+        going_on = min(
+            length * float(np.quantile(running, _GOOD_STEPS)), _RECOVERY * length * usual
+        )
+        if (worst := min(worst, going_on)) >= 0:
+            return cls(least, going_on)
+        return cls(least, _MARGIN * worst, -min(usual, worst / length))
 
     def fails(self, last_rewards: Array, successes: Array | float = np.nan) -> Array:
         """Whether each termination is a failure."""
@@ -84,10 +97,11 @@ def _least_goal_reward(steps: Transitions, action_set: ActionSet) -> float:
     return float(np.nextafter(max(worth_of_going_on(running), best, 0), np.inf))
 
 
-def _worst_stretch(steps: Transitions, length: int) -> float:
-    """The lowest sum of rewards over up to `length` steps in a row, in episodes that went on."""
+def _worst_stretch(steps: Transitions, length: int, horizon: int) -> float:
+    """The lowest sum of rewards over up to `length` steps in a row, in episodes that lasted."""
     episodes = np.cumsum(steps.first_rows) - 1
-    kept = ~np.isin(episodes, episodes[steps.terminated])
+    lasted = np.isin(episodes, episodes[steps.ages + 1 >= min(horizon, 3 * length)])
+    kept = lasted & ~np.isin(episodes, episodes[steps.terminated])
     totals = np.concatenate([[0], np.cumsum(steps.rewards)])
     ends = np.flatnonzero(kept) + 1
     starts = ends - np.minimum(steps.ages[kept] + 1, length)

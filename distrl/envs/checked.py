@@ -1,6 +1,5 @@
 """One environment behind flat vectors, with everything that it returns checked."""
 
-import inspect
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -12,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from distrl.core.arrays import LARGEST_VALUE, Array
+from distrl.core.codec import through_filter
 from distrl.core.endings import Ending
 from distrl.core.errors import USER_FAULTS, InputError, cause_of
 from distrl.core.settings import require_whole
@@ -177,10 +177,8 @@ class CheckedEnv:
         """The action that may really be applied."""
         if (function := self.safety.action_filter) is None:
             return action
-        arguments = self.observed, self.spaces.action(action)
-        parameters = inspect.signature(function).parameters.values()
-        alone = [p.kind for p in parameters if p.default is p.empty] in _ONE_ARGUMENT
-        return self._users_action("action_filter", function, *arguments[alone:])
+        arguments = function, self.observed, self.spaces.action(action)
+        return self._users_action("action_filter", through_filter, *arguments)
 
     def _users_action(self, role: str, function: Callable[..., Any], *arguments: Any) -> Array:
         try:
@@ -223,9 +221,6 @@ class CheckedEnv:
     def refusal(self, cause: str) -> InputError:
         when = f"step {self.age} of an episode" if self.age else "reset"
         return InputError(f"The environment of '{self.name}' failed at {when}: {cause}.")
-
-
-_ONE_ARGUMENT = [inspect.Parameter.POSITIONAL_ONLY], [inspect.Parameter.POSITIONAL_OR_KEYWORD]
 
 
 def success_in(info: Any) -> bool | None:

@@ -61,7 +61,7 @@ class EnvLanes:
         return observations, rewards, terminated, truncated
 
     def successes(self) -> Array:
-        """The last step's `info["is_success"]` in each of its lanes, or NaN where there was none."""
+        """The last step's `info["is_success"]` in each of its lanes, or else NaN."""
         return np.array([success_in(result[4]) for result in self._results], float)
 
     def _batch(
@@ -124,7 +124,8 @@ class LearningLanes:
     def __init__(self, inner: EnvLanes | FamilyLanes, copies: "Copies") -> None:
         self._inner, self._copies = inner, copies
         self.count, self.action_set = inner.count, inner.action_set
-        self.own_rewards = self.failed = np.zeros(0)
+        self.own_rewards: Array = np.zeros(0)
+        self.failed: Array = np.zeros(0, bool)
 
     def reset(self, lanes: Array) -> Array:
         return self._seen(self._inner.reset(lanes))

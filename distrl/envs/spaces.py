@@ -73,6 +73,17 @@ class Spaces:
                 bounds += [(-math.inf, math.inf)] * math.prod(leaf.shape or ())
         return np.array(bounds, float).T
 
+    def require_bounded_actions(self, task: str) -> None:
+        """No range is safe to guess: a narrow one loses the return, and a wide one the plant."""
+        leaves = (leaf for leaf in _leaves(self.action_space) if isinstance(leaf, spaces.Box))
+        for leaf in leaves:
+            if (leaf.low < -_HUGE).any() or (leaf.high > _HUGE).any():
+                raise InputError(
+                    f"The action space of '{task}', {leaf}, lacks a bound, so distrl cannot know "
+                    "which actions to try. Give its Box the lowest and the highest action that "
+                    f"the actuator may take, each within {_HUGE:g} of zero."
+                )
+
     @property
     def finite(self) -> bool:
         """Whether states and actions can be listed."""
@@ -109,7 +120,7 @@ class Spaces:
 
     def action_values(self, action: Any) -> Array:
         """The inverse of `action`."""
-        return _numbers(self.description["action_space"], action)
+        return codec.action_values(self.description["action_space"], action)
 
     def action_vector(self, action: Any) -> Array:
         """`action_values`, raising ValueError for what is outside the action space."""
@@ -171,18 +182,13 @@ def _controls(leaf: Space[Any]) -> list[Control]:
 
 
 def _continuous(low: float, high: float, whole: bool) -> Control:
+    """Formats 1 and 2 hold policies of unbounded controls, which were learned in these ranges."""
     if low < -_HUGE:
         low = max(low, min(-1.0, high - 2))
     if high > _HUGE:
         high = min(high, max(1.0, low + 2))
     values = np.unique(np.linspace(low, high, 5).round()).tolist() if whole else ()
     return Control(float(low), float(high), False, tuple(values))
-
-
-def _numbers(space: dict[str, Any], action: Any) -> Array:
-    if "spaces" in space:
-        return np.concatenate([_numbers(part, action[key]) for key, part in codec.parts(space)])
-    return np.array(action, dtype=float).ravel()
 
 
 def _describe(space: Space[Any]) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """Parquet, NPZ and HDF5 files as tables, in which a wide array becomes numbered columns."""
 
+import json
 import math
 import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +59,11 @@ def read_parquet(path: Path, spec: LogSpec) -> Table:
         return width, read_lists
 
     # A stored index is among these, and may be what numbers the episodes.
-    return table_of_arrays({name: column(name) for name in file.schema_arrow.names}, spec, path)
+    table = table_of_arrays({name: column(name) for name in file.schema_arrow.names}, spec, path)
+    # distrl's own exports name their numbered columns in the attributes that pandas stores.
+    attributes = json.loads((file.schema_arrow.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
+    labels = {f"obs_{n}": name for n, name in enumerate(attributes.get("sensor_names", ()))}
+    return replace(table, labels=labels | table.labels)
 
 
 def _is_list(kind: Any) -> bool:

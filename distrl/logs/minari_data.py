@@ -13,10 +13,10 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 from distrl.core.arrays import LARGEST_VALUE
 from distrl.core.errors import InputError
 from distrl.core.extras import import_extra
+from distrl.core.key_names import key_names
 from distrl.core.transitions import Transitions
 from distrl.envs.spaces import Spaces
 from distrl.logs.log import MAX_ROWS, Log
-from distrl.logs.names import recorded_names
 
 _SPACES = "observation_space", "action_space"
 
@@ -71,8 +71,11 @@ def read_minari(path: Path, name: str) -> Log:
         parts.append(
             Transitions(seen[:-1], actions, rewards, seen[1:], terminated, last & ~terminated)
         )
-    names = recorded_names(spaces, [f"obs_{index}" for index in range(spaces.sensors)])
-    return Log(name, str(path), Transitions.concatenate(parts), spaces, names, [])
+    # distrl's own exports record the names and the step.
+    names = key_names(spaces.description["observation_space"]) or saved.get("sensor_names")
+    names = names or [f"obs_{index}" for index in range(spaces.sensors)]
+    steps = Transitions.concatenate(parts)
+    return Log(name, str(path), steps, spaces, names, [], step_length=saved.get("step_seconds"))
 
 
 def write_minari(

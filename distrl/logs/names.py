@@ -3,11 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from gymnasium.spaces import Dict
-
 from distrl.core.errors import InputError
-from distrl.envs.description import _key_names
-from distrl.envs.spaces import Spaces
 
 OBSERVATION = "obs|observations?|states?"
 _MOST_NAMED = 30
@@ -23,12 +19,6 @@ _PLACEHOLDER = (
 def listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
     return ", ".join(names[:_MOST_NAMED]) + more
-
-
-def recorded_names(spaces: Spaces, stated: Sequence[str]) -> list[str]:
-    """A Dict's keys outrank `stated` names, which formats 1 and 2 kept in their author's order."""
-    space = spaces.observation_space
-    return list(_key_names(space, "") if isinstance(space, Dict) else stated)
 
 
 def plain(name: str) -> str:

@@ -66,6 +66,8 @@ class Ledger:
             target.spaces.sensors, self.action_set, int(bool(limit)), advised, limit
         )
         self.plant_seconds = 0.0
+        # Steps of the task from another command, which help to tell its goals from its failures.
+        self.earlier_steps: Transitions | None = None
         self._advice: dict[int, Array] = {}
         if self.budget:
             progress(label, self.spent, self.budget)
@@ -194,7 +196,8 @@ class Ledger:
         rows = self.history.rows
         if self._goal is None or rows > (1 + _GROWTH) * self._goal[0]:
             steps = self.history.steps
-            rule = EndingRule.of(steps, self.action_set, self.ending, self.discount)
+            known = Transitions.concatenate([*filter(None, [self.earlier_steps]), steps])
+            rule = EndingRule.of(known, self.action_set, self.ending, self.discount, self.horizon)
             priced = rule.for_learning(steps, self.history.successes)
             self._goal = rows, Goal.of(priced, self.action_set), rule
         return self._goal

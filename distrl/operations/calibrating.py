@@ -26,7 +26,7 @@ from distrl.envs.task import Recipe
 from distrl.family.survey import RANDOM_SHARE, straying
 from distrl.logs.log import Log
 from distrl.logs.matching import with_sensors
-from distrl.logs.names import certain_order, order_by_name, recorded_names
+from distrl.logs.names import certain_order, order_by_name
 from distrl.logs.steps import same_step
 from distrl.loop.episodes import EpisodeRequest, Episodes, one_lane
 from distrl.loop.ledger import Ledger
@@ -47,7 +47,9 @@ from distrl.store.tasks import outline
 _FIRST_FORMAT_WITH_STEPS = 3
 
 
-def simulator_for(entry: Entry, simulate: bool) -> Recipe | None:
+def simulator_for(
+    entry: Entry, simulate: bool, library: Path, kwargs: dict[str, Any]
+) -> Recipe | None:
     """The entry's simulator if it may be run. An entry with nothing to calibrate is refused."""
     manifest, name = entry.manifest, entry.source.name
     if not (manifest.vary or (simulate and can_simulate(manifest))):
@@ -56,7 +58,8 @@ def simulator_for(entry: Entry, simulate: bool) -> Recipe | None:
             f"'{name}' has no parameters to calibrate. Give their ranges with "
             f"`distrl add {name} --vary NAME=LOW:HIGH --replace`.{hint}"
         )
-    return stored_recipe(name, manifest.task) if simulate else None
+    secrets = {key: value for key, value in kwargs.items() if key in manifest.task.secrets}
+    return stored_recipe(name, manifest.task, library / name, secrets) if simulate else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +84,7 @@ class Calibrating:
     @property
     def _source_names(self) -> list[str]:
         task = self.entry.manifest.task
-        return recorded_names(Spaces.from_description(task.spaces), task.sensor_names)
+        return task.sensor_names
 
     @property
     def _order(self) -> list[int]:

@@ -15,7 +15,7 @@ from distrl.core.errors import InputError
 from distrl.envs.spaces import Spaces
 from distrl.logs.log import Log
 from distrl.logs.matching import at_step, in_order, with_sensors
-from distrl.logs.names import are_placeholders, certain_order, recorded_names
+from distrl.logs.names import are_placeholders, certain_order
 from distrl.logs.reading import is_log
 from distrl.logs.steps import same_step
 from distrl.loop.recorded_steps import joined, log_history, require_rewards
@@ -107,7 +107,7 @@ def _from_folder(path: Path, target: Inspected, rewarded: bool) -> _Brought:
             *(path, before.env, before.kwargs, target.name),
         )
     history = read_history(path)
-    names = recorded_names(Spaces.from_description(before.spaces), before.sensor_names)
+    names = before.sensor_names
     if len(names) != len(now.sensor_names):
         return _Brought(history, real, names)
     order, ordered = certain_order(names, now.sensor_names, owners), History()

@@ -8,10 +8,10 @@ from distrl.core.episodes import Episode
 from distrl.loop.ledger import Ledger
 
 
-def ending_counts(ledger: Ledger) -> dict[str, int]:
+def ending_counts(ledger: Ledger, episodes: Iterable[Episode]) -> dict[str, int]:
     """How many of the command's own episodes reached a goal, failed, or met the time limit."""
-    own = [episode.ending for episode in ledger.history.episodes if not episode.brought]
-    failures = len(ledger.failures)
+    played = [episode for episode in episodes if not episode.brought]
+    own, failures = [episode.ending for episode in played], sum(map(ledger.failed, played))
     return {
         "goal": own.count("terminated") - failures,
         "failure": failures,
@@ -35,7 +35,7 @@ def success_rate(ledger: Ledger, episodes: Iterable[Episode]) -> float | None:
 
 
 def ending_notes(ledger: Ledger) -> list[str]:
-    """How terminations were read, where only the rewards could tell and either reading is likely."""
+    """How terminations were read, where only the rewards could tell, and with doubt."""
     history = ledger.history
     untold = [e for e in history.episodes if e.ending == "terminated" and e.success is None]
     if ledger.ending or not untold:

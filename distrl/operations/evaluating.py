@@ -11,13 +11,18 @@ from distrl.core.arrays import Array
 from distrl.core.endings import Ending
 from distrl.core.episodes import Episode, History
 from distrl.core.errors import InputError
+from distrl.core.frames import Frame
+from distrl.core.memory import Memory
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.workers import Progress
-from distrl.envs.checked import Safety
+from distrl.envs.checked import CheckedEnv, Safety
+from distrl.envs.description import sensor_names
 from distrl.envs.task import Recipe
 from distrl.envs.user_code import changed_files
 from distrl.envs.watchdog import watched
+from distrl.logs.names import order_by_name
 from distrl.loop.ledger import Ledger
+from distrl.operations.endings import ending_counts, success_rate
 from distrl.operations.resolve import (
     Resolved,
     guarded,
@@ -80,7 +85,8 @@ def evaluate(
                 ) from error
             ledger = Ledger(env, episodes * env.time_limit, draw_seed(generator(seed, "evaluate")))
             ledger.remember(actor.layout(ledger.memory).length)
-            act = actor.within(ledger.memory).act
+            ledger.earlier_steps = stored.steps
+            act = actor.within(ledger.memory).behind(_by_name(env, stored, ledger.memory)).act
             ledger.measure(lambda situation: translated(act(situation)), starts())
         return ledger
 
@@ -98,9 +104,20 @@ def evaluate(
         "episodes_played": episodes,
         "returns": [episode.episode_return for episode in counted],
         "failures": sum(map(ledger.failed, counted)),
+        "endings": ending_counts(ledger, counted),
+        "success_rate": success_rate(ledger, counted),
         "measuring_steps": history.spent,
         **_versions(recipe, stored.task, rebuilt),
     }
+
+
+def _by_name(env: CheckedEnv, stored: StoredPolicy, memory: Memory) -> Frame:
+    """Puts the task's sensors in the policy's order."""
+    owners = f"'{env.name}'", f"the policy of '{stored.name}'"
+    order = order_by_name(sensor_names(env), stored.task.sensor_names, owners)[0]
+    columns = np.arange(memory.size)
+    columns[list(memory.copies_of(tuple(sorted(order))))] = memory.copies_of(tuple(order))
+    return Frame.linear(np.eye(memory.size)[:, columns])
 
 
 def _require_unmistakable(entry: StoredPolicy) -> None:

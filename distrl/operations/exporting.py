@@ -53,7 +53,7 @@ def export(stored: StoredPolicy, file: Path) -> None:
 
 def _policy(stored: StoredPolicy, file: Path) -> bytes:
     program = program_of(stored.actor, stored.spaces, stored.max_change, **stored.learned())
-    names, seconds = stored.sensor_names, stored.task.step_seconds
+    names, seconds = stored.task.sensor_names, stored.task.step_seconds
     if file.suffix.lower() == ".py":
         return python_file(program, names, seconds).encode()
     if file.suffix.lower() == ".c":
@@ -71,7 +71,7 @@ def _samples(stored: StoredPolicy) -> pd.DataFrame:
     table, seconds = pd.concat([real, transferred], ignore_index=True), stored.task.step_seconds
     if seconds:
         table["time"] = table.groupby("episode").cumcount() * seconds
-    table.attrs = {"sensor_names": stored.sensor_names, "step_seconds": seconds}
+    table.attrs = {"sensor_names": stored.task.sensor_names, "step_seconds": seconds}
     return table
 
 

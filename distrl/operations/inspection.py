@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from distrl.alignment.hints import check_known_pairs
+from distrl.alignment.unchanged import same_shape
+from distrl.core.errors import InputError
 from distrl.core.privileges import FiniteModel, Outline
 from distrl.core.secrets import masked
 from distrl.core.settings import Settings
@@ -16,6 +18,7 @@ from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import Result, watched
 from distrl.logs.log import Log
+from distrl.logs.names import listed, order_by_name
 from distrl.loop.recorded_steps import require_enough, require_rewards
 from distrl.loop.rounds import Privileges
 from distrl.operations.resolve import Resolved
@@ -50,6 +53,7 @@ class Inspected:
         )
 
         def look(env: CheckedEnv) -> "Inspected":
+            env.spaces.require_bounded_actions(task.name)
             stored, copyable = stored_task(task, env), task.live is None and not task.safety
             shape = outline(task.name, stored, copyable and simulates(env))
             return cls(task, stored, shape, None, kept, env.time_limit)
@@ -95,6 +99,23 @@ class Inspected:
     def require_rewards(self) -> None:
         if isinstance(self.task, Log):
             require_rewards(self.task)
+
+    def sources(self, manifests: Sequence[EntryManifest], same_sensors: bool) -> dict[str, str]:
+        """The content hash of each source that it may use."""
+        if same_sensors:
+            manifests = [m for m in manifests if same_shape(outline(m.name, m.task), self.outline)]
+            for manifest in manifests:
+                self._require_same_order(manifest)
+        return {manifest.name: manifest.content_hash for manifest in manifests}
+
+    def _require_same_order(self, source: EntryManifest) -> None:
+        ours, theirs = self.outline.sensor_names, source.task.sensor_names
+        owners = f"'{self.name}'", f"the source '{source.name}'"
+        if (order := order_by_name(ours, theirs, owners)[0]) != sorted(order):
+            raise InputError(
+                f"--same-sensors pairs sensors by their places, but {owners[0]} has {listed(ours)} "
+                f"and {owners[1]} has {listed(theirs)}. Put them in one order, or drop the flag."
+            )
 
     def renamed(self, name: str) -> Self:
         return replace(

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from distrl.alignment.unchanged import same_shape
 from distrl.core.endings import Ending
 from distrl.core.errors import InputError
 from distrl.core.methods import method_name
@@ -61,13 +60,7 @@ class Query:
             raise InputError("--same-sensors already pairs every sensor. Drop it or known_pairs.")
 
     def _sources(self, target: Inspected) -> dict[str, str]:
-        """The content hash of each source that the target may use."""
-        return {
-            manifest.name: manifest.content_hash
-            for manifest in self.catalogue.manifests
-            if not self.same_sensors
-            or same_shape(outline(manifest.name, manifest.task), target.outline)
-        }
+        return target.sources(self.catalogue.manifests, self.same_sensors)
 
     def rank(self, target: Inspected, probe_steps: int) -> pd.DataFrame:
         if not self._sources(target):

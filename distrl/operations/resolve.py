@@ -24,6 +24,7 @@ from distrl.envs.task import Recipe, Task, require_env
 from distrl.envs.user_code import Code, split_attribute
 from distrl.logs.log import Log, LogSpec
 from distrl.logs.reading import is_log, read_log
+from distrl.store.files import local_path
 from distrl.store.journal import REQUEST
 from distrl.store.manifests import StoredTask
 
@@ -61,6 +62,7 @@ def resolve(task: TaskLike, kwargs: dict[str, Any] | None = None) -> list[Resolv
         return [replace(each, name=task.name or each.name) for each in found]
     if isinstance(task, str | os.PathLike):
         text = os.fspath(task)
+        text = str(local_path(text)) if text.startswith("~") or "://" in text else text
         found = (
             _from_yaml(Path(text), kwargs or {})
             if _is_yaml(Path(text))

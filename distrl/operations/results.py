@@ -45,7 +45,7 @@ def summary(loop: Loop) -> dict[str, Any]:
         "return_basis": "race episodes" if returns else "untried",
         "random_return": loop.race.random_return if history.probes else None,
         "failures": len(loop.ledger.failures),
-        "endings": ending_counts(loop.ledger),
+        "endings": ending_counts(loop.ledger, history.episodes),
         "success_rate": success_rate(loop.ledger, winner.episodes),
         "winner_failures": sum(e.contestant == winner.name for e in loop.ledger.failures),
         "memory": loop.ledger.memory.length,

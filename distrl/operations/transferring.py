@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from distrl.alignment.unchanged import same_shape
 from distrl.core.episodes import History
 from distrl.core.errors import DistrlError, InputError
 from distrl.core.memory import Memory
@@ -47,7 +46,7 @@ from distrl.store.journal import REQUEST, read_request
 from distrl.store.manifests import Parent, RequestManifest
 from distrl.store.runs import RUN, Run, read_policy, write_request
 from distrl.store.shelf import digest
-from distrl.store.tasks import files_used, outline
+from distrl.store.tasks import files_used
 from distrl.store.tensors import encode_actor
 from distrl.store.timing import read_timing
 
@@ -229,7 +228,7 @@ class Transfer:
         target.require_rewards()
         self._check_controls(target)
         methods.check_learner(target.outline)
-        if catalogue and not self._sources(target, catalogue):
+        if catalogue and not target.sources(catalogue.manifests, self.methods.same_sensors):
             raise InputError(
                 f"--same-sensors needs a source with the {target.spaces.sensors} sensors and the "
                 f"actions of '{target.name}', and none has them. `distrl list` shows the sources."
@@ -251,15 +250,6 @@ class Transfer:
                 f"With --memory {length}, a policy for '{target.name}' would read {size:,} "
                 f"values, and the limit is {MAX_SENSORS}. Give a shorter memory."
             )
-
-    def _sources(self, target: Inspected, catalogue: Catalogue) -> dict[str, str]:
-        """The content hash of each source that the target may use."""
-        return {
-            manifest.name: manifest.content_hash
-            for manifest in catalogue.manifests
-            if not self.methods.same_sensors
-            or same_shape(outline(manifest.name, manifest.task), target.outline)
-        }
 
     def _request(
         self, target: Inspected, seed: int, brought: History, catalogue: Catalogue | None
@@ -283,7 +273,9 @@ class Transfer:
             **given.safety.recorded,
             "settings": asdict(self.methods.settings),
         }
-        sources = self._sources(target, catalogue) if catalogue else {}
+        sources = (
+            target.sources(catalogue.manifests, self.methods.same_sensors) if catalogue else {}
+        )
         return RequestManifest(
             target=target.name, task=target.stored, options=options, sources=sources
         )

@@ -47,13 +47,7 @@ def evidence(summary: dict[str, Any]) -> str:
 
 
 def standing(solved: bool | None) -> str:
-    return (
-        "never evaluated against random"
-        if solved is None
-        else ""
-        if solved
-        else "did not beat random"
-    )
+    return "not known to beat random" if solved is None else "" if solved else "did not beat random"
 
 
 def ranking_cells(rows: list[dict[Any, Any]]) -> tuple[list[str], list[list[str]], str]:

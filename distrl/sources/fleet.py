@@ -99,7 +99,7 @@ class Fleet:
 
     def price_failures(self, steps: Transitions, discount: float) -> None:
         """From now on, price failures by what these steps of the task show."""
-        rule = EndingRule.of(steps, self.action_set, self._ending, discount)
+        rule = EndingRule.of(steps, self.action_set, self._ending, discount, self.time_limit)
         self._crew(methodcaller("price", rule))()
 
     def restart(self, rng: np.random.Generator) -> None:

@@ -128,6 +128,7 @@ class _Solving:
             evaluation_steps=evaluator.steps,
             actor_critic=best.valued_at(self._settings.discount, modelled, rng),
             clocks=clocks,
+            scores=(outcomes.scores, self._random.scores),
         )
 
     def _actor_critic(self, patience: int, may_settle_astray: bool) -> None:

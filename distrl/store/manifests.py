@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import pydantic
 
 from distrl.core.errors import InputError
+from distrl.core.key_names import key_names
 from distrl.core.places import routes
 from distrl.core.secrets import masked, public, secret_keys
 
@@ -190,11 +191,15 @@ def read_manifest(kind: type[Kind], path: Path) -> Kind:
 
 
 def _upgraded(task: StoredTask, home: Path) -> StoredTask:
-    """Formats 1 and 2 hold a task's secrets, and the absolute path of its folder."""
+    """Formats 1 and 2 hold a task's secrets, its folder's absolute path, and a Dict's names in any
+    order."""
     found = routes(Path(task.folder), [home, Path()]) if task.folder else task.routes
     secrets = list(dict.fromkeys(task.secrets + secret_keys(task.kwargs)))
     shown = public({"kwargs": task.kwargs, "notes": task.notes}) if secrets else {}
-    return task.model_copy(update={"routes": found, "secrets": secrets, **shown})
+    names = key_names(task.spaces["observation_space"]) or task.sensor_names
+    return task.model_copy(
+        update={"routes": found, "secrets": secrets, "sensor_names": names, **shown}
+    )
 
 
 def encode_manifest(manifest: Manifest) -> bytes:

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gymnasium.spaces import Dict
-
 from distrl.core.errors import InputError, did_you_mean
 from distrl.core.transitions import Transitions
 from distrl.envs.baseline import Baseline
-from distrl.envs.description import _key_names
 from distrl.envs.spaces import Spaces
 from distrl.policies.actors import Actor
 from distrl.policies.policy import Policy
+from distrl.store.files import local_path
 from distrl.store.journal import REQUEST, read_request
-from distrl.store.manifests import StoredTask
+from distrl.store.manifests import ENTRY, StoredTask
 from distrl.store.runs import read_policy, read_table
 from distrl.store.shelf import Shelf
 from distrl.store.steps import decode_steps, table_steps
@@ -43,6 +41,8 @@ class StoredPolicy:
     @classmethod
     def find(cls, path: Path, library: str | os.PathLike[str] | None) -> "StoredPolicy":
         """`path` is a run's folder, an entry's name in `library`, or an entry's folder."""
+        if str(path).startswith(ENTRY):
+            return cls._of_entry(Shelf.at(library), str(path).removeprefix(ENTRY))
         if not (path / REQUEST).exists():
             if str(path) in (shelf := Shelf.at(library)):
                 return cls._of_entry(shelf, str(path))
@@ -67,20 +67,18 @@ class StoredPolicy:
         return cls(shelf.path / name, actor, spaces, name, manifest.task, options, steps)
 
     @property
-    def sensor_names(self) -> list[str]:
-        """Formats 1 and 2 stored a Dict's names in any order, so they are made from its keys."""
-        space = self.spaces.observation_space
-        return list(_key_names(space, "")) if isinstance(space, Dict) else self.task.sensor_names
-
-    @property
     def filtered(self) -> bool:
         return bool(self.options.get("action_filter"))
 
+    @property
+    def steps(self) -> Transitions:
+        """Those that it was learned from."""
+        return self.entry_steps or table_steps(read_table(self.path, "steps"))
+
     def learned(self) -> dict[str, Any]:
         """How it was learned, as keywords of `program_of`."""
-        steps = self.entry_steps or table_steps(read_table(self.path, "steps"))
         zeroed = self.entry_steps is not None
-        return {"steps": steps, "zeroed_clocks": zeroed, "filtered": self.filtered}
+        return {"steps": self.steps, "zeroed_clocks": zeroed, "filtered": self.filtered}
 
     @property
     def max_change(self) -> float | None:
@@ -111,7 +109,7 @@ def load_policy(
     `baseline` is the controller that the run was given. It is ignored if it is not needed.
     `action_filter` is applied to every action. A policy that was learned behind one needs it.
     """
-    stored = StoredPolicy.find(Path(path), library)
+    stored = StoredPolicy.find(local_path(path), library)
     if stored.filtered and action_filter is None:
         raise InputError(
             f"The policy of {stored.path} was learned behind an action_filter, and distrl does not "

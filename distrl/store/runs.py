@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from distrl.core.errors import InputError
 from distrl.envs.spaces import Spaces
 from distrl.policies.actors import Actor
-from distrl.store.files import write_whole, writing_to
+from distrl.store.files import local_path, write_whole, writing_to
 from distrl.store.journal import REQUEST, read_request
 from distrl.store.manifests import Manifest, RunManifest, encode_manifest, read_manifest
 from distrl.store.tensors import decode_actor, encode_actor
@@ -156,4 +156,4 @@ class Run:
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
-    return Run(Path(path))
+    return Run(local_path(path))

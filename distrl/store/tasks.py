@@ -31,7 +31,7 @@ def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
         secrets=secret_keys(recipe.kwargs),
         rebuildable=storable and recipe.live is None and not callable(recipe.maker),
         spaces=env.spaces.description,
-        sensor_names=sensor_names(env.env, recipe.name),
+        sensor_names=sensor_names(env),
         step_seconds=step_seconds(env.env),
         ending=recipe.ending,
         **files_used(recipe),

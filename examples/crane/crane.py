@@ -15,6 +15,7 @@ class Crane(gym.Env):
     """
 
     sensor_names = ("position", "velocity", "angle", "swing")
+    dt = STEP_SECONDS
 
     def __init__(self, mass=1.0, rope=1.0, drag=0.5, damping=0.3):
         if min(mass, rope) <= 0:
