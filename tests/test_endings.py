@@ -93,6 +93,23 @@ def test_rewards_show_a_goal_by_a_bonus_or_by_counting_only_time(rewards, ending
     assert (run.summary["success_rate"] is not None) == is_goal
 
 
+class Jolted(Corridor):
+    """One step pays more than the goal does, as a lander's legs can on touching the ground."""
+
+    jolts = 1
+
+    def step(self, action):
+        observation, reward, ended, *rest = super().step(action)
+        jolted = self.jolts and not ended
+        self.jolts -= jolted
+        return observation, 150.0 if jolted else reward, ended, *rest
+
+
+def test_one_lucky_step_does_not_make_a_bonus_a_failure():
+    run = short_run(Jolted(-1, -2, 100), 300)
+    assert run.summary["endings"]["goal"] == terminations(run) > 0
+
+
 def test_an_unknown_ending_is_refused():
     with pytest.raises(distrl.InputError, match="goal or failure"):
         short_run(Carriage, ending="trip")

@@ -94,7 +94,7 @@ def _least_goal_reward(steps: Transitions, action_set: ActionSet) -> float:
         before = steps.rewards[:-1][(steps.terminated & ~steps.first_rows)[1:]]
         if np.median(running) == best and (before == best).all():
             return float(best)
-    return float(np.nextafter(max(worth_of_going_on(running), best, 0), np.inf))
+    return float(np.nextafter(max(worth_of_going_on(running), np.quantile(running, 0.99), 0), np.inf))
 
 
 def _worst_stretch(steps: Transitions, length: int, horizon: int) -> float:
