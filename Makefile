@@ -2,11 +2,18 @@ PYTHON ?= python3
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+QUICK_TESTS := alignment benchmark_cache benchmark_peers deployed_policies endings families goals \
+	inline_devices labels learners log_forms memory method_maths probing race rbm real_logs seeding \
+	sharing tasks
 
-.PHONY: demo test test-lowest browser compiler lint benchmark benchmark-quick benchmark-classic benchmark-cluster benchmark-real-size benchmark-families benchmark-control benchmark-maps benchmark-speed
+.PHONY: demo check test test-lowest browser compiler lint benchmark benchmark-quick benchmark-classic benchmark-cluster benchmark-real-size benchmark-families benchmark-control benchmark-maps benchmark-speed
 
 demo: .venv/installed
 	$(BIN)/distrl demo
+
+# Lint, and the tests that learn nothing or next to nothing.
+check: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix tests/test_,$(addsuffix .py,$(QUICK_TESTS)))
 
 test: .venv/installed-dev browser compiler
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

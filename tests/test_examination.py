@@ -44,7 +44,8 @@ def test_a_shared_simulator_is_solved_on_one_copy(empty, caplog):
     settings = {"live_source_steps": 1500, "dbn_updates": 50, "rounds": 2}
     entry = empty.show(empty.add(Shared, settings=settings)["name"][0])
     assert "all drive one simulator" in caplog.text
-    assert (entry["source_steps"], entry["mean_return"] > -35) == (1500, True)
+    assert 1000 < entry["source_steps"] < entry["source_steps"] + entry["evaluation_steps"] <= 1500
+    assert entry["mean_return"] > -35
 
 
 @pytest.mark.parametrize(("now", "restarts"), [(1.8e9, False), (0, False), (0, True)])

@@ -64,7 +64,7 @@ def test_only_an_untouched_family_is_stepped_as_a_batch(rng):
         (lambda: gym.wrappers.ClipReward(gym.make("distrl/MountainCar-v0"), 0, 1), {}, EnvLanes),
     ]:
         with open_lanes(resolve(task, kwargs)[0].build, 2, rng) as lanes:
-            assert isinstance(lanes, kind)
+            assert isinstance(lanes._inner, kind)
 
 
 @pytest.mark.parametrize("task", ["CartPole-v1", "distrl/CartPoleBalance-v0"])

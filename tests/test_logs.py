@@ -172,7 +172,7 @@ def test_a_log_is_a_source_that_was_never_evaluated_and_a_target_with_no_return(
     recorded(2000, limit=500).to_parquet("poles.parquet")
     (row,) = answer("add", "poles.parquet", "--inline")
     assert (row["evaluated"], row["mean_return"]) == (False, None)
-    assert "never evaluated" in invoke("list").stdout
+    assert "not known to beat random" in invoke("list").stdout
     assert library.rank("CartPole-v1").source[0] == "poles"
 
     run = library.transfer("poles.parquet", source="pole", settings={"rounds": 1})

@@ -22,6 +22,8 @@ _MARGIN = 2.5
 # The quantile of the rewards that skilled steps earn, and the share of a learner's horizon that it
 # takes to reach them.
 _GOOD_STEPS, _RECOVERY = 0.9, 0.1
+# Any cost looks steady over fewer steps.
+_STEPS_TO_SHOW_A_STEADY_COST = 30
 
 
 @dataclass(frozen=True)
@@ -87,14 +89,15 @@ def _least_goal_reward(steps: Transitions, action_set: ActionSet) -> float:
     cost nothing but ending can lower."""
     if not (running := steps.rewards[~steps.terminated]).size:
         return float(np.nextafter(0, 1))
-    if (best := running.max()) < 0:
+    if (best := running.max()) < 0 and running.size >= _STEPS_TO_SHOW_A_STEADY_COST:
         if not reward_varies(steps, action_set):
             return float(min(np.median(running), np.quantile(running, 0.01)))
         # Occasional fines change nothing, unless they lead up to the endings.
         before = steps.rewards[:-1][(steps.terminated & ~steps.first_rows)[1:]]
         if np.median(running) == best and (before == best).all():
             return float(best)
-    return float(np.nextafter(max(worth_of_going_on(running), np.quantile(running, 0.99), 0), np.inf))
+    bonus = max(worth_of_going_on(running), np.quantile(running, 0.99), 0)
+    return float(np.nextafter(bonus, np.inf))
 
 
 def _worst_stretch(steps: Transitions, length: int, horizon: int) -> float:
