@@ -83,5 +83,5 @@ benchmark-speed: .venv/installed-dev
 	$(PYTHON) -m venv .venv-lowest
 	sed -n '/^dependencies/,/^]/s/^ *"\([a-z0-9-]*\)>=\([0-9.]*\)",/\1==\2/p' pyproject.toml > .venv-lowest/lowest.txt
 	.venv-lowest/bin/pip install --quiet --no-compile --constraint .venv-lowest/lowest.txt \
-		. hypothesis pytest pytest-timeout pytest-xdist
+		. hypothesis onnxruntime pytest pytest-timeout pytest-xdist
 	touch $@
