@@ -1,4 +1,4 @@
-"""The nine targets of the main benchmark. None is in the library, and each seed rewires it."""
+"""The eight targets of the main benchmark. None is in the library, and each seed rewires it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,7 +18,6 @@ class Target:
     """`physics` builds the changed plant, with the sensors of its `body` in the library.
 
     Attributes:
-        hidden: a source that it may not use.
         controls: whether the control experiments run on it.
     """
 
@@ -29,7 +28,6 @@ class Target:
     repeat: int = 1
     angles: bool = False
     wiring: dict = field(default_factory=dict)
-    hidden: tuple[str, ...] = ()
     controls: bool = False
 
     def plain(self):
@@ -43,7 +41,7 @@ class Target:
         return Rewired(env, seed, **self.wiring)
 
 
-def _nine(weak, lagging, lame, uphill, slow, reacher, lander, motor, other):
+def _eight(weak, lagging, lame, uphill, slow, reacher, lander, motor):
     hopper, cheetah, walker = (
         partial(partial, changed, f"{body}-v5") for body in ("Hopper", "HalfCheetah", "Walker2d")
     )
@@ -58,26 +56,12 @@ def _nine(weak, lagging, lame, uphill, slow, reacher, lander, motor, other):
         Target("Reacher", "Reacher-v5", arm, angles=True, controls=True),
         Target("lander", "LunarLanderContinuous-v3", fly),
         Target("motor", "Motor", partial(Motor, delay=1, **motor)),
-        Target("other body", "Walker2d-v5", walker(**other), hidden=("Walker2d-v5",)),
     ]
     return {target.name: target for target in targets}
 
 
 # Designs and constants are chosen on these, with seeds under 100.
-TUNING = _nine(
-    weak={"mass": 1.25, "gears": 0.8},
-    lagging={"gravity": 0.85},
-    lame={"gears": [0.4, 1, 1, 1, 0.5, 1], "gravity": 0.8},
-    uphill={"slope": 0.1, "mass": 0.8},
-    slow={"mass": 0.85},
-    reacher={"gears": 0.7},
-    lander={"gravity": -8.0, "wind_power": 8.0},
-    motor={"resistance": 0.02, "inductance": 2.4e-4},
-    other={"mass": 0.9},
-)
-# The reported figures come from these. They are not run until the design is settled, and if they
-# then lead to a change, fresh ones take their place.
-REPORTED = _nine(
+TUNING = _eight(
     weak={"mass": 1.1, "gears": 0.7, "gravity": 1.1},
     lagging={"mass": 1.2, "friction": 0.8},
     lame={"gears": [1, 1, 0.4, 0.5, 1, 1], "gravity": 1.15},
@@ -86,6 +70,18 @@ REPORTED = _nine(
     reacher={"gears": 0.55, "damping": 1.3},
     lander={"gravity": -11.0, "wind_power": 13.0},
     motor={"resistance": 0.024, "inductance": 1.8e-4, "flux": 0.18, "noise": 0.01},
-    other={"mass": 1.15},
 )
-SEEDS = (601, 602, 603)
+# The reported figures come from these. They are not run until the design is settled, and if they
+# then lead to a change, fresh ones take their place. No member of a source's family has a slope,
+# another control rate or a wind.
+REPORTED = _eight(
+    weak={"mass": 1.2, "gears": 0.75, "damping": 1.3},
+    lagging={"mass": 1.15, "gravity": 0.9, "friction": 1.15},
+    lame={"gears": [0.5, 1, 1, 1, 1, 0.35], "gravity": 0.9},
+    uphill={"slope": 0.12, "mass": 1.15, "damping": 0.85},
+    slow={"mass": 0.9, "friction": 0.85},
+    reacher={"gears": 0.6, "damping": 0.8},
+    lander={"gravity": -9.0, "wind_power": 12.0},
+    motor={"resistance": 0.021, "inductance": 1.7e-4, "flux": 0.185, "noise": 0.01},
+)
+SEEDS = (701, 702, 703)
