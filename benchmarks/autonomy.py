@@ -1,37 +1,59 @@
-"""The main benchmark: choose a source, find the map and transfer, with nothing given."""
+"""The main benchmark: transfer to changed plants, with known sensors and with nothing given."""
 
 import shutil
 import time
-from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field
 from functools import partial
-from unittest import mock
 
 import pandas as pd
 
 import distrl
-from benchmarks import rankings, sources
+from benchmarks import held_out, rankings, sources
 from benchmarks.cache import CACHE, code_version, finished, restore, run_all, versioned
 from benchmarks.references import fresh_mean
-from benchmarks.targets import BUDGET, REPORTED, SEEDS
+from benchmarks.targets import PEERS_BUDGET, REPORTED, SEEDS, TUNING
 from distrl.envs.checked import CheckedEnv
-from distrl.learners import practice
 from distrl.operations.resolve import resolve
 from distrl.store.runs import read_checkpoints
 
+
+@dataclass(frozen=True)
+class Arm:
+    """With `known` sensors the source is given too. A control is set `against` another arm."""
+
+    budget: int
+    known: bool
+    against: str | None = None
+    options: dict = field(default_factory=dict)
+
+
+_FEW, _KNOWN, _UNKNOWN, _HOSTILE = (
+    "known, 500",
+    "known, 2,000",
+    "nothing given, 3,000",
+    "hostile library",
+)
+ARMS = {
+    _FEW: Arm(500, True),
+    _KNOWN: Arm(2000, True),
+    _UNKNOWN: Arm(3000, False),
+    "no inference": Arm(500, True, _FEW, {"settings": {"ablation": "no-inference"}}),
+    "no samples": Arm(2000, True, _KNOWN, {"settings": {"ablation": "no-samples"}}),
+    "no transfer": Arm(3000, False, _UNKNOWN, {"no_transfer": True}),
+    _HOSTILE: Arm(3000, False, "no transfer"),
+}
 _TASKS = tuple(CACHE.parent / f"{name}.py" for name in ("targets", "bodies", "loops"))
 FOLDER, KEPT = versioned(f"autonomy-{code_version(_TASKS)}"), CACHE / f"kept-{code_version(_TASKS)}"
-CONTROLS = ("no transfer", "no samples", "raw samples", "hostile library")
 # On these the peer from scratch goes on for longer, and distrl's earlier policies are measured.
-PACED, _PACED_STEPS = ("weak Hopper", "uphill HalfCheetah"), 10 * BUDGET
+PACED, _PACED_STEPS = ("weak Hopper", "uphill HalfCheetah"), 10 * PEERS_BUDGET
 _REFERENCE_STEPS, _EPISODES = 150_000, 20
-_QUICK = "Reacher"
+_QUICK = ("lagging Hopper", "lame HalfCheetah", "motor")
 _RESULTS = CACHE.parent / "results" / "autonomy.parquet"
 
 
 def measure(quick, processes):
     _restore()
-    sources.build(processes, [REPORTED[_QUICK].body, *sources.IMPOSTORS] if quick else None)
+    sources.build(processes, [TUNING[name].body for name in _QUICK] if quick else None)
     run_all("Runs, references and peers", jobs(quick), processes)
     return so_far(quick)
 
@@ -47,61 +69,72 @@ def so_far(quick):
 
 
 def jobs(quick=False):
-    """The most telling first. References and peers are kept when distrl's code changes."""
+    """The most telling first. References and peers are kept when distrl's code changes.
 
-    def job(folder, work, *arguments):
-        return folder, "-".join([work.__name__, *map(str, arguments)]), partial(work, *arguments)
+    The quick form is for trying ideas, so it has the tuning targets.
+    """
+    targets, prefix = (TUNING, "tuning-") if quick else (REPORTED, "")
+    names, seeds = (_QUICK, (1,)) if quick else (REPORTED, SEEDS)
 
+    def job(folder, work, name, *arguments):
+        key = prefix + "-".join([work.__name__, name, *map(str, arguments)])
+        return folder, key, partial(work, targets[name], *arguments)
+
+    found = [job(KEPT, reference, name) for name in names]
+    found += [job(FOLDER, held_out.errors, name, seed) for seed in seeds for name in names]
     if quick:
-        # Its library is smaller, so its rows must not be taken for the full form's.
-        runs = [job(versioned("quick"), run, _QUICK, arm, 1) for arm in ("distrl", "no transfer")]
-        return [job(KEPT, reference, _QUICK), *runs]
-    found = [job(KEPT, reference, name) for name in REPORTED]
-    found += [job(FOLDER, run, name, "distrl", seed) for seed in SEEDS for name in REPORTED]
-    found += [job(KEPT, peer, name) for peer in (crossq, fine_tuned) for name in REPORTED]
-    found += [job(FOLDER, ranked, name, seed) for seed in SEEDS for name in REPORTED]
-    controlled = [name for name, target in REPORTED.items() if target.controls]
-    return found + [
-        job(FOLDER, run, name, arm, seed)
-        for seed in SEEDS
-        for arm in CONTROLS
-        for name in controlled
+        return found + [job(FOLDER, run, name, _KNOWN, *seeds) for name in names]
+    found += [
+        job(FOLDER, run, name, label, seed)
+        for seed in seeds
+        for label, arm in ARMS.items()
+        for name in names
+        if targets[name].controls or not arm.against
     ]
+    found += [job(KEPT, peer, name) for peer in (crossq, fine_tuned) for name in names]
+    return found + [job(FOLDER, rankings.ranked, name, seed) for seed in seeds for name in names]
 
 
-def reference(name):
-    """Its body's learner, trained on at length in the undisguised target; and random actions."""
-    (recipe,) = resolve(distrl.Task((target := REPORTED[name]).plain, name=name))
+def reference(target):
+    """Its body's learner, trained on at length in the undisguised target; its body's policy as it
+    is; and random actions."""
+    (recipe,) = resolve(distrl.Task(target.plain, name=target.name))
     policy = sources.trained_on(recipe, target.body, _REFERENCE_STEPS).best.policy
-    trained, random = (fresh_mean(recipe.build, act, _EPISODES, 0) for act in (policy.act, None))
-    return [{"table": "references", "target": name, "return": trained, "random": random}]
+    acts = {
+        "return": policy.act,
+        "unchanged": sources.source(target.body).policy.act,
+        "random": None,
+    }
+    returns = {key: fresh_mean(recipe.build, act, _EPISODES, 0) for key, act in acts.items()}
+    return [{"table": "references", "target": target.name} | returns]
 
 
-def crossq(name):
+def crossq(target):
     from benchmarks import peers
 
-    return peers.crossq(REPORTED[name], SEEDS[0], _PACED_STEPS if name in PACED else BUDGET)
+    return peers.crossq(target, SEEDS[0], _PACED_STEPS if target.name in PACED else PEERS_BUDGET)
 
 
-def fine_tuned(name):
+def fine_tuned(target):
     from benchmarks import peers
 
-    return peers.fine_tuned(REPORTED[name], SEEDS[0])
+    return peers.fine_tuned(target, SEEDS[0])
 
 
-def ranked(name, seed):
-    return rankings.ranked(REPORTED[name], seed)
-
-
-def run(name, arm, seed, targets=REPORTED):
-    target, out = targets[name], FOLDER / "runs" / f"{name}-{arm}-{seed}"
+def run(target, label, seed):
+    arm, name, out = ARMS[label], target.name, FOLDER / "runs" / f"{target.name}-{label}-{seed}"
     shutil.rmtree(out, ignore_errors=True)
-    make, started = partial(target.disguised, seed), time.process_time()
-    options = {"no_transfer": True} if arm == "no transfer" else {"exclude": _hidden(target, arm)}
-    with _samples(arm):
-        library, task = sources.library(), distrl.Task(make, name=name)
-        result = library.transfer(task, budget=BUDGET, seed=seed, out=out, **options)
-    labels, summary = {"target": name, "arm": arm, "seed": seed}, result.summary
+    make = target.plain if arm.known else partial(target.disguised, seed)
+    options = arm.options | ({"same_sensors": True, "source": target.body} if arm.known else {})
+    if label == _HOSTILE:
+        # It has no version of the target's body, nor a body that folds into it.
+        folding = ["Hopper-v5"] * (target.body == "Walker2d-v5")
+        options["exclude"] = [target.body.replace("-v5", "*"), *folding]
+    task, started = distrl.Task(make, name=name), time.process_time()
+    summary = (
+        sources.library().transfer(task, budget=arm.budget, seed=seed, out=out, **options).summary
+    )
+    labels = {"target": name, "arm": label, "seed": seed}
     row = labels | {"table": "runs", "seconds": time.process_time() - started}
     row |= {"chosen": summary["chosen"], "steps": summary["target_steps"]}
     row |= {"said_no_source_helped": "No source helped" in summary["verdict"]}
@@ -109,32 +142,6 @@ def run(name, arm, seed, targets=REPORTED):
     policies = read_checkpoints(out)
     curve = [
         labels | {"table": "curves", "steps": steps, "return": fresh(policy.act, _EPISODES // 4)}
-        for steps, policy in (policies.items() if name in PACED and arm == "distrl" else ())
+        for steps, policy in (policies.items() if name in PACED and label == _KNOWN else ())
     ]
     return [row | {"return": fresh(policies[max(policies)].act, _EPISODES)}, *curve]
-
-
-def _hidden(target, arm):
-    """A hostile library has no version of the target's body, nor a body that folds into it."""
-    if arm != "hostile library":
-        return target.hidden
-    return [target.body.replace("-v5", "*"), *["Hopper-v5"] * (target.body == "Walker2d-v5")]
-
-
-def _samples(arm):
-    """What a learner that started from a source practises on, beside the real steps."""
-    learn = practice.PractisingAgent.learn
-
-    def changed(agent, experience, settings, rng):
-        if not agent.warm:
-            return learn(agent, experience, settings, rng)
-        raw = getattr(agent.model, "inner", agent.model).source_steps
-        steps = raw if raw and arm == "raw samples" else experience.steps
-        # A model of lagging actuators has earlier actions after each one, which no learner sees.
-        steps = replace(steps, actions=steps.actions[:, : len(experience.action_set.controls)])
-        with mock.patch.object(practice, "imagine", lambda *_: steps.closed()):
-            return learn(agent, experience, settings, rng)
-
-    if arm in ("no samples", "raw samples"):
-        return mock.patch.object(practice.PractisingAgent, "learn", changed)
-    return nullcontext()

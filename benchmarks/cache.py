@@ -17,8 +17,8 @@ from distrl.store.shelf import digest
 
 CACHE = Path(__file__).parent / "cache"
 _METHOD_PACKAGES = (
-    "alignment core distances envs family finite learners loop mappings models policies ranking "
-    "rbm sources"
+    "agents alignment core distances dynamics envs finite learners loop mappings models policies "
+    "ranking rbm sources"
 )
 
 

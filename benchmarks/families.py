@@ -9,12 +9,17 @@ import numpy as np
 import pandas as pd
 
 import distrl
-from benchmarks import family_models, real_size
+from benchmarks import real_size
 from benchmarks.cache import CACHE, run_all, versioned
 from benchmarks.commands import timed
+from benchmarks.references import fresh_mean
 from distrl.core.ranges import Ranges
+from distrl.core.seeds import generator
+from distrl.operations.resolve import resolve
+from distrl.sources.retraining import train_in
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
+from distrl.store.tasks import stored_task
 
 FOLDER = versioned("families")
 _BODIES = f"{CACHE.parent / 'bodies.py'}:changed"
@@ -25,7 +30,7 @@ _BODY_RANGES = {
     "friction": (0.5, 1.5),
     "damping": (0.5, 2.0),
 }
-SEEDS, _SAMPLES_SEEDS = range(201, 204), range(201, 211)
+SEEDS, _REFERENCE_STEPS, _EPISODES = range(201, 204), 200_000, 12
 _TARGETS, _PROBE = 40, 300
 LAG = {"actuator.lag": 0.5}
 
@@ -78,8 +83,7 @@ def job(work, *arguments):
 
 
 def later_jobs(names):
-    jobs = [job(work, name) for name in names for work in (calibrations, reference, models)]
-    jobs += [job(samples, name, seed) for name in names for seed in _SAMPLES_SEEDS]
+    jobs = [job(work, name) for name in names for work in (calibrations, reference)]
     return jobs + [job(run, name, arm, seed) for name in names for arm in ARMS for seed in SEEDS]
 
 
@@ -110,7 +114,7 @@ def _copy_of_solved_body(plant, library):
     env_id = plant.kwargs["env_id"]
     (solved,) = run_all("Solving", [real_size.source_job(env_id)], 1)
     manifest, files = Shelf(real_size.LIBRARY).read(env_id)
-    update = {"name": "nominal", "task": family_models.stored(plant.task({}))}
+    update = {"name": "nominal", "task": _stored(plant.task({}))}
     Shelf(library).write(manifest.model_copy(update=update), files, True)
     return solved["seconds"]
 
@@ -137,27 +141,21 @@ def calibrations(name):
     return [*rows, {"table": "calibrate", "task": name, "seconds": seconds}]
 
 
+def _stored(task):
+    (recipe,) = resolve(task)
+    with recipe.build() as env:
+        return stored_task(recipe, env)
+
+
 def reference(name):
-    plant = PLANTS[name]
-    returns = family_models.reference(_source(name, "family"), plant.task(plant.inside))
+    """The family's policy, trained on in the target itself; that policy as it is; and random."""
+    plant, source, rng = PLANTS[name], _source(name, "family"), generator(0, "reference")
+    (recipe,) = resolve(plant.task(plant.inside))
+    steps = round(_REFERENCE_STEPS * source.action_set.workload(len(source.sensor_names)) ** 0.5)
+    best = train_in([recipe] * 16, source, steps, distrl.Settings(), rng).best
+    acts = {"return": best.policy.act, "random": None, "untuned": source.policy.act}
+    returns = {key: fresh_mean(recipe.build, act, _EPISODES, 0) for key, act in acts.items()}
     return [{"table": "reference", "task": name} | returns]
-
-
-def models(name):
-    plant, sources = PLANTS[name], [_source(name, entry) for entry in ("nominal", "family")]
-    codes = np.random.default_rng(SEEDS[1]).uniform(-1, 1, (5, len(plant.vary)))
-    return [
-        {"table": "models", "task": name, "seed": seed, "arm": arm, "error": error}
-        for seed, truth in enumerate(map(Ranges(plant.vary).values, codes), SEEDS[0])
-        for arm, error in family_models.errors(*sources, plant.task(truth), seed).items()
-    ]
-
-
-def samples(name, seed):
-    plant, sources = PLANTS[name], [_source(name, entry) for entry in ("nominal", "family")]
-    returns = family_models.returns(*sources, plant.task(plant.inside), seed)
-    row = {"table": "samples", "task": name, "seed": seed}
-    return [row | {"arm": arm, "return": value} for arm, value in returns.items()]
 
 
 def _target(plant, lagged):

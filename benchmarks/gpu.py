@@ -12,14 +12,12 @@ import torch
 
 from distrl.core.actions import ActionSet, Control
 from distrl.core.transitions import Transitions
-from distrl.family.training import train_machine
-from distrl.models.ensemble import Ensemble
-from distrl.models.ensemble_training import train
+from distrl.dynamics.machine import Machine
+from distrl.dynamics.training import fine_tune, train_family
 from distrl.rbm import devices
-from distrl.rbm.belief_network import BeliefNetwork
 
 SENSORS, ACTIONS = 17, ActionSet((Control(-1.0, 1.0, False),) * 6)
-MEMBERS, STEPS_PER_MEMBER, UPDATES = 340, 600, 1000
+MEMBERS, STEPS_PER_MEMBER, PARAMETERS, UPDATES = 4800, 50, 36, 1000
 
 
 def made_up_steps(count, rng):
@@ -32,15 +30,11 @@ def made_up_steps(count, rng):
 def trainings(rng):
     """Each takes a number of updates."""
     steps = made_up_steps(MEMBERS * STEPS_PER_MEMBER, rng)
-    members = [
-        steps[first : first + STEPS_PER_MEMBER] for first in range(0, len(steps), STEPS_PER_MEMBER)
-    ]
-    codes, ensemble = rng.uniform(-1, 1, (MEMBERS, 5)), Ensemble.untrained(steps, ACTIONS, rng)
-    rows = np.hstack([steps.observations, steps.changes])[:3000]
+    codes = rng.uniform(-1, 1, (MEMBERS, PARAMETERS)).repeat(STEPS_PER_MEMBER, axis=0)
+    start, parts = Machine.untrained(steps, ACTIONS, PARAMETERS, rng), [steps[:2000]]
     return {
-        "ensemble": lambda updates: train(ensemble, steps, None, updates, 2e-3, rng),
-        "family machine": lambda updates: train_machine(members, codes, ACTIONS, updates, rng),
-        "belief network": lambda updates: BeliefNetwork.train(rows, (96, 64), updates, rng),
+        "a family's machine": lambda updates: train_family(start, steps, codes, updates, rng),
+        "fine-tuning": lambda updates: fine_tune(start, parts, updates, 1e-3, False, rng),
     }
 
 

@@ -16,7 +16,7 @@ from torch import nn
 
 from benchmarks import sources
 from benchmarks.references import fresh_mean
-from benchmarks.targets import BUDGET
+from benchmarks.targets import PEERS_BUDGET
 from distrl.core.seeds import generator
 from distrl.envs.checked import CheckedEnv
 from distrl.policies.actor_critic import _HALF_RANGE, _MIDDLE, WIDTH, ActorCritic
@@ -40,7 +40,7 @@ def _checked(model, make, labels):
     return labels | {"table": "peers", "steps": model.num_timesteps, "return": reached}
 
 
-def crossq(target, seed, steps=BUDGET):
+def crossq(target, seed, steps=PEERS_BUDGET):
     """On the undisguised sensors. Its critics are 256 wide, since 1,024 is made for a GPU."""
     torch.set_num_threads(1)
     widths = {"net_arch": {"pi": [256, 256], "qf": [256, 256]}}
@@ -78,9 +78,8 @@ def fine_tuned(target, seed):
     )
 
     def make():
-        env = _LegsTied(target.plain()) if target.hidden else target.plain()
         space = gym.spaces.Box(-np.inf, np.inf, (start.frame.size,), float)
-        return gym.wrappers.TransformObservation(env, start.frame, space)
+        return gym.wrappers.TransformObservation(target.plain(), start.frame, space)
 
     # It learns in the units of reward that the source's critics know.
     env = gym.wrappers.TransformReward(
@@ -99,12 +98,12 @@ def fine_tuned(target, seed):
     model.actor.requires_grad_(False)
     model.learn(_WARM_UP - model.num_timesteps, reset_num_timesteps=False)
     model.actor.requires_grad_(True)
-    return [first, *_curve(model, make, BUDGET, labels)]
+    return [first, *_curve(model, make, PEERS_BUDGET, labels)]
 
 
 def _best_source(target, seed):
     """Of its body's versions, the one whose policy does best in it. Those episodes are free."""
-    body = "Hopper-v5" if target.hidden else target.body
+    body = target.body
     versions = [name for name in sources.VERSIONS if name.startswith(body.split("-")[0])]
 
     def reached(name):
@@ -139,19 +138,3 @@ def _linear(layer):
 class _Spread(nn.Module):
     def forward(self, outputs):
         return _MIDDLE + _HALF_RANGE * outputs.tanh()
-
-
-class _LegsTied(gym.Wrapper):
-    """Walker2d as a hopper: both legs get one command, and are seen as their mean."""
-
-    observation_space = gym.spaces.Box(-np.inf, np.inf, (11,), float)
-    action_space = gym.spaces.Box(-1, 1, (3,), np.float32)
-    _LEFT, _RIGHT = np.r_[0:5, 8:14], np.r_[0:2, 5:11, 14:17]
-
-    def reset(self, *, seed=None, options=None):
-        seen, info = self.env.reset(seed=seed, options=options)
-        return (seen[self._LEFT] + seen[self._RIGHT]) / 2, info
-
-    def step(self, action):
-        seen, *rest = self.env.step(np.tile(action, 2))
-        return (seen[self._LEFT] + seen[self._RIGHT]) / 2, *rest

@@ -4,7 +4,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from benchmarks import distances, sources
+from benchmarks import sources
 from benchmarks.references import fresh_mean
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.workers import silent
@@ -27,16 +27,12 @@ def _catalogue(folder):
 
 
 def ranked(target, seed):
-    rows, ranking = against_returns(
-        partial(target.disguised, seed), sources.FOLDER, target.hidden, seed
-    )
-    others = distances.on_competent_steps(partial(target.disguised, seed), ranking, seed)
-    labels = {"table": "rankings", "target": target.name, "seed": seed}
-    return [labels | row | others.get(row["source"], {}) for row in rows]
+    rows = against_returns(partial(target.disguised, seed), sources.FOLDER, (), seed)
+    return [{"table": "rankings", "target": target.name, "seed": seed} | row for row in rows]
 
 
 def against_returns(make, folder, hidden, seed):
-    """A row for each source that is not `hidden`, and the ranking itself."""
+    """A row for each source that is not `hidden`."""
 
     def build():
         return CheckedEnv(make(), "target")
@@ -61,6 +57,4 @@ def against_returns(make, folder, hidden, seed):
             "floor": each.span.floor,
             "ceiling": each.span.ceiling,
         }
-    return [
-        {k: v.item() if isinstance(v, np.generic) else v for k, v in r.items()} for r in rows
-    ], ranking
+    return [{k: v.item() if isinstance(v, np.generic) else v for k, v in r.items()} for r in rows]

@@ -94,7 +94,7 @@ def _add_version(name):
     )
     with Copies(recipe.build) as copies:
         fleet = Fleet(copies)
-        # The second stands in for the early steps of learning, which its ensemble would lack.
+        # The second stands in for the early steps of learning, which its machine would lack.
         probe, early = (
             fleet.collect(Explorer(fleet.action_set, rng), count // fleet.count, rng)
             for count in (PROBE_STEPS, _VERSION_STEPS // 2)

@@ -43,7 +43,7 @@ def small(name, seed):
     target = next(each for each in suite.TUNING if each.name == name)
     hidden = [pattern for pattern in target.exclude if not pattern.startswith("linear")]
     make = partial(target.disguised, seed)
-    rows, _ = rankings.against_returns(make, FOLDER / "library", hidden, seed)
+    rows = rankings.against_returns(make, FOLDER / "library", hidden, seed)
     return [row | {"target": f"small {name}", "seed": seed} for row in rows]
 
 

@@ -115,6 +115,7 @@ class Library:
         name: str | None = None,
         set: dict[str, Any] | None = None,
         vary: Table[str, Any] | None = None,
+        fix: Patterns = (),
         family: str | None = None,
         policy: object = None,
         vecnormalize: PathLike | None = None,
@@ -171,6 +172,7 @@ class Library:
             samplers and int(samplers),
             ending,
             clears_note=note == "",
+            fix=listed(fix),
         )
         return pd.DataFrame(
             addition.add([*tasks, *(standard_tasks() if standard else [])], name, set)

@@ -38,6 +38,7 @@ QUICK = {
     "family_members": 40,
     "family_updates": 100,
 }
+SOLVED = {"source_steps": 70_000, "family_members": 100, "family_updates": 2000}
 
 
 @pytest.fixture
@@ -65,7 +66,7 @@ def solved(tmp_path_factory):
     library = distrl.Library(tmp_path_factory.mktemp("solved"), inline=True)
     families = {"car": "MountainCar", "pole": "PendulumBalance", "mass": "SingleMass"}
     for name, family in families.items():
-        library.add(f"distrl/{family}-v0", name=name, settings={"source_steps": 70_000})
+        library.add(f"distrl/{family}-v0", name=name, settings=SOLVED)
     return library
 
 

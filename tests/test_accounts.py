@@ -189,17 +189,24 @@ def test_adding_bounds_and_records_every_step_on_a_few_copies(empty):
     class Long(gym.Wrapper):
         def __init__(self):
             super().__init__(gym.make("MountainCar-v0", max_episode_steps=2000))
-            built.append(self)
+            nonlocal most_open
+            now_open.add(self)
+            most_open = max(most_open, len(now_open))
 
         def step(self, action):
             steps.append(action)
             return super().step(action)
 
-    built, steps = [], []
+        def close(self):
+            now_open.discard(self)
+
+    now_open, most_open, steps = set(), 0, []
     entry = empty.show(empty.add(Long, settings=QUICK)["name"][0])
     assert entry["source_steps"] <= QUICK["source_steps"]
-    assert entry["source_steps"] + entry["evaluation_steps"] == len(steps) < 20_000
-    assert len(built) < 25
+    assert entry["source_steps"] + entry["evaluation_steps"] < 20_000
+    assert entry["source_steps"] + entry["evaluation_steps"] + entry["family_steps"] == len(steps)
+    assert len(steps) < 30_000
+    assert most_open < 25
 
 
 def test_brought_episodes_are_marked_and_are_not_the_runs_own(empty):

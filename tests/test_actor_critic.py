@@ -1,7 +1,5 @@
 """The actor-critic's maths, against torch's gradients and the optimal linear-quadratic gain."""
 
-from dataclasses import replace
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -16,13 +14,10 @@ from distrl.core.transitions import Transitions
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.lanes import Copies
 from distrl.learners.soft_actor_critic import SoftActorCritic
-from distrl.models.ensemble import Ensemble
-from distrl.models.ensemble_model import EnsembleModel
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.exploration import uniform
 from distrl.sources.fleet import Fleet
 from distrl.sources.solvers import ActorCriticSolver, Trend
-from tests.conftest import random_experience
 
 ACTION_SET = ActionSet((Control(-2, 2, False), Control(0, 1, False)))
 
@@ -68,6 +63,12 @@ class Regulator(gym.Env):
     observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
     action_space = gym.spaces.Box(-3, 3, (2,), np.float64)
 
+    @classmethod
+    def optimal_gain(cls, discount):
+        a, b, price = discount**0.5 * cls.A, discount**0.5 * cls.B, cls.PRICE * np.eye(2)
+        cost = solve_discrete_are(a, b, np.eye(2), price)
+        return -np.linalg.solve(price + b.T @ cost @ b, b.T @ cost @ a)
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.state, self.age = self.np_random.uniform(-1.5, 1.5, 2), 0
@@ -88,11 +89,8 @@ def after_a_round(make, discount, steps, trend, rng):
 
 
 def test_it_finds_the_optimal_gain_of_a_linear_quadratic_task(rng):
-    discount, price = 0.8, Regulator.PRICE * np.eye(2)
-    a, b = discount**0.5 * Regulator.A, discount**0.5 * Regulator.B
-    cost = solve_discrete_are(a, b, np.eye(2), price)
-    optimal = -np.linalg.solve(price + b.T @ cost @ b, b.T @ cost @ a)
-    snapshot = after_a_round(Regulator, discount, 12_000, Trend(), rng)
+    optimal = Regulator.optimal_gain(0.8)
+    snapshot = after_a_round(Regulator, 0.8, 12_000, Trend(), rng)
     states = rng.uniform(-1, 1, (500, 2))
     gain = np.linalg.lstsq(states, snapshot.policy.act(states))[0].T
     assert np.linalg.norm(gain - optimal) < 0.2 * np.linalg.norm(optimal)
@@ -118,16 +116,3 @@ def test_a_carried_actor_critic_acts_and_judges_as_it_did(learned, rng):
 def test_a_stalled_solver_looks_further_ahead_only_while_episodes_end(env_id, discount, rng):
     snapshot = after_a_round(lambda: gym.make(env_id), 0.99, 8, Trend(stalled=True), rng)
     assert snapshot.discount == pytest.approx(discount)
-
-
-def test_one_jolt_in_the_reward_is_not_charged_for_every_step_left(rng):
-    experience = random_experience("PendulumBalance", rng)
-    steps = experience.steps
-    jolts = np.where(np.arange(len(steps)) == np.flatnonzero(~steps.terminated)[5], -30.0, 0)
-    experience = replace(experience, steps=replace(steps, rewards=jolts))
-    start = Ensemble.untrained(experience.steps, experience.action_set, rng)
-    model = replace(EnsembleModel.fit(start, None, experience, 5, rng), doubt_limit=0.0)
-    _, rewards, _, lost = model.step(model.starts, steps.actions[: len(model.starts)], 100, rng)
-    usual_length = np.median(np.diff(np.flatnonzero(steps.first_rows)))
-    assert lost.any() and usual_length > 5
-    assert -100 * 30 / usual_length <= rewards[lost].min() < 0

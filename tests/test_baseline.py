@@ -156,7 +156,7 @@ def test_those_that_the_model_expects_to_fail_are_barred():
 
 
 def test_its_own_simulator_is_close_under_a_controller_and_keeps_strangers_off(library):
-    library.add(f"{FILE}:Heater", settings=QUICK | {"dbn_updates": 300, "source_steps": 12_000})
+    library.add(f"{FILE}:Heater", settings=QUICK | {"family_updates": 2000, "source_steps": 12_000})
     table = library.rank(f"{FILE}:Heater", set={"noise": 0.0}, explore=_dithered_pi())
     assert table.source[0] == "Heater"
     assert table.close[0]

@@ -12,9 +12,9 @@ from scipy.optimize import minimize
 
 import distrl
 from distrl.core.ranges import Ranges
+from distrl.dynamics.three_way import SharedHiddenRBM, hidden_mean
 from distrl.envs.task import Task
 from distrl.operations.resolve import resolve
-from distrl.rbm.shared_hidden import SharedHiddenRBM, hidden_mean
 from tests.conftest import QUICK, ROOT, answer, invoke, snapshot
 
 EXAMPLE = ROOT / "examples" / "crane"
@@ -52,16 +52,15 @@ def by_name(fit):
 
 
 def test_the_hidden_layers_posterior_mean_has_the_lowest_energy(rng):
-    rbm = SharedHiddenRBM(*(rng.normal(size=shape) for shape in [(1, 5, 7), (1, 4, 7), (1, 7, 2)]))
+    rbm = SharedHiddenRBM(*(rng.normal(size=shape) for shape in [(5, 7), (4, 7), (7, 2)]))
     source, target, weights = (
-        rng.normal(size=(1, 9, 5)),
+        rng.normal(size=(9, 5)),
         rng.normal(size=(9, 2)),
         rng.random((9, 2)),
     )
 
     def energy(hidden):
-        factors = rbm.source_weights[0], rbm.hidden_weights[0], rbm.target_weights[0]
-        mean = np.einsum("ni,j,if,jf,fk->nk", source[0], np.append(hidden, 1), *factors)
+        mean = np.einsum("ni,j,if,jf,fk->nk", source, np.append(hidden, 1), *rbm.weights)
         return (hidden @ hidden + (weights * (target - mean) ** 2).sum()) / 2
 
     exact = hidden_mean(rbm.design(source), target, weights)
@@ -96,7 +95,9 @@ def test_the_example_goes_from_a_log_to_parameters_and_a_policy(example):
         pd.read_parquet(run.path / "contestants.parquet").contestant.str.contains("simulator").any()
     )
     fresh = distrl.Library().evaluate(run.path, task=Task(CRANE, PLANT))["mean_return"]
-    assert fresh > 3 * run.summary["random_return"]
+    assert fresh > 3 * abs(
+        distrl.Library(example[0] / "crane-library").show("cranes")["random_return"]
+    )
 
 
 def test_the_page_shows_held_out_trajectories_that_calibration_improves(example):
@@ -158,8 +159,8 @@ def test_no_source_code_runs_without_simulate(cranes, monkeypatch, no_pages):
     assert len(pd.read_parquet(run.path / "transferred.parquet"))
 
 
-def test_a_plain_source_is_given_actuators_only_with_simulate(empty, no_pages):
-    empty.add(CRANE, name="crane", settings=QUICK)
+def test_a_source_without_parameters_is_given_actuators_only_with_simulate(empty, no_pages):
+    empty.add(CRANE, name="crane", policy=lambda seen: -seen[:1].clip(-1, 1), settings=QUICK)
     with pytest.raises(distrl.InputError, match=r"no parameters to calibrate.*--simulate"):
         empty.calibrate("crane", CRANE)
     settings, weak = SHORT | {"family_updates": 4000}, Task(CRANE, {"actuator.gain": 0.6})
@@ -176,9 +177,10 @@ def test_a_sweep_of_unknown_parameters_makes_one_family(empty, no_pages):
     assert len(pd.read_parquet(run.path / "transferred.parquet"))
 
 
-def test_simulate_needs_a_source_that_it_can_fit(library):
+def test_simulate_needs_a_source_that_it_can_fit(empty):
+    empty.add("MountainCar-v0", policy=lambda seen: 2 * int(seen[1] > 0), settings=QUICK)
     with pytest.raises(distrl.InputError, match="--simulate needs a source"):
-        library.transfer("MountainCar-v0", simulate=True, source="car")
+        empty.transfer("MountainCar-v0", simulate=True)
 
 
 BAD_FAMILIES = [
@@ -188,7 +190,7 @@ BAD_FAMILIES = [
     ("mass=2", "NAME=LOW:HIGH"),
     ("drag=1:300", "drag=300' failed at step"),
     ("drag=1:102", "blew up"),
-    ("actuator.delay=0:1", "There is no 'actuator.delay'"),
+    ("actuator.slack=0:1", "There is no 'actuator.slack'"),
 ]
 
 

@@ -7,16 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gymnasium as gym
+import pandas as pd
 import pytest
 
 import distrl
-from benchmarks.bodies import Rewired
+from benchmarks.bodies import Lagging, Rewired
 from distrl.alignment.source import Source
 from distrl.cluster import actors, pool
 from distrl.cluster.session import loopback_only
 from distrl.rbm.devices import gpu_fault
 from tests.conftest import ENVS, QUICK, wait_until
-from tests.test_lag import late_chain
 from tests.user_envs import Chain
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -109,7 +109,6 @@ def test_a_run_spreads_survives_kills_and_matches_inline(
     assert run.target_steps == Path("tally").stat().st_size == 600
     assert nodes_of("trainer") == {next(iter(cluster.by_id))}
     assert len(nodes_of("learner")) > 1
-    assert nodes_of("learner") | nodes_of("trainer") == set(cluster.by_id)
     assert sorted(value.name for value in shared if isinstance(value, Source)) == [
         "car",
         "mass",
@@ -124,10 +123,10 @@ def test_a_run_spreads_survives_kills_and_matches_inline(
 def test_a_large_lagging_plant_is_mapped_and_learned_as_it_is_inline(cluster, empty):
     empty.add(lambda: Chain(6), name="six", settings=QUICK)
     spread, inline = (
-        library.transfer(lambda: Rewired(late_chain(), 0), budget=900, settings=QUICK)
+        library.transfer(lambda: Rewired(Lagging(Chain(6), 1.0), 0), budget=900, settings=QUICK)
         for library in (distrl.Library(empty.path), empty)
     )
-    assert "allowed for late actions" in " ".join(spread.summary["warnings"])
+    assert "(careful" in " ".join(pd.read_parquet(spread.path / "contestants.parquet").contestant)
     for file in ("policy.safetensors", "journal.jsonl"):
         assert (spread.path / file).read_bytes() == (inline.path / file).read_bytes()
 

@@ -26,13 +26,18 @@ REVERSED = {"gains": [1.0, 0.7, -1.0]}
 @pytest.fixture(scope="module")
 def thrusters(tmp_path_factory):
     library = distrl.Library(tmp_path_factory.mktemp("thrusters"), inline=True)
-    library.add(f"{ENVS}:Thrusters", name="thrusters", settings=SHORT | {"source_steps": 16_000})
+    library.add(
+        f"{ENVS}:Thrusters",
+        name="thrusters",
+        settings=SHORT | {"source_steps": 16_000, "family_updates": 2000},
+    )
     return library
 
 
 @pytest.fixture(scope="module")
 def run(thrusters, tmp_path_factory):
     options = {"budget": 600, "same_sensors": True, "settings": SHORT, "set": REVERSED}
+    options["learner"] = "actor-critic"
     return thrusters.transfer("thrusters", out=tmp_path_factory.mktemp("run") / "run", **options)
 
 
@@ -58,7 +63,7 @@ def test_add_learns_a_continuous_policy_and_stores_what_transfer_needs(thrusters
     assert (shown["policy_kind"], shown["solved"]) == ("continuous", True)
     assert shown["source_steps"] <= 16_000
     assert mean_return(source.policy.act) > 2 * mean_return(law)
-    predicted = source.ensemble.expected(source.probe)[0]
+    predicted = source.family.machine.predict(source.probe)[:, :-1]
     assert np.abs(predicted - source.probe.changes).mean() < 0.1 * np.abs(predicted).mean()
 
 

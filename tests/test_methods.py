@@ -20,15 +20,12 @@ SHARED = {"shared_variables": {"position": "position", "velocity": "velocity"}}
 
 
 @pytest.mark.parametrize("measure", sorted(MEASURES.keys() - {"bisimulation", *BY_SOURCE}))
-def test_each_measure_ranks_a_cars_kin_first(library, measure, request):
+def test_each_measure_ranks_a_cars_kin_first(library, measure):
     rows = answer(
         "rank", "MountainCar-v0", "--measure", measure, "--inline", "--settings", "quick.yaml"
     )
     distances = {row["source"]: row["distance"] for row in rows if row["comparable"]}
     assert rows[0]["source"] == "car"
-    if measure == "drbdist":
-        reason = "A free affine map brings the mass nearer to a car than the car's own entry is."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     # The published form compares networks that were trained apart, so its order is chance.
     assert 0 <= distances.pop("car") < min(distances.values()) or measure == "drbdist-published"
 

@@ -9,7 +9,7 @@ import pytest
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.episodes import Episode, History, episode_steps
 from distrl.envs.checked import CheckedEnv
-from distrl.loop import actor_critics
+from distrl.loop import population
 from distrl.loop.episodes import EpisodeRequest
 from distrl.loop.ledger import Ledger
 from distrl.loop.pace import Pace
@@ -215,11 +215,11 @@ def test_smoothness_settles_a_near_tie_and_no_more(smooth_return, winner):
     ("guessed", "returned", "effort"), [(True, -1600, 0.25), (True, -150, 1), (False, -1600, 1)]
 )
 def test_only_a_guessed_map_that_trails_practises_less(guessed, returned, effort, monkeypatch):
-    monkeypatch.setattr(actor_critics, "can_seed", lambda *_: True)
+    monkeypatch.setattr(population, "can_seed", lambda *_: True)
     mapped = contestant("mapped", [returned] * 3, returned)
     mapped.phi = SimpleNamespace(guessed=guessed)
     race = finished_race(probed("Pendulum-v1"), mapped, contestant("plain", [-400] * 3, -400))
-    seeded, _ = actor_critics.assignments({"source": SimpleNamespace(source=None)}, race, 1, False)
+    seeded, _ = population.assignments({"source": SimpleNamespace(source=None)}, race, 1, False)
     assert seeded.effort == effort
 
 

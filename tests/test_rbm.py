@@ -9,9 +9,8 @@ import pytest
 import torch
 from scipy.signal import lfilter
 
-from distrl.core.frames import Frame
 from distrl.core.settings import Settings
-from distrl.family.machine import FADING, _faded
+from distrl.dynamics.machine import ACTION_DECAYS, decayed
 from distrl.mappings.affine import linear_correction
 from distrl.mappings.machines import machine_correction, regress
 from distrl.rbm.belief_network import BeliefNetwork
@@ -175,6 +174,7 @@ def test_the_gpu_benchmark_runs_with_torch_and_numpy_alone():
 
 @pytest.mark.parametrize("steps", [1, 2, 37, 64])
 def test_fading_averages_are_those_of_a_recursive_filter(steps, rng):
-    actions = rng.normal(size=(steps, 2))
-    wanted = np.hstack([lfilter([0, 1 - kept], [1, -kept], actions, axis=0) for kept in FADING])
-    np.testing.assert_allclose(_faded(Frame.linear(np.eye(2)), actions), wanted, atol=1e-12)
+    episodes = rng.normal(size=(2, steps, 2))
+    filtered = [lfilter([0, 1 - kept], [1, -kept], episodes, axis=1) for kept in ACTION_DECAYS]
+    averages = decayed(np.vstack(episodes), np.tile(np.arange(steps), 2), ACTION_DECAYS)
+    np.testing.assert_allclose(averages, np.vstack(np.dstack(filtered)), atol=1e-12)

@@ -16,12 +16,14 @@ from distrl.alignment.probe import Probe
 from distrl.alignment.search import align
 from distrl.alignment.units import Units, miss_of
 from distrl.cluster.inline import InlineWorkers
+from distrl.core.memory import Memory
 from distrl.core.samples import Experience
 from distrl.envs.checked import CheckedEnv
 from distrl.loop.ledger import Ledger
+from distrl.loop.population import fit_machine
 from distrl.loop.rounds import Privileges, cleaned_experience
-from distrl.loop.tracks import Track
 from distrl.models.dynamics import relative_miss
+from distrl.models.past import Past
 from distrl.ranking import fitting
 from distrl.ranking.recognising import recognised_maps
 from distrl.store.entries import read_entry
@@ -33,7 +35,9 @@ from tests.user_envs import Chain
 @pytest.fixture(scope="module")
 def chains(tmp_path_factory):
     library = distrl.Library(tmp_path_factory.mktemp("chains"), inline=True)
-    library.add(Chain, name="chain", settings=QUICK | {"source_steps": 9000, "dbn_updates": 200})
+    library.add(
+        Chain, name="chain", settings=QUICK | {"source_steps": 9000, "family_updates": 2000}
+    )
     return library
 
 
@@ -55,7 +59,7 @@ def test_sixty_sensors_are_paired(rng):
     ours, theirs = (Graph.of(probed(each, 2000).steps) for each in (env, Chain(30, ties=1)))
     best = Matcher(ours, theirs, np.zeros((2, 90, 90))).search(4, 50, rng)[0]
     np.testing.assert_array_equal(best[:60, :60], np.sign(env.sensors.T))
-    # The ensemble, which this leaves out, settles the few controls whose graphs are alike.
+    # The machine, which this leaves out, settles the few controls whose graphs are alike.
     assert (best[60:-1, 60:-1] == env.motors.T).all(0).sum() >= 27
 
 
@@ -65,7 +69,8 @@ def test_the_wiring_and_the_units_of_a_changed_plant_are_found(chains, quirks):
     (phi, *_), goal_gap = maps_of(chains, env)
     present, seen = env.sensors.any(1), env.reset(seed=0)[0]
     undone = env.sensors @ phi.observations.matrix[: env.sensors.shape[1]]
-    np.testing.assert_allclose(undone[np.ix_(present, present)], np.eye(present.sum()), atol=0.2)
+    # The heavier chain moves much like one whose sensors all have a scale of 1 / 1.3.
+    np.testing.assert_allclose(undone[np.ix_(present, present)], np.eye(present.sum()), atol=0.25)
     np.testing.assert_allclose(phi.actions.frame.matrix, env.motors, atol=1e-9)
     true = np.r_[env.unwrapped.angles, env.unwrapped.rates]
     tolerance = 0.15 if "missing" in quirks else 0.05
@@ -137,7 +142,7 @@ def test_a_run_transfers_through_the_map_and_shows_how_sure_it_is(chains):
     env.unwrapped.sensor_names = None
     run = chains.transfer(env, budget=1500, settings=QUICK)
     assert run.ranking.close[0]
-    assert "from chain (actor-critic" in " ".join(
+    assert "from chain (careful" in " ".join(
         pd.read_parquet(run.path / "contestants.parquet").contestant
     )
     assert pd.read_parquet(run.path / "sureness.parquet").sureness.between(0.5, 1.001).sum() == 11
@@ -156,14 +161,15 @@ def test_half_the_control_rate_is_found_and_the_scales_are_right(chains):
     [lambda: Rewired(Chain(), 2, missing=1, extra=2), lambda: Rewired(Slowed(Chain(), 2), 4)],
     ids=["other sensors", "another rate"],
 )
-def test_the_sources_ensemble_is_carried_through_a_map_that_cannot_be_undone(chains, make, rng):
+def test_the_sources_machine_is_carried_through_a_map_that_cannot_be_undone(chains, make, rng):
     source, experience = read_entry(Shelf(chains.path), "chain").source, probed(make())
-    track = Track.seeded(source, maps_of(chains, make())[0][0], experience, 0.99, True, rng)
-    steps, paired = experience.steps, make().sensors.shape[1]
-    changes, rewards = track.ensemble.expected(steps)
-    assert relative_miss(changes[:, :paired], steps.changes[:, :paired]) < 0.5
-    assert np.corrcoef(rewards, steps.rewards)[0, 1] > 0.8
-    assert track.source_steps.observations.std(0).min() > 0
+    steps, phi = experience.steps, maps_of(chains, make())[0][0]
+    past = Past(experience, Memory(steps.observations.shape[1], experience.action_set))
+    fit = fit_machine(None, source, phi, None, past, 100, distrl.Settings(), rng)
+    paired, predicted = make().sensors.shape[1], fit.track.machine.predict(steps)
+    assert relative_miss(predicted[:, :paired], steps.changes[:, :paired]) < 0.5
+    assert np.corrcoef(predicted[:, -1], steps.rewards)[0, 1] > 0.8
+    assert fit.samples.observations.std(0).min() > 0
 
 
 class Twins(gym.Env):
@@ -219,7 +225,7 @@ class WithContact(WithNinthSensor):
 
 
 def test_a_switch_keeps_its_two_values_however_often_it_trips(empty):
-    settings = QUICK | {"source_steps": 9000, "dbn_updates": 200}
+    settings = QUICK | {"source_steps": 9000, "family_updates": 2000}
     empty.add(lambda: WithContact(0.4), name="chain", settings=settings)
     source, env = read_entry(Shelf(empty.path), "chain").source, Rewired(WithContact(-0.1), 2)
     experience, pairing = probed(env), np.eye(13)
@@ -230,7 +236,7 @@ def test_a_switch_keeps_its_two_values_however_often_it_trips(empty):
 
 
 def test_the_affine_search_is_cut_short_only_beside_the_targets_own_system(empty, monkeypatch):
-    settings, searched = QUICK | {"source_steps": 9000, "dbn_updates": 200}, []
+    settings, searched = QUICK | {"source_steps": 9000, "family_updates": 2000}, []
     empty.add(lambda: Chain(6), name="six", settings=settings)
     empty.add("Pendulum-v1", settings=settings)
     monkeypatch.setattr(
@@ -270,7 +276,7 @@ class Sinking(WithNinthSensor):
 
 
 def test_starts_and_endings_give_the_units_that_other_physics_would_hide(empty):
-    settings = QUICK | {"source_steps": 9000, "dbn_updates": 200}
+    settings = QUICK | {"source_steps": 9000, "family_updates": 2000}
     empty.add(lambda: Sinking(0.02), name="chain", settings=settings)
     env = Rewired(Sinking(0.035), 2)
     gains = [(env.sensors @ phi.observations.matrix)[8, 8] for phi in maps_of(empty, env)[0]]

@@ -70,7 +70,8 @@ def test_only_another_task_is_solved_again_and_the_labels_stay(watched):
     assert not watched.solves("sim.py:Sim", name="n")
     assert not watched.solves("sim.py:Sim", name="n", seed=0, settings=TINY)
     assert watched.show("n") == before | {"tags": ["a", "b"]}
-    assert f"{before['source_steps'] + before['evaluation_steps']:,}" in invoke("list").stdout
+    steps = sum(before[f"{kind}_steps"] for kind in ("source", "evaluation", "family"))
+    assert f"{steps:,}" in invoke("list").stdout
     assert watched.solves("sim.py:Sim", name="n", seed=1, settings=TINY)
     assert watched.solves("n", set={"gain": 0.2})
     Path("sim.py").write_text(SIM.replace("-abs(self.x)", "-self.x**2"))
@@ -92,7 +93,7 @@ def test_damage_is_mended_with_as_little_work_as_it_needs(watched):
 def test_a_family_keeps_its_policy_and_its_ranges(watched):
     watched.add("sim.py:Sim", name="n", vary={"gain": (0.05, 0.2)}, settings=TINY)
     before, policy = watched.show("n"), stored("n", "policy.safetensors").read_bytes()
-    stored("n", "family.safetensors").unlink()
+    stored("n", "machine.safetensors").unlink()
     assert not watched.solves("n")
     assert watched.show("n") | {"content_hash": ""} == before | {"content_hash": ""}
     assert stored("n", "policy.safetensors").read_bytes() == policy

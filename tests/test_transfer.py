@@ -170,7 +170,9 @@ def test_add_records_every_step_and_keeps_within_its_limit(empty):
     empty.add(COUNTING, name="counted", settings=QUICK)
     shown = empty.show("counted")
     assert shown["source_steps"] <= QUICK["source_steps"]
-    assert shown["source_steps"] + shown["evaluation_steps"] == steps_taken()
+    assert (
+        sum(shown[f"{kind}_steps"] for kind in ("source", "evaluation", "family")) == steps_taken()
+    )
 
 
 def test_a_ranking_predicts_the_return_and_puts_close_sources_first(solved):

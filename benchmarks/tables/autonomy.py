@@ -4,25 +4,24 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from benchmarks.autonomy import CONTROLS
-from benchmarks.tables.statistics import iqm
-from benchmarks.targets import BUDGET, REPORTED
+from benchmarks.autonomy import ARMS
+from benchmarks.targets import PEERS_BUDGET, REPORTED
 from distrl.ranking.scores import WEIGHTS
 
 _PEERS, _THRESHOLD = ("CrossQ", "SAC, fine-tuned"), 0.7
-_LAST = " (last step)"
 
 
 def tables(results, quick):
     scored = _scored(results)
     parts = dict(list(scored.groupby("table")))
-    # A peer is credited with its best checkpoint within the budget, which costs it no steps.
-    checkpoints = scored[(scored.table == "peers") & (scored.steps <= BUDGET)]
-    best = checkpoints.groupby(["target", "arm"]).points.idxmax()
-    last = checkpoints[checkpoints.steps == BUDGET]
-    final = pd.concat([parts["runs"], scored.loc[best], last.assign(arm=last.arm + _LAST)])
+    final = parts["runs"]
+    if "peers" in parts:
+        # A peer is credited with its best checkpoint, which costs it no steps.
+        checkpoints = parts["peers"][parts["peers"].steps <= PEERS_BUDGET]
+        best = checkpoints.groupby(["target", "arm"]).points.idxmax()
+        final = pd.concat([final, scored.loc[best]])
     found = {"targets": targets(final, parts["references"]), "arms": arms(final)}
-    found["controls"] = controls(parts["runs"])
+    found["errors"] = errors(parts["errors"])
     if "curves" in parts:
         found["steps"] = steps(scored)
     if "rankings" in parts:
@@ -54,14 +53,13 @@ def _lead(differences):
 
 
 def targets(final, references):
-    shown = [arm for arm in ("distrl", *_PEERS) if (final.arm == arm).any()]
-    tops = references.set_index("target").top
+    main = [label for label, arm in ARMS.items() if not arm.against]
+    shown = [arm for arm in (*main, *_PEERS) if (final.arm == arm).any()]
+    ends = references.set_index("target")
+    unchanged = (ends.unchanged - ends.random) / (ends.top - ends.random)
     return pd.DataFrame(
-        {
-            "target": name,
-            "return at 1": f"{tops[name]:,.4g}",
-            "seeds": str((own.arm == "distrl").sum()),
-        }
+        {"target": name, "return at 1": f"{ends.top[name]:,.4g}"}
+        | {"the source's policy": f"{unchanged[name]:.2f}"}
         | {arm: _mean_and_worst(own.points[own.arm == arm]) for arm in shown}
         for name in REPORTED
         if len(own := final[final.target == name])
@@ -71,38 +69,28 @@ def targets(final, references):
 def arms(final):
     """A peer has one seed, so it is paired by target. A control is paired by target and seed."""
 
-    def cells(arm, own):
-        keys = ["target"] if (own.table == "peers").any() else ["target", "seed"]
-        ours = final[final.arm == "distrl"]
-        said = own.said_no_source_helped.dropna() if arm in ("distrl", "hostile library") else ()
-        lead = ours.groupby(keys).points.mean() - own.groupby(keys).points.mean()
+    def cells(label, own):
+        keys = ["target"] if label in _PEERS else ["target", "seed"]
+        against = "known, 2,000" if label in _PEERS else ARMS[label].against
+        theirs = final[final.arm == against].groupby(keys).points.mean()
+        lead = _lead(theirs - own.groupby(keys).points.mean())
+        said = own.said_no_source_helped.dropna()
         return {
-            "method": arm,
+            "method": label,
             "runs": str(len(own)),
             "mean (worst)": _mean_and_worst(own.points),
-            "interquartile mean": f"{iqm(own.points):.2f}",
-            "distrl's lead": "" if arm == "distrl" else _lead(lead),
+            "trails": f"{against}, by {lead}" if against else "",
             "said that no source helped": f"{sum(said):.0f} of {len(said)}" if len(said) else "",
+            "processor seconds": "" if label in _PEERS else f"{own.seconds.median():.0f}",
         }
 
-    every = ("distrl", *CONTROLS, *(peer + when for peer in _PEERS for when in ("", _LAST)))
+    every = (*ARMS, *_PEERS)
     return pd.DataFrame(cells(arm, own) for arm in every if len(own := final[final.arm == arm]))
 
 
-def controls(runs):
-    """Each target's scores, and then each method's lead over no transfer."""
-    points = runs.pivot(index=["target", "seed"], columns="arm", values="points")
-    points = points[[arm for arm in ("distrl", *CONTROLS) if arm in points]]
-    rows = [
-        {"target": name}
-        | {arm: _mean_and_worst(own.dropna()) for arm, own in points.loc[name].items()}
-        for name, target in REPORTED.items()
-        if target.controls and name in points.index
-    ]
-    if (alone := points.get("no transfer")) is not None:
-        leads = {arm: _lead(own - alone) for arm, own in points.items()} | {"no transfer": ""}
-        rows.append({"target": "lead over no transfer"} | leads)
-    return pd.DataFrame(rows)
+def errors(rows):
+    means = rows.pivot_table("error", "target", "arm", sort=False)
+    return means.map("{:.3f}".format).reset_index()
 
 
 def steps(scored):
@@ -130,12 +118,6 @@ def rankings(rows):
         "the score without DRBDist": without,
         "DRBDist alone": rows.distance,
     }
-    others = {
-        "competent": "DRBDist on a competent policy's steps",
-        "clamped": "the same, with the state and action clamped",
-        "hidden_layer": "the family machine's hidden layer",
-    }
-    picks |= {words: rows[column] for column, words in others.items() if column in rows}
     cases = [rows.target, rows.seed]
     gains = rows["return"] - rows.random
     shares = gains / gains.groupby(cases).transform("max")

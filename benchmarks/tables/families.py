@@ -1,11 +1,8 @@
 """The tables of docs/families.md."""
 
 import pandas as pd
-from scipy import stats
 
 from distrl.report.wording import number
-
-_MACHINE = "the FTrRBM's samples"
 
 
 def tables(results, quick):
@@ -20,8 +17,6 @@ def tables(results, quick):
         "families-add": added(parts["add"]),
         "families-calibration": calibration(parts),
         "families-runs": runs(scored(parts["runs"]), scored(_untuned(parts["reference"]))),
-        "families-models": models(parts["models"]),
-        "families-samples": samples(scored(parts["samples"])),
     }
 
 
@@ -75,21 +70,3 @@ def runs(rows, untuned):
         for arm, part in rows.groupby("arm", sort=False)
     ]
     return pd.DataFrame([first, *others]).fillna("")
-
-
-def models(rows):
-    errors = rows.pivot_table("error", "arm", "task", sort=False)
-    return errors.map("{:.3f}".format).rename_axis("model").reset_index()
-
-
-def samples(rows):
-    def cells(task, own):
-        scores = own.pivot_table("score", "seed", "arm", sort=False)
-        ours = scores.pop(_MACHINE)
-        row = {"family": task, f"score with {_MACHINE}": f"{ours.mean():.2f} ({ours.min():.2f})"}
-        for arm, theirs in scores.items():
-            low, high = stats.ttest_rel(ours, theirs).confidence_interval()
-            row[f"lead over {arm}"] = f"{(ours - theirs).mean():+.2f} [{low:+.2f}, {high:+.2f}]"
-        return row
-
-    return pd.DataFrame(cells(*each) for each in rows.groupby("task", sort=False))

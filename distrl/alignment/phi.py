@@ -11,7 +11,7 @@ from distrl.core.arrays import Array
 from distrl.core.frames import Frame
 from distrl.policies.actors import Actor
 
-# The miss of a source's ensemble under which a target is taken for a version of the source.
+# The miss of a source's machine under which a target is taken for a version of the source.
 RECOGNISED = 0.5
 
 
@@ -29,9 +29,9 @@ class Phi(TaskMap):
         cost: what the fit minimised: the residual, the reward's, and the charges on W.
         solution: the fit's unknowns, from which it can go on.
         one_to_one: whether W only pairs sensors, and was not fitted.
-        rate: how many of the source's steps one of the target's lasts, if an ensemble said so.
+        rate: how many of the source's steps one of the target's lasts, if a machine said so.
         bent: if the true map is not affine. `observations` is then only its best linear fit.
-        sureness: of each source sensor's and control's pairing, if an ensemble chose them.
+        sureness: of each source sensor's and control's pairing, if a machine chose them.
     """
 
     states: Frame

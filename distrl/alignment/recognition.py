@@ -1,6 +1,6 @@
 """Recognise a source's system behind sensors that are reordered, reversed, rescaled or missing.
 
-The task graphs propose pairings, and the source's ensemble chooses among them.
+The task graphs propose pairings, and the source's machine chooses among them.
 """
 
 from collections.abc import Sequence
@@ -25,10 +25,10 @@ _FIRST_FITS, _NEIGHBOURS, _NEIGHBOURS_FITTED, _MOST_MOVES = 4, 80, 2, 8
 # After its first fits, a source that misses by more than this is another system.
 _HOPELESS = 0.8
 # The order, the units and the rate as given are kept unless they miss by this many times more.
-_AS_GIVEN = 1.2
+AS_GIVEN = 1.2
 _RESAMPLES = 50
 # Beside the source's own control rate, the one of these that the steps suggest is tried.
-_RATES = (1 / 4, 1 / 3, 1 / 2, 2, 3, 4)
+RATES = (1 / 4, 1 / 3, 1 / 2, 2, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Recognised:
         observations: from the target's to the source's.
         controls: (source's, target's); 1 or -1 for each pair.
         rate: how many of the source's steps one of the target's lasts.
-        miss: of the source's ensemble through the map; near 0 if exact, and 1 if it tells nothing.
+        miss: of the source's machine through the map; near 0 if exact, and 1 if it tells nothing.
         worst_miss: the same for the sensor that it predicts worst.
         reward_miss: the same for the reward alone; 2 if the rewards are opposed.
         sureness: for each of the source's sensors and then its controls, how often its pairing
@@ -77,9 +77,9 @@ def recognise(
     at_rate = partial(Units, known, steps, action_set, seed=draw_seed(rng))
     search = _search(at_rate(1.0), proposed, np.inf, rng)
     apparent = search.units.apparent_rate(search.best.pairing)
-    other = min(_RATES, key=lambda rate: abs(np.log(rate / apparent)))
-    rival = _search(at_rate(other), proposed, _AS_GIVEN * search.best.miss, rng)
-    if _AS_GIVEN * rival.best.miss < search.best.miss:
+    other = min(RATES, key=lambda rate: abs(np.log(rate / apparent)))
+    rival = _search(at_rate(other), proposed, AS_GIVEN * search.best.miss, rng)
+    if AS_GIVEN * rival.best.miss < search.best.miss:
         # The graphs agree better once the steps of both tasks last as long.
         tasks = _merged(steps, round(1 / other)), _merged(known.probe, round(other))
         again = _search(rival.units, _proposals(*tasks, hints, rng), np.inf, rng)
@@ -91,7 +91,7 @@ def recognise(
     kept = [0, *(place for place in np.argsort(-wins) if place and wins[place])][:2]
     found = [fits[place] for place in kept]
     if not np.any(best.own_units) and (anchored := units.anchored(best)):
-        found.insert(int(anchored.miss > _AS_GIVEN * best.miss), anchored)
+        found.insert(int(anchored.miss > AS_GIVEN * best.miss), anchored)
     return [_described(fit, fits, wins, units) for fit in found]
 
 
@@ -153,11 +153,11 @@ def _plainest(best: Fitted, units: Units, matcher: Matcher) -> Fitted:
     in_order = np.eye(len(best.pairing))
     if matcher.allows(in_order, best.pairing):
         unchanged = units.unconverted(as_given := units.guess(in_order, best))
-        if unchanged.miss <= _AS_GIVEN * best.miss:
+        if unchanged.miss <= AS_GIVEN * best.miss:
             return unchanged
         if (
             best.miss < _HOPELESS
-            and (fit := units.refined(as_given, 3)).miss < _AS_GIVEN * best.miss
+            and (fit := units.refined(as_given, 3)).miss < AS_GIVEN * best.miss
         ):
             best = fit
     # Fitted units also take up a change in the physics. Where most come out near the source's own,

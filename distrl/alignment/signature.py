@@ -4,7 +4,7 @@ They screen a large library before any alignment. Each is scaled so that a diffe
 two tasks clearly unlike.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def signature(probe: Probe) -> dict[str, float]:
     }
 
 
-def unlikeness(target: Probe, sources: list[Mapping[str, float]]) -> Array:
+def unlikeness(target: Probe, sources: Sequence[Mapping[str, float]]) -> Array:
     """The distance from the target's signature to each source's."""
     own = signature(target)
     weights = [0.3 if target.goal.unseen and key in _OF_THE_GOAL else 1.0 for key in own]

@@ -7,8 +7,7 @@ from distrl.core.actions import ActionSet
 from distrl.core.privileges import FiniteModel
 from distrl.core.ranges import Ranges
 from distrl.core.transitions import Transitions
-from distrl.family.family import Family
-from distrl.models.ensemble import Ensemble
+from distrl.dynamics.family import Family
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.actors import Actor
 
@@ -22,9 +21,10 @@ class Source:
         samples: steps from the whole history of learning, failures included.
         solved: whether `policy` beat a random one; None if the two were never compared.
         table: its transition table, if its states and actions can be listed.
-        actor_critic, ensemble: what a learner can start from, if the policy is continuous.
-        family, ranges: what it knows of its other versions, and the parameters in which they differ
-            if those are known.
+        actor_critic: what a learner can start from, if the policy is continuous.
+        family: its machine. A finite task has none, and neither have some older entries.
+        ranges: the parameters in which its family's members differ, if those are known.
+        declared: whether the user named those members, in which case its policy suits them all.
     """
 
     name: str
@@ -37,6 +37,6 @@ class Source:
     solved: bool | None
     table: FiniteModel | None
     actor_critic: ActorCritic | None = None
-    ensemble: Ensemble | None = None
     family: Family | None = None
     ranges: Ranges = field(default_factory=Ranges)
+    declared: bool = False

@@ -1,4 +1,4 @@
-"""Find paired sensors' scales and zeros: those under which the source's ensemble predicts best.
+"""Find paired sensors' scales and zeros: those under which the source's machine predicts best.
 
 Spreads and means change with the physics, so they are only a first guess. What pins the units down
 is what does not change, such as a speed being its position's rate, a joint's stop and the floor.
@@ -26,6 +26,9 @@ _PULL, _NUDGE = 0.1, 0.03
 _NEAR = 0.35
 # A sensor's starts and endings are landmarks if they scatter by under this share of their distance.
 _CLEAR, _FEWEST_ENDINGS = 0.15, 3
+# A machine blurs the jump of a dial, and those few errors would outweigh all the others.
+_LARGEST_DIAL_ERROR = 0.5
+_SLOWER_WITH_ANGLES = 4
 _STEP_SIZES = (0, 0.5, 1, 2, 4)
 
 
@@ -69,7 +72,7 @@ class Units:
     ) -> None:
         source, rng, self._known, self.rate = known.source, generator(seed), known, rate
         self._ours, self._theirs = _Scales.of(steps), _Scales.of(known.probe)
-        # The ensemble's reward leaves out the prize for ending.
+        # The machine's reward leaves out the prize for ending.
         running = steps if steps.terminated.all() else steps[~steps.terminated]
         self._rows = running[rng.permutation(len(running))[:_ROWS]]
         self._controls = action_set.features(self._rows.actions)
@@ -102,7 +105,8 @@ class Units:
         """
         pairing, unknowns = fitted.pairing, fitted.unknowns
         settled = np.flatnonzero(np.tile(self._switches(pairing) | held, 2))
-        for _ in range(iterations):
+        # An angle's zero starts far off, since the middle of its readings says little about it.
+        for _ in range(iterations * (_SLOWER_WITH_ANGLES if self._known.angles.found else 1)):
             nudged = np.vstack([unknowns, unknowns + _NUDGE * np.eye(len(unknowns))])
             errors, *others = self._errors(pairing, nudged)
             slopes = ((others - errors) / _NUDGE).reshape(len(unknowns), -1)
@@ -222,6 +226,9 @@ class Units:
         # A sensor that stands still is right if its partner does, and wrong otherwise.
         changes = np.where(paces > 0, changes, ~pairs.any(0) | (self._theirs.paces > 0))
         rewards = _centred(expected[..., -1:]) - _centred(rows.rewards[:, None])
+        if (angles := self._known.angles).circles < len(angles.found):
+            turns = changes[..., len(angles.plain) :]
+            turns.clip(-_LARGEST_DIAL_ERROR, _LARGEST_DIAL_ERROR, out=turns)
         return np.concatenate([changes, rewards], axis=-1).clip(-100, 100)
 
 

@@ -14,7 +14,13 @@ _SOURCES = (
 _PLANT = Task("distrl/Drone-v0", {"mass": 1.25, "worn": 0.2, "wind": 2, "noise": 0.003}, "drone")
 _BUDGET = 1500
 # Less computing than by default, for the run and for its control alike, so that it ends in minutes.
-_SETTINGS = {"source_steps": 45_000, "rounds": 2, "practices": 2, "learner_updates": 1200}
+_SETTINGS = {
+    "source_steps": 45_000,
+    "family_members": 200,
+    "family_updates": 4000,
+    "rounds": 2,
+    "learner_updates": 1200,
+}
 
 
 def run_demo(library: Library, out: Path, seed: int) -> Run:

@@ -88,6 +88,10 @@ def add(
             help="Make a family over this argument, or over `actuators`. Repeatable.",
         ),
     ] = None,
+    fix: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Do not vary this parameter of the simulator. Repeatable."),
+    ] = None,
     family: Annotated[
         str | None, Option(metavar="NAME", help="Make one family of all the tasks or logs.")
     ] = None,
@@ -133,6 +137,7 @@ def add(
             name=name,
             set=options.constructor_arguments(assignments),
             vary=options.ranges(vary),
+            fix=fix or (),
             family=family,
             policy=policy,
             vecnormalize=vecnormalize,
@@ -286,7 +291,7 @@ def rank(
 
 @command(epilog="Example: distrl calibrate pendulums rig.csv --out fit")
 def calibrate(
-    family: Annotated[str, Argument(help="An entry that was added with --vary.")],
+    family: Annotated[str, Argument(help="An entry that was made from a simulator.")],
     target: Annotated[str, Argument(help=_TASK)],
     probe: Annotated[
         int, Option(metavar="STEPS", help="Target steps to fit, those of --data included.")

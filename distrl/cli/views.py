@@ -43,9 +43,10 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def _all_steps(row: Row) -> int:
-    """Those that were learned from, and those that measured, if they were recorded."""
+    """Those that were learned from, sampled members, or measured, if they were recorded."""
     measuring = row["evaluation_steps"]
-    return int(row["source_steps"] + (measuring if measuring and math.isfinite(measuring) else 0))
+    measuring = measuring if measuring and math.isfinite(measuring) else 0
+    return int(row["source_steps"] + row["family_steps"] + measuring)
 
 
 def entries(rows: Sequence[Row]) -> None:

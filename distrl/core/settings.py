@@ -32,7 +32,7 @@ class Settings:
     shortlist: int = 30
     sources_tried: int = 3
     rounds: int = 4
-    practices: int = 3
+    practices: int = 2
     learner_updates: int = 2400
     tuning_generations: int = 8
     transferred_samples: int = 2500
@@ -41,11 +41,12 @@ class Settings:
     rbm_hidden: int = 32
     rbm_factors: int = 48
     family_members: int = 400
-    family_updates: int = 16_000
+    family_updates: int = 9000
     features: int = 64
     fqi_regressor: Literal["linear", "trees"] = "linear"
     shared_variables: dict[str, str] = field(default_factory=dict)
     known_pairs: dict[str, str] = field(default_factory=dict)
+    ablation: Literal["none", "no-inference", "no-samples"] = "none"
     step_timeout: float = 60.0
     parallel_episodes: bool = False
 
@@ -56,6 +57,10 @@ class Settings:
             raise InputError(f"step_timeout must be a positive number, not {self.step_timeout!r}.")
         if self.fqi_regressor not in ("linear", "trees"):
             raise InputError(f"fqi_regressor is linear or trees, not {self.fqi_regressor!r}.")
+        if self.ablation not in ("none", "no-inference", "no-samples"):
+            raise InputError(
+                f"ablation is none, no-inference or no-samples, not {self.ablation!r}."
+            )
         for name in (setting.name for setting in fields(self) if setting.type is int):
             require_whole(name, getattr(self, name), *_RANGES.get(name, _RANGE_OTHERWISE))
         # NumPy's numbers, as from a sweep, could not be stored.

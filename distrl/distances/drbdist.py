@@ -1,46 +1,56 @@
-"""DRBDist (Bou Ammar, 2013, chapter 7), through the learned φ."""
+"""DRBDist (Bou Ammar, 2013, chapter 7), with the state and the action clamped."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from distrl.alignment.pair import Pair
-from distrl.alignment.probe import Probe
+from distrl.alignment.phi import Phi
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.settings import Settings
-from distrl.rbm.belief_network import BeliefNetwork
+from distrl.core.transitions import Transitions
+from distrl.dynamics.machine import Machine
 
-_LAYERS = (96, 64)
-_SIGMA = 0.25
+_MOST_ROWS = 2000
 
 
 class DRBDist:
-    """|log(error on the target / error on the source)|, where the error is that of the source's
-    deep belief network in reconstructing a step (z, Δz). The action shows in Δz, and is left out
-    itself because a stronger motor makes it look foreign. The error is the median over steps.
+    """How badly the source's machine, at its own hidden layer, reconstructs the target's changes.
 
-    The measure is two-sided because a wrong φ squeezes the target toward the centre, where its
-    steps are reconstructed better than the source's own.
+    An older entry that has no machine is judged by its smooth model.
     """
 
     def prepare(
         self, source: Source, settings: Settings, rng: np.random.Generator
     ) -> dict[str, Array]:
-        probe = Probe.of(source.probe, source.action_set, source.model.coordinates, rng)
-        rows = _visible(source, probe.states, probe.changes)
-        held_out = np.arange(len(rows)) >= 0.75 * len(rows)
-        network = BeliefNetwork.train(rows[~held_out], _LAYERS, settings.dbn_updates, rng)
-        return network.arrays() | {"own_error": np.array([_error(network, rows[held_out])])}
+        return {}
 
     def distance(self, prepared: dict[str, Array], pair: Pair) -> float:
-        states, _, changes = pair.phi.view(pair.probe)
-        rows = _visible(pair.source, states, changes)
-        error = _error(BeliefNetwork.from_arrays(prepared), rows)
-        return float(abs(np.log(error / prepared["own_error"][0])))
+        phi, family = pair.phi, pair.source.family
+        if not family:
+            return float(np.sqrt(phi.residual))
+        steps = in_source_terms(phi, pair.experience.steps)
+        if not phi.trusted:
+            steps = steps.stretched(1 / phi.time_scale)
+        return reconstruction_error(family.machine, steps, phi.rate)
 
 
-def _visible(source: Source, states: Array, changes: Array) -> Array:
-    return np.hstack([states, changes @ source.model.change_scale]) / _SIGMA
+def in_source_terms(phi: Phi, steps: Transitions) -> Transitions:
+    steps = steps.thinned(_MOST_ROWS)
+    seen = phi.to_source(steps)
+    if not phi.bent:
+        return seen
+    now, following = map(phi.bent.bend, (steps.observations, steps.next_observations))
+    return replace(seen, observations=now, next_observations=following)
 
 
-def _error(network: BeliefNetwork, rows: Array) -> float:
-    return float(np.median(np.linalg.norm(rows - network.reconstruct(rows), axis=1)))
+def reconstruction_error(machine: Machine, steps: Transitions, rate: float = 1.0) -> float:
+    """Each sensor's mean error as a share of its mean change, up to 1, averaged over the sensors.
+
+    It is 0 if the machine is exact, and 1 if it does no better than predicting no change. The scale
+    is the target's own, so the errors of different machines can be compared.
+    """
+    errors = np.abs(machine.predict(steps, rate)[:, :-1] - steps.changes).sum(0)
+    sizes = np.abs(steps.changes).sum(0)
+    return float((errors[sizes > 0] / sizes[sizes > 0]).clip(max=1).mean()) if sizes.any() else 1.0

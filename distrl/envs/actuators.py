@@ -27,7 +27,8 @@ def has_actuators(space: gym.Space[Any]) -> bool:
 class Actuators(gym.Wrapper[Any, Any, Any, Any]):
     """applied = lag * (the last applied) + (1 - lag) * gain * command, within the action's bounds.
 
-    `actuator.gain` multiplies every control, and `actuator.gain_N` the one in place N.
+    `actuator.delay` is the share of each command that arrives a step late. `actuator.gain`
+    multiplies every control, and `actuator.gain_N` the one in place N.
     """
 
     def __init__(self, env: gym.Env[Any, Any], arguments: dict[str, float]) -> None:
@@ -35,25 +36,40 @@ class Actuators(gym.Wrapper[Any, Any, Any, Any]):
         if not has_actuators(space := env.action_space):
             raise InputError(f"Actuator gains and lags need a Box of real actions, not {space}.")
         assert isinstance(space, gym.spaces.Box)
+        self._space, self._arguments = space, dict[str, float]()
+        self._applied = self._command = np.zeros(space.shape)
+        self.adjust(arguments)
+
+    def adjust(self, changes: dict[str, float]) -> None:
+        space, arguments = self._space, self._arguments | changes
+        self._arguments = arguments
         names = [f"{PREFIX}gain_{index}" for index in range(space.low.size)]
-        for unknown in arguments.keys() - {*names, f"{PREFIX}gain", f"{PREFIX}lag"}:
+        for unknown in arguments.keys() - {
+            *names,
+            f"{PREFIX}gain",
+            f"{PREFIX}lag",
+            f"{PREFIX}delay",
+        }:
             raise InputError(
-                f"There is no '{unknown}'. The names are {PREFIX}lag, {PREFIX}gain, and "
-                f"{names[0]} to {names[-1]}."
+                f"There is no '{unknown}'. The names are {PREFIX}lag, {PREFIX}delay, "
+                f"{PREFIX}gain, and {names[0]} to {names[-1]}."
             )
         self._lag = float(arguments.get(f"{PREFIX}lag", 0))
         if not 0 <= self._lag < 1:
             raise InputError(f"{PREFIX}lag must be at least 0 and under 1, not {self._lag}.")
+        self._delay = float(arguments.get(f"{PREFIX}delay", 0))
+        if not 0 <= self._delay <= 1:
+            raise InputError(f"{PREFIX}delay must be from 0 to 1, not {self._delay}.")
         gains = np.reshape([float(arguments.get(name, 1)) for name in names], space.shape)
         self._gains = gains * float(arguments.get(f"{PREFIX}gain", 1))
-        self._space, self._applied = space, np.zeros(space.shape)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self._applied = np.zeros(self._space.shape)
+        self._applied = self._command = np.zeros(self._space.shape)
         return self.env.reset(seed=seed, **({"options": options} if options else {}))
 
     def step(self, action: Any) -> Any:
-        space = self._space
-        wanted = self._lag * self._applied + (1 - self._lag) * self._gains * action
+        space, arriving = self._space, action + self._delay * (self._command - action)
+        self._command = np.array(action, float)
+        wanted = self._lag * self._applied + (1 - self._lag) * self._gains * arriving
         self._applied = wanted.clip(space.low, space.high)
         return self.env.step(self._applied.astype(space.dtype))

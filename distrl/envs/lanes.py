@@ -161,7 +161,7 @@ class Copies(ExitStack):
     def __init__(self, make: Callable[[], CheckedEnv]) -> None:
         super().__init__()
         self._make, self.first = make, self.enter_context(make())
-        self._envs = [self.first]
+        self.envs = [self.first]
         self.in_batches = _steps_in_batches(self.first.env)
         self.clocks, self.rule, self.steps = Clocks(), EndingRule(), 0
 
@@ -169,13 +169,13 @@ class Copies(ExitStack):
         """Newly seeded lanes. They replace any that were handed out before."""
         if self.in_batches:
             return LearningLanes(FamilyLanes(self.first, count, rng), self)
-        self._envs += [self.enter_context(self._make()) for _ in range(count - len(self._envs))]
-        if len({id(env.env.unwrapped) for env in self._envs}) < count:
+        self.envs += [self.enter_context(self._make()) for _ in range(count - len(self.envs))]
+        if len({id(env.env.unwrapped) for env in self.envs}) < count:
             raise InputError(
                 f"The factory of '{self.first.name}' returns the same environment each time. Make "
                 "it build a new one, or pass the environment itself if it exists only once."
             )
-        return LearningLanes(EnvLanes(self._envs[:count], rng), self)
+        return LearningLanes(EnvLanes(self.envs[:count], rng), self)
 
 
 @contextmanager

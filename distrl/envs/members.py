@@ -29,7 +29,7 @@ class Members(Copies):
 
     def lanes(self, count: int, rng: np.random.Generator) -> LearningLanes:
         lanes = super().lanes(count, rng)
-        for env in self._envs:
+        for env in self.envs:
             if env.spaces.sensors != self.first.spaces.sensors:
                 raise InputError(
                     f"'{env.name}' has {env.spaces.sensors} sensors, and '{self.first.name}' has "

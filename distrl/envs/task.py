@@ -17,6 +17,7 @@ from distrl.core.secrets import public, remember
 from distrl.core.settings import require_whole
 from distrl.envs.actuators import PREFIX, Actuators
 from distrl.envs.checked import OLD_GYM, CheckedEnv, Safety
+from distrl.envs.parameters import ATTRIBUTE, MODEL, Adjuster
 from distrl.envs.signals import relaying_signals
 from distrl.envs.usage import Usage, data_digest
 from distrl.envs.user_code import Code
@@ -67,6 +68,13 @@ class Recipe:
     ending: Ending | None = None
     library: Path | None = None
 
+    @property
+    def constructor(self) -> Any:
+        """The class or the function that takes its arguments. Finding it runs the user's code."""
+        if self.code:
+            return self.code.load(self.env.rpartition(":")[2])
+        return self.maker.entry_point if isinstance(self.maker, EnvSpec) else self.maker
+
     def member(self, values: dict[str, float]) -> "Recipe":
         """The task with those arguments, named so that a fault in it says which they were."""
         shown = ", ".join(f"{name}={value:.4g}" for name, value in values.items())
@@ -116,7 +124,10 @@ class Recipe:
     def _construct(self) -> gym.Env[Any, Any]:
         kwargs = dict(self.kwargs)
         actuators = {key: kwargs.pop(key) for key in self.kwargs if key.startswith(PREFIX)}
+        inner = {key: kwargs.pop(key) for key in self.kwargs if key.startswith((MODEL, ATTRIBUTE))}
         env = self._with_arguments(kwargs)
+        if inner:
+            Adjuster(env).set(inner)
         return Actuators(env, actuators) if actuators else env
 
     def _with_arguments(self, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
@@ -125,8 +136,7 @@ class Recipe:
             limit = kwargs.get("max_episode_steps")
             return with_time_limit(env, limit) if limit else env
         limit = kwargs.pop("max_episode_steps", None)
-        maker = self.code.load(self.env.rpartition(":")[2]) if self.code else self.maker
-        assert maker
+        maker = self.constructor
         if limit and "max_episode_steps" in inspect.signature(maker).parameters:
             kwargs["max_episode_steps"] = limit
         env = require_env(maker(**kwargs), self.env)

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 
 from distrl.core.samples import Experience, Samples, together
 from distrl.core.settings import Settings
-from distrl.core.transitions import Transitions
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.privileged import CountedSimulator
 from distrl.envs.watchdog import watched
@@ -20,26 +18,10 @@ from distrl.policies.network import Network
 
 @dataclass(frozen=True)
 class Learned:
-    """What one round of learning gave.
+    """A policy, and the steps that its learner asked of the target's own simulator."""
 
-    Attributes:
-        agent: the learner as it is now, to go on from.
-        imagined: some of the steps that it practised on, if a model made them.
-        simulator_calls: the steps that it asked of the target's own simulator.
-    """
-
-    agent: "Agent"
     policy: Actor
-    imagined: Transitions | None = None
     simulator_calls: int = 0
-
-
-class Agent(Protocol):
-    """A learner with its state. It is sent to a worker and back, and never changed in place."""
-
-    def learn(
-        self, experience: Experience, settings: Settings, rng: np.random.Generator
-    ) -> Learned: ...
 
 
 @dataclass(frozen=True)
@@ -57,13 +39,13 @@ class MenuAgent:
         self, experience: Experience, settings: Settings, rng: np.random.Generator
     ) -> Learned:
         if (build := self.simulator) is None:
-            return Learned(self, self._policy(experience, settings, rng))
+            return Learned(self._policy(experience, settings, rng))
 
         def with_simulator() -> Learned:
             with build() as env:
                 counted = CountedSimulator(env)
                 policy = self._policy(replace(experience, simulator=counted), settings, rng)
-                return Learned(self, policy, simulator_calls=counted.calls)
+                return Learned(policy, counted.calls)
 
         return watched(with_simulator, settings.step_timeout)
 

@@ -10,11 +10,11 @@ from distrl.core.arrays import Array
 from distrl.core.samples import Experience
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
-from distrl.learners.agents import Learned
 from distrl.learners.soft_actor_critic import BATCH, SoftActorCritic, draw, lookahead_for
 from distrl.models.dynamics import Dynamics
 from distrl.models.simulation import play_each
 from distrl.policies.actor_critic import ActorCritic
+from distrl.policies.actors import Actor
 
 _UPDATES_PER_ROLLOUT = 250
 _ROLLOUT_LANES, _ROLLOUT_STEPS = 400, 10
@@ -43,7 +43,7 @@ class PractisingAgent:
 
     def learn(
         self, experience: Experience, settings: Settings, rng: np.random.Generator
-    ) -> Learned:
+    ) -> tuple[SoftActorCritic, Actor]:
         trainer, model = deepcopy(self.trainer), self.model
         real, recent = trainer.rows(experience.steps), deque[Array](maxlen=_ROLLOUTS_KEPT)
         real_rows = round(BATCH * (_OFFLINE_REAL_SHARE if self.offline else _REAL_SHARE))
@@ -53,9 +53,12 @@ class PractisingAgent:
         # would never explore. It is charged if the task can end, since an ending may lie there.
         cautious = self.warm or self.offline or experience.steps.terminated.any()
         steps_charged = round(1 / (1 - settings.discount)) if cautious else 0
+        bare = self.warm and settings.ablation == "no-samples"
         critic_rate, actor_rate = _WARM_RATES if self.warm else _FRESH_RATES
         for _ in range(rollouts):
-            steps = imagine(model, trainer.learned, steps_charged, rng)
+            steps = (
+                experience.steps if bare else imagine(model, trainer.learned, steps_charged, rng)
+            )
             recent.append(trainer.rows(steps, lookahead))
             imagined = np.concatenate(recent)
             for _ in range(self.updates // rollouts):
@@ -71,8 +74,7 @@ class PractisingAgent:
         starts = model.starts[rng.integers(len(model.starts), size=_JUDGING_EPISODES)]
         played = play_each(model, latest, starts, model.horizon, rng)
         returns = played.charged(experience).sum((1, 2))
-        shown = steps.sample(settings.transferred_samples, rng)
-        return Learned(replace(self, trainer=trainer), latest[int(returns.argmax())], shown)
+        return trainer, latest[int(returns.argmax())]
 
 
 def imagine(

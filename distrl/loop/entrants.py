@@ -44,13 +44,12 @@ class Learning:
     job: Future[Learned]
     sources: dict[str, float]
     label: str
-    phi: Phi | None = None
 
     def contestant(self) -> Contestant:
         kind = "seeded" if self.sources else "plain"
         origin = f" from {' + '.join(self.sources)}" if self.sources else ""
         name = f"{kind} learner{origin} ({self.label})"
-        return Contestant(name, kind, self.job.result().policy, self.sources, self.phi)
+        return Contestant(name, kind, self.job.result().policy, self.sources)
 
 
 @dataclass(frozen=True)

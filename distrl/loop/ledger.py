@@ -24,7 +24,8 @@ from distrl.envs.checked import DEFAULT_TIME_LIMIT, CheckedEnv, Safety
 from distrl.logs.log import Log
 from distrl.loop.episodes import Controller, EpisodeRequest, Episodes, Result, one_lane
 from distrl.loop.trial import Trial
-from distrl.policies.exploration import Dither, Explorer
+from distrl.policies.actors import Actor, ContinuousActor
+from distrl.policies.exploration import Dither, Explorer, dithered
 from distrl.store.journal import Journal
 
 _SHORTEST_ASSUMED_HORIZON = 200
@@ -33,6 +34,9 @@ _GROWTH = 0.02
 # The probe may use this share of the failures that are allowed, so that a race can follow.
 _FAILURES_OF_PROBE = 0.5
 _LONGEST_RANDOM_EPISODE = 100
+# A guide's noise, if it is continuous; and otherwise its rate of starting a random action.
+_GUIDE_NOISE, _GUIDE_STRAYING = 0.25, 0.03
+GUIDED = "source's policy with noise"
 
 
 class Ledger:
@@ -144,7 +148,7 @@ class Ledger:
             rewarded=rewarded,
             probed=probed,
             rule=self.rule,
-            probed_at_random=bool(self.history.probes)
+            probed_at_random=any(e.contestant in ("random", "log") for e in self.history.probes)
             and not (self.safety.explore or self.safety.baseline),
         )
 
@@ -290,14 +294,22 @@ class Ledger:
             self._goal = None
         self._progress(self._label, self.spent, self.budget)
 
-    def probe(self, steps: int) -> Episodes[None]:
-        """Explore until the history holds `steps` steps of probe, counting earlier ones."""
+    def probe(self, steps: int, guide: Actor | None = None) -> Episodes[None]:
+        """Explore until the history holds `steps` steps of probe, counting earlier ones.
+
+        With a `guide`, that policy acts in place of random actions, with a little noise.
+        """
         missing = steps - sum(episode.steps for episode in self.history.probes)
         until = min(self.budget, self.spent + missing)
         rng = generator(self.seed, "probe", self.history.rows)
         controller, name = self.explorer(Explorer(self.action_set, rng), rng)
+        if guide:
+            policy, name = guide.within(self.memory), GUIDED
+            controller = one_lane(Explorer(self.action_set, rng, policy.act, _GUIDE_STRAYING))
+            if isinstance(policy, ContinuousActor):
+                controller = dithered(policy, _GUIDE_NOISE, rng)
         # Random actions soon topple a large plant, and its steps from then on say little about it.
-        longest = _LONGEST_RANDOM_EPISODE if self.large and self.may_act_at_random else until
+        longest = _LONGEST_RANDOM_EPISODE if self.large and name == "random" else until
         while self.remaining and self.spent < until and not self.probe_has_failed:
             yield EpisodeRequest(controller, "probe", name, min(longest, until - self.spent))
         # Only resets distinguish a clock from a sensor that happens to have moved one way.

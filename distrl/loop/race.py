@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
 from distrl.core.episodes import Episode
@@ -23,11 +24,12 @@ from distrl.models.dynamics import Dynamics
 from distrl.models.simulation import Played, play_each
 from distrl.policies.actors import Actor, ContinuousActor, LinearActor
 from distrl.policies.exploration import Dither, Explorer, dithered
+from distrl.ranking.prediction import random_return_by
 
 _VETERANS_KEPT = 8
 _SIMULATED_EPISODES = 16
 # Forecasts begin at so many of the latest real starts. A large task's model is far slower.
-_STARTS, _LARGE_TASKS_STARTS = 96, 24
+_STARTS, _LARGE_TASKS_STARTS = 96, 17
 _EXPLORATION_RATE, _DITHER = 0.03, 0.4
 # The expected best plays if no episode's information is worth this share of the spread of returns.
 _NEGLIGIBLE = 0.003
@@ -73,6 +75,8 @@ class Race:
         self.contestants: list[Contestant] = []
         self.everyone: list[Contestant] = []
         self.credited: dict[str, float] = {}
+        # The source whose policy took the probe. Its random steps stand in for the target's.
+        self.guide: Source | None = None
         self._judge: Judge | None = None
         self._forecaster: Forecaster | None = None
         self._pace, self._unweighed = Pace(ledger.history), 0
@@ -85,6 +89,8 @@ class Race:
     @cached_property
     def random_score(self) -> float:
         """The same, with failures charged for."""
+        if self.guide:
+            return random_return_by(self.guide, self._ledger.steps, self._ledger.horizon)
         return self._of_probe(self._ledger.score)
 
     def _of_probe(self, value: Callable[[Episode], float]) -> float:
@@ -188,7 +194,7 @@ class Race:
                 yield from self.try_out(chosen, longest, floors)
         ledger.rest()
         self._reweigh()
-        if ledger.spent > before and not self.perfect():
+        if ledger.spent > before and not (self.perfect() or ledger.large):
             self._forecast(self.contestants)
         for contestant in self.contestants:
             if (

@@ -15,9 +15,10 @@ from distrl.loop.ledger import Ledger
 from distrl.loop.methods import Methods
 from distrl.loop.race import Judge
 from distrl.models.denoising import denoised
-from distrl.models.dynamics import Dynamics, relative_miss
+from distrl.models.dynamics import relative_miss
 from distrl.models.memory_length import FEW_LENGTHS, LENGTHS, memory_need
 from distrl.models.past import Past
+from distrl.models.smooth import SmoothModel
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Rounds:
     methods: Methods
     workers: Workers
     privileges: Privileges
-    smooth_model: Dynamics | None = None
+    smooth_model: SmoothModel | None = None
     learned_rows: int = 0
     lacked_memory: int = 0
 

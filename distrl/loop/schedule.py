@@ -28,18 +28,20 @@ class Stage:
         until: no episode starts once this many steps are spent.
         stop: no episode goes on past this many steps.
         opens_round: whether mapped policies and menu learners are made anew.
+        brief: whether episodes stop with the stage, because the budget holds few whole ones.
     """
 
     until: int
     stop: int
     opens_round: bool
+    brief: bool = False
 
     def longest_episode(self, spent: int, budget: int, horizon: int) -> int:
         """The most steps that the next episode may take.
 
         If a whole episode no longer fits the budget, a long one would only delay learning.
         """
-        if spent + horizon > budget:
+        if self.brief or spent + horizon > budget:
             return max(self.until - spent, FIRST_LOOK)
         if self.until == budget:
             return budget
@@ -48,9 +50,14 @@ class Stage:
         return room if room < 1.5 * longest else longest
 
 
-def stages(probed: int, budget: int, horizon: int, rounds: int, per_round: int) -> list[Stage]:
+def stages(
+    probed: int, budget: int, horizon: int, rounds: int, per_round: int, large: bool = False
+) -> list[Stage]:
     """The stages after the probe. Early ones are short, since new steps then help models most."""
     shares = np.linspace(0, 1, rounds * per_round + 1)[1:-1] ** 1.4
     stop = budget - horizon * (budget >= _EPISODES_TO_RESERVE * horizon)
     ends = [(min(stop, probed + round(share * (budget - probed))), stop) for share in shares]
-    return [Stage(*pair, n % per_round == 0) for n, pair in enumerate([*ends, (budget, budget)])]
+    return [
+        Stage(*pair, n % per_round == 0, large and stop == budget)
+        for n, pair in enumerate([*ends, (budget, budget)])
+    ]

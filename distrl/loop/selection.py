@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from distrl.alignment.probe import Coordinates, Probe
+from distrl.alignment.source import Source
 from distrl.alignment.unchanged import may_be_the_same
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
@@ -41,6 +42,20 @@ class Selection:
     @property
     def coordinates(self) -> Coordinates | None:
         return self.ranking.probe.coordinates if self.ranking else None
+
+    def guide(self) -> Source | None:
+        """The source whose policy takes the first steps: with known sensors, the only one that has
+        the target's very controls. Nothing is known yet of which of several would suit it."""
+        if not (self._shortlist and self._methods.same_sensors and self._ledger.may_act_at_random):
+            return None
+        able = [
+            held
+            for held in self._shortlist(None)
+            if held.source.action_set.controls == self._ledger.action_set.controls
+            and len(held.source.sensor_names) == self._ledger.memory.sensors
+            and held.source.solved is not False
+        ]
+        return able[0].source if len(able) == 1 and able[0].source.family else None
 
     def has_twin(self) -> bool:
         """Whether some source may have the target's own sensors, by the steps so far."""

@@ -10,8 +10,8 @@ from distrl.alignment.phi import Phi
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.samples import Experience
+from distrl.dynamics.calibration import Calibration
 from distrl.envs.task import Recipe
-from distrl.family.calibration import Calibration
 from distrl.loop.entrants import Round
 from distrl.loop.race import Forecaster
 from distrl.loop.standings import Contestant
@@ -133,6 +133,10 @@ def _fitted(
     """The calibration, and whether the family's rewards are the target's."""
     assert source.family
     steps = phi.to_source(experience.steps)
-    expected, real = source.family.rewards(steps)
+    running = ~steps.terminated | steps.terminated.all()
+    expected, real = (
+        source.family.inferred(steps).predict(steps)[running, -1],
+        steps.rewards[running],
+    )
     alike = np.abs(expected - real).mean() <= _REWARD_MISS * np.sqrt(np.mean(real**2))
     return Calibration.of(source.family, source.ranges, steps, rng), bool(alike)

@@ -6,21 +6,22 @@ from dataclasses import dataclass, field, replace
 
 from distrl.core.episodes import BASELINE
 from distrl.core.workers import Progress, Workers, silent
-from distrl.loop.actor_critics import ActorCritics, Practice, assignments
 from distrl.loop.entrants import Learning, Round
 from distrl.loop.episodes import Episodes
 from distrl.loop.ledger import Ledger
 from distrl.loop.methods import Methods
+from distrl.loop.population import Population, Practice, assignments
 from distrl.loop.race import Judge, Race
 from distrl.loop.regulators import search
 from distrl.loop.rounds import Privileges, Rounds
 from distrl.loop.schedule import FIRST_LOOK, Stage, probe_steps, stages
+from distrl.loop.seeding import can_seed
 from distrl.loop.selection import Selection
 from distrl.loop.simulators import Simulators
 from distrl.loop.standings import Contestant
-from distrl.loop.tracks import can_seed
 from distrl.loop.tried_sources import SURVIVORS, TriedSource
 from distrl.mappings.translation import Translation
+from distrl.models.dynamics import Dynamics
 from distrl.models.support import Supported
 from distrl.policies.actors import Actor, LinearActor
 from distrl.ranking.scores import Shortlist
@@ -63,7 +64,7 @@ class Loop:
         smooth = bool(methods.memory or memory.advised or memory.max_change)
         self._menu_learner = methods.menu_learner(ledger.action_set, smooth)
         continuous = methods.has_actor_critic(ledger.action_set)
-        self.actor_critics = ActorCritics(not ledger.budget) if continuous else None
+        self.population = Population(not ledger.budget) if continuous else None
         self._has_regulator = bool(ledger.budget) and methods.has_regulator(
             ledger.action_set, memory.sensors, memory.advised
         )
@@ -83,15 +84,6 @@ class Loop:
         return shares if leader.kind == "plain" else leader.sources
 
     @property
-    def lag(self) -> int:
-        """How many earlier actions the ensembles take, in place of a memory that the run lacks.
-
-        A linear law has a model of its own, with the whole memory.
-        """
-        able = self.actor_critics and not (self._has_regulator or self.ledger.memory.length)
-        return self.rounds.lacked_memory if able else 0
-
-    @property
     def _workload(self) -> float:
         return self.ledger.action_set.workload(self.ledger.history.steps.observations.shape[1])
 
@@ -105,11 +97,13 @@ class Loop:
         yield from self._probe(probe_steps(ledger.budget))
         probed = max(min(probe_steps(ledger.budget), ledger.spent), self.extended_at)
         # A small task's practices are gathered into fewer stages, each of which has a fixed cost.
-        per_round = math.ceil(settings.practices * self._workload) if self.actor_critics else 1
+        per_round = math.ceil(settings.practices * self._workload) if self.population else 1
         # A stage whose steps are already spent is skipped, and the next one does its learning.
         owed, opens_round = 0.0, False
-        restored = ledger.spent if self.actor_critics and self.actor_critics.saved else 0
-        for stage in stages(probed, ledger.budget, ledger.horizon, settings.rounds, per_round):
+        restored = ledger.spent if self.population and self.population.saved else 0
+        for stage in stages(
+            probed, ledger.budget, ledger.horizon, settings.rounds, per_round, ledger.large
+        ):
             owed += settings.practices / per_round * (stage.until > restored)
             opens_round |= stage.opens_round
             if race.settled() or ledger.halted or ledger.spent >= stage.until:
@@ -123,9 +117,10 @@ class Loop:
             self.checkpoints[ledger.spent] = race.leader().policy
             if ledger.remaining:
                 self.on_leader(self)
-        # Where no whole episode has confirmed a policy, the latest steps are worth more as data.
+        # A large task's latest steps are a good share of its data. On any other they are worth more
+        # as data only where no whole episode has confirmed a policy.
         confirmed = any(contestant.returns for contestant in race.contestants)
-        if not confirmed and self.rounds.learned_rows < ledger.history.rows:
+        if (ledger.large or not confirmed) and self.rounds.learned_rows < ledger.history.rows:
             self._learn(max(owed, 1), True)
             self.checkpoints[ledger.spent] = race.leader().policy
         ledger.close()
@@ -134,12 +129,17 @@ class Loop:
     def _probe(self, steps: int) -> Episodes[None]:
         """Take the probe.
 
-        Random actions seldom reach the states that matter. So if a source has a trusted, unchanged
-        map, its policy takes over after the first `FIRST_LOOK` steps.
+        Random actions seldom reach the states that matter. With known sensors none are taken. If a
+        source turns out to have a trusted, unchanged map, its policy takes over after `FIRST_LOOK`.
         """
         ledger = self.ledger
+        if known := self.selection.guide():
+            self.race.guide = known
         # A resumed run may be past its probe.
         if any(e.purpose != "probe" and not e.brought for e in ledger.history.episodes):
+            return
+        if known:
+            yield from ledger.probe(min(steps, FIRST_LOOK), known.policy)
             return
         if self.shortlist and ledger.budget and not ledger.safety.baseline:
             yield from ledger.probe(min(steps, FIRST_LOOK))
@@ -207,7 +207,7 @@ class Loop:
         simulated = self.simulators.begin(this_round, self._in_order(), effort)
         menu_learner = self._menu_learner if opens_round else None
         regulating = self._has_regulator and opens_round
-        smooth_miss = self.rounds.smooth_miss() if self.actor_critics else 0.0
+        smooth_miss = self.rounds.smooth_miss() if self.population else 0.0
         fitting = this_round.smooth_model() if menu_learner or regulating else None
         if menu_learner:
             learnings.append(this_round.learning(menu_learner, None, {}))
@@ -215,7 +215,9 @@ class Loop:
         self.rounds.smooth_model = fitting.result() if fitting else self.rounds.smooth_model
 
         # The model that best predicted the newest steps tunes the mapped policies, and forecasts.
-        models = [(p.corrected.miss, p.corrected.model, p.learning.sources) for p in practices]
+        models: list[tuple[float, Dynamics, dict[str, float]]] = [
+            (p.fit.error, p.fit.simulator, p.sources) for p in practices
+        ]
         if self.rounds.smooth_model:
             models.insert(0, (smooth_miss, this_round.of_situations(self.rounds.smooth_model), {}))
         _, model, owed_to = min(models, key=lambda each: each[0])
@@ -235,11 +237,11 @@ class Loop:
             self.translations |= translations
             learnings += this_round.seeded(menu_learner, translations)
 
-        learnings += [practice.learning for practice in practices]
         entrants += [each.contestant() for each in learnings] + [s.contestant() for s in searches]
         self.simulator_calls += sum(each.job.result().simulator_calls for each in learnings)
-        if self.actor_critics:
-            self.translations |= self.actor_critics.finish(practices, this_round.steps)
+        if self.population:
+            learners, translations = self.population.finish(practices, this_round.steps)
+            entrants, self.translations = entrants + learners, self.translations | translations
         forecaster = None
         if simulated:
             entrants += self.simulators.finish(simulated, this_round.steps)
@@ -258,10 +260,11 @@ class Loop:
         self.waiting, self.rounds.learned_rows = [], ledger.history.rows
 
     def _practise(self, this_round: Round, effort: float, opens_round: bool) -> list[Practice]:
-        if not self.actor_critics:
+        if not self.population:
             return []
         raced = self.race if self.race.contestants and not self.waiting else None
+        self.population.promote(raced.in_order() if raced else [])
         chosen = assignments(
             self.selection.tried, raced, effort, opens_round and not self._menu_learner
         )
-        return self.actor_critics.practise(this_round, chosen, self._workload, self.lag)
+        return self.population.practise(this_round, chosen, self._workload)

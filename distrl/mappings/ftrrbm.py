@@ -23,8 +23,9 @@ class FTrRBM:
 
     def translate(self, pair: Pair, settings: Settings, rng: np.random.Generator) -> Transitions:
         family, phi = pair.source.family, pair.phi
-        if family and self.factored and phi.reversible:
-            samples = family.translated(family.model(phi.to_source(pair.target_steps)))
+        if family and self.factored and phi.reversible and (pair.source.declared or phi.trusted):
+            steps = phi.to_source(pair.experience.steps)
+            samples = family.transferred(family.inferred(steps), steps)
             return phi.to_target(samples.sample(settings.transferred_samples, rng), rng)
         correction = partial(machine_correction, settings=settings, rng=rng, factored=self.factored)
         return through_phi(pair, correction, settings, rng)

@@ -65,7 +65,3 @@ class Advised(Extended):
         seen = [frame.inverse(each)[:, : self.sensors] for each in (following, now)]
         advice = self.advisor.act(np.hstack([*seen, advice]))
         return np.hstack([following, advice]), rewards, ended, lost
-
-    def predicted_changes(self, steps: Transitions) -> Array:
-        """The changes of situations without the advice, which is not part of the target."""
-        return self.inner.predicted_changes(steps)

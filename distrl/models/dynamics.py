@@ -7,7 +7,6 @@ import numpy as np
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.frames import Whitening
-from distrl.core.transitions import Transitions
 
 
 class Dynamics(Protocol):
@@ -42,9 +41,6 @@ class Dynamics(Protocol):
         A lane is lost where the model is too uncertain to go on. Its reward then stands for all
         of its `steps_left`.
         """
-
-    def predicted_changes(self, steps: Transitions) -> Array:
-        """The predicted change in the observation at each step, in the sensors' own units."""
 
 
 def charge_for_leaving(rewards: Array, worst: float, steps_left: int) -> Array:

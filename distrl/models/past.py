@@ -10,7 +10,6 @@ from distrl.core.arrays import Array
 from distrl.core.frames import Frame, standardising, varying
 from distrl.core.memory import Memory
 from distrl.core.samples import Experience
-from distrl.core.transitions import Transitions
 from distrl.models.dynamics import Dynamics
 from distrl.models.extended import Extended, extended_frame
 
@@ -72,15 +71,6 @@ class Past:
         inputs = _ActionsAndSlots(experience.action_set.controls, standardising(self.slots))
         return replace(experience, steps=steps, action_set=inputs)
 
-    def with_held_actions(self, steps: Transitions) -> Transitions:
-        """Single steps, such as a source's samples, in the form of `for_plant`.
-
-        Each is taken to follow steps with the same action, since a lag then changes nothing.
-        """
-        actions = steps.actions[:, : self.memory.controls]
-        slot = np.hstack([steps.observations, actions, np.zeros((len(steps), 1))])
-        return replace(steps, actions=np.hstack([actions, np.tile(slot, self.memory.length)]))
-
     def model(self, plant: Dynamics) -> Dynamics:
         """The plant model as a model of situations."""
         return Remembering.of(plant, self) if self.memory.length or self.steady.any() else plant
@@ -117,9 +107,3 @@ class Remembering(Extended):
             following = frame(np.where(self.steady, seen, frame.inverse(following)))
         rewards, ended, lost = outcome
         return np.hstack([following, memory.after(situations, actions)]), rewards, ended, lost
-
-    def predicted_changes(self, steps: Transitions) -> Array:
-        now, slots = np.split(steps.observations, [self.memory.sensors], axis=1)
-        inputs = replace(steps, observations=now, actions=np.hstack([steps.actions, slots]))
-        moved = self.memory.after(steps.observations, steps.actions) - slots
-        return np.hstack([self.inner.predicted_changes(inputs), moved])

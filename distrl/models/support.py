@@ -59,9 +59,6 @@ class Supported:
     def sensed(self, states: Array, rng: np.random.Generator) -> Array:
         return self.model.sensed(states, rng)
 
-    def predicted_changes(self, steps: Transitions) -> Array:
-        return self.model.predicted_changes(steps)
-
     def step(
         self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array, Array]:

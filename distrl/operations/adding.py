@@ -15,13 +15,14 @@ from distrl.core.arrays import Array
 from distrl.core.endings import Ending
 from distrl.core.errors import DistrlError, InputError
 from distrl.core.privileges import FiniteModel
-from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.core.workers import Samplers, Workers
-from distrl.distances.drbdist import DRBDist
+from distrl.dynamics.family import Family
+from distrl.dynamics.fitting import Accuracy
 from distrl.envs.checked import Safety
+from distrl.envs.task import Recipe
 from distrl.operations.context import Context, Result, each_apart, raise_failures
-from distrl.operations.families import FamilyPlan
+from distrl.operations.families import FamilyPlan, can_be_varied, was_simulated, with_machine
 from distrl.operations.inspection import Inspected
 from distrl.operations.refitting import (
     Refitting,
@@ -34,9 +35,10 @@ from distrl.operations.refitting import (
 from distrl.operations.resolve import Resolved, TaskLike, guarded
 from distrl.operations.solving import Solving
 from distrl.operations.teachers import Teacher
-from distrl.policies.actors import ContinuousActor
-from distrl.sources.preparing import fit_ensemble, fit_source
+from distrl.sources.discovery import check_fixed
+from distrl.sources.preparing import fit_source
 from distrl.sources.solution import Solution
+from distrl.sources.study import Study
 from distrl.store.entries import Solved, encode_again, encode_entry, read_solved
 from distrl.store.labels import Relabelling
 from distrl.store.manifests import EntryManifest, Labels
@@ -70,7 +72,6 @@ class _Planned:
 @dataclass(frozen=True)
 class _Prepared:
     source: Source
-    belief_network: dict[str, Array]
     figures: dict[str, Any]
     notes: list[str] = field(default_factory=list)
 
@@ -95,6 +96,9 @@ class Addition:
     samplers: int | None = None
     ending: Ending | None = None
     clears_note: bool = False
+    fix: Sequence[str] = ()
+    # What the entry that is being solved again held fixed.
+    held_fixed: Sequence[str] = ()
 
     @property
     def settings(self) -> Settings:
@@ -211,6 +215,12 @@ class Addition:
                 raise
             return _Planned(stored_as, None, entry=entry)
         family = FamilyPlan.of_ranges(inspected, self.vary)
+        if self.fix and (family or self.teacher or not can_be_varied(inspected)):
+            raise InputError(
+                "--fix holds a parameter that distrl finds itself, and it finds none for "
+                f"'{stored_as}', which is a log, a rig or a declared family, or has --policy. "
+                "Drop --fix."
+            )
         by_id = given == inspected.stored.env
         return _Planned(stored_as, inspected, family, entry, by_id, origin_of(inspected, []))
 
@@ -229,6 +239,8 @@ class Addition:
         return inspected
 
     def _plan_family(self, name: str, tasks: list[Resolved]) -> _Planned:
+        if self.fix:
+            raise InputError("The members of --family are not varied. Drop --fix.")
         self._check_free(name)
         FamilyPlan.check_count(len(tasks))
         members = [self._inspect(task, None) for task in tasks]
@@ -253,6 +265,8 @@ class Addition:
         ranges = plan.family.ranges.bounds if plan.family else None
         if held and held.manifest.name == plan.name and ranges in (None, held.manifest.vary):
             return maker._refit(plan, held, workers)
+        if old and plan.task and old.task.env == plan.task.stored.env:
+            maker = replace(maker, held_fixed=old.fixed)
         # A rig's journal must outlast the writing of its entry.
         with ExitStack() as kept:
             return maker._solve(plan, held, folder, workers, samplers, kept)
@@ -264,8 +278,9 @@ class Addition:
         if self.teacher or self.safety or not (old := shelf.held(name)):
             return None
         named = name == plan.entry and not plan.by_id
+        sampled = old.vary or (was_simulated(old) and not old.members)
         try:
-            held = read_solved(shelf, name, not (plan.family or (task and old.vary)))
+            held = read_solved(shelf, name, not (plan.family or (task and sampled)))
         except InputError as error:
             unknown_members = old.members and not old.vary
             if named and (not task or old.action_filter or unknown_members):
@@ -280,7 +295,13 @@ class Addition:
         return held if same and same_settings(old, self.given_settings, self.given_seed) else None
 
     def _refit(self, plan: _Planned, held: Solved, workers: Workers) -> EntryManifest:
-        refitting = Refitting(held, plan.task, plan.family, self.settings, self.seed)
+        if self.fix and (plan.family or not (plan.task and was_simulated(held.manifest))):
+            raise InputError(
+                f"distrl does not look for the parameters of '{plan.name}'. Drop --fix."
+            )
+        if self.fix and plan.task and isinstance(plan.task.task, Recipe):
+            workers.submit(check_fixed, plan.task.task, self.fix, self.settings).result()
+        refitting = Refitting(held, plan.task, plan.family, self.settings, self.seed, self.fix)
         entry = refitting.entry(workers, self.context.progress)
         manifest, files = encode_again(entry, held.origin)
         written = self.context.shelf.write(manifest, files, True, self._relabelling)
@@ -307,18 +328,25 @@ class Addition:
         started -= sum(each.seconds for each in solving.checkpoints.kept)
         if family:
             family.check(settings, workers)
+        elif self.fix:
+            assert isinstance(task.task, Recipe)
+            workers.submit(check_fixed, task.task, self.fix, settings).result()
         if held:
-            entry = Refitting(held, task, None, settings, seed).entry(workers, progress)
+            entry = Refitting(held, task, None, settings, seed).solved(workers)
             source, figures = (
                 replace(entry.source, name=plan.name),
                 entry.manifest.model_dump(include=_FIGURES),
             )
             started -= entry.manifest.seconds or 0
             notes = [note for note in entry.manifest.task.notes if note not in task.stored.notes]
-            prepared = _Prepared(source, entry.belief_network, figures, notes)
+            prepared = _Prepared(source, figures, notes)
         else:
             solved = solving.solve(workers, samplers, self.teacher, bool(self.safety), kept)
             prepared = self._prepare(task, *solved, workers)
+            if not family:
+                # A task that comes with a policy has not been examined, and may be a rig.
+                cheap = not (solving.on_one_copy or self.teacher)
+                prepared = self._with_machine(prepared, task, solved[0], cheap, workers)
         if family:
             source, figures, spent = family.apply(
                 prepared.source, settings, seed, workers, progress
@@ -339,21 +367,36 @@ class Addition:
     ) -> EntryManifest:
         """Fit the models of a task that took so many seconds to solve, and write its entry."""
         started = time.monotonic() - seconds
-        return self._write(task, self._prepare(task, solution, table, workers), started, "")
+        prepared = self._prepare(task, solution, table, workers)
+        return self._write(
+            task, self._with_machine(prepared, task, solution, False, workers), started, ""
+        )
+
+    def _with_machine(
+        self,
+        prepared: _Prepared,
+        task: Inspected,
+        solution: Solution,
+        cheap: bool,
+        workers: Workers,
+    ) -> _Prepared:
+        """Only a task whose steps are `cheap` is sampled for it."""
+        study = Study(prepared.source, self.settings, self.seed, workers, self.context.progress)
+        if solution.machine:
+            samples = solution.steps.thinned(self.settings.source_samples)
+            family = Family(solution.machine, samples, Accuracy.unknown())
+            return replace(prepared, source=replace(prepared.source, family=family))
+        varied, fixed = task if cheap else None, sorted({*self.fix, *self.held_fixed})
+        source = with_machine(study, varied, solution.steps, solution.spent, fixed)
+        figures = prepared.figures | {"family_steps": study.spent, "fixed": fixed}
+        return replace(prepared, source=source, figures=figures)
 
     def _prepare(
         self, task: Inspected, solution: Solution, table: FiniteModel | None, workers: Workers
     ) -> _Prepared:
         settings, seed = self.settings, self.seed
         fitting = workers.submit(fit_source, task.outline, solution, table, settings, seed)
-        ensemble = None
-        if isinstance(solution.policy, ContinuousActor) and not solution.ensemble:
-            ensemble = workers.submit(
-                fit_ensemble, task.outline, solution.steps, seed, trainer=True
-            )
         source, signature = fitting.result()
-        rng = generator(seed, task.name, "prepare")
-        network = workers.submit(DRBDist().prepare, source, settings, rng, trainer=True).result()
         notes = solution.clocks.notes(task.outline.sensor_names)
         for note in notes:
             logging.getLogger("distrl").warning("%s: %s", task.name, note)
@@ -367,12 +410,7 @@ class Addition:
             "evaluation_steps": solution.evaluation_steps,
             "action_filter": self.safety.action_filter is not None,
         }
-        return _Prepared(
-            replace(source, ensemble=ensemble.result() if ensemble else solution.ensemble),
-            network,
-            figures,
-            notes,
-        )
+        return _Prepared(source, figures, notes)
 
     def _write(
         self, task: Inspected, prepared: _Prepared, started: float, origin: str
@@ -380,7 +418,6 @@ class Addition:
         stored = task.stored
         manifest, files = encode_entry(
             prepared.source,
-            prepared.belief_network,
             stored.model_copy(update={"notes": stored.notes + prepared.notes}),
             self.settings,
             origin,

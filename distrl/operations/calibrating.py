@@ -23,7 +23,6 @@ from distrl.core.settings import Settings
 from distrl.core.workers import Workers
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
-from distrl.family.survey import RANDOM_SHARE, straying
 from distrl.logs.log import Log
 from distrl.logs.matching import with_sensors
 from distrl.logs.names import certain_order, order_by_name
@@ -39,6 +38,7 @@ from distrl.operations.journalling import journalled_ledger, scratch_folder
 from distrl.operations.resolve import stored_recipe
 from distrl.ranking.placing import Placement, place
 from distrl.sources.study import Study
+from distrl.sources.survey import RANDOM_SHARE, straying
 from distrl.store.calibrations import write_calibration
 from distrl.store.entries import Entry
 from distrl.store.manifests import RequestManifest
@@ -52,7 +52,7 @@ def simulator_for(
 ) -> Recipe | None:
     """The entry's simulator if it may be run. An entry with nothing to calibrate is refused."""
     manifest, name = entry.manifest, entry.source.name
-    if not (manifest.vary or (simulate and can_simulate(manifest))):
+    if not (entry.source.ranges or (simulate and can_simulate(manifest))):
         hint = " Or use --simulate to fit its actuators' gains and lag." * can_simulate(manifest)
         raise InputError(
             f"'{name}' has no parameters to calibrate. Give their ranges with "
@@ -116,7 +116,7 @@ class Calibrating:
             # It is taken to have the family's step, and so must the logs that come with it.
             described = target.described.model_copy(update={"step_seconds": theirs})
             return replace(target, described=described)
-        fitted = {"dt", "time_step"} & manifest.vary.keys()
+        fitted = {"dt", "time_step"} & self.entry.source.ranges.bounds.keys()
         if theirs and not fitted and not same_step(ours, theirs, to_learn=False):
             raise InputError(
                 f"A step of '{target.name}' lasts {ours:.4g} s, and one of '{name}' lasts "

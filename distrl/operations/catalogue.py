@@ -90,11 +90,14 @@ class Catalogue:
             self._entries[name] = read_entry(self._shelf, name)
         return self._entries[name]
 
-    def shortlist(self, workers: Workers, names: Sequence[str], probe: Probe) -> list[SharedSource]:
+    def shortlist(
+        self, workers: Workers, names: Sequence[str], probe: Probe | None
+    ) -> list[SharedSource]:
         """Those among `names` whose signatures are nearest to the probe's."""
         wanted = set(names)
         manifests = [manifest for manifest in self.manifests if manifest.name in wanted]
-        distances = unlikeness(probe, [manifest.signature for manifest in manifests])
+        signatures = [manifest.signature for manifest in manifests]
+        distances = np.zeros(len(manifests)) if probe is None else unlikeness(probe, signatures)
         distances += [UNSOLVED_PENALTY * (manifest.solved is False) for manifest in manifests]
         nearest = np.sort(np.argsort(distances, kind="stable")[: self._settings.shortlist])
         with self._lock:
@@ -117,7 +120,7 @@ class Catalogue:
         self, entry: Entry, source: Source, workers: Workers
     ) -> dict[str, Array] | Future[dict[str, Array]]:
         if type(self._measure) is DRBDist:
-            return entry.belief_network
+            return {}
         with suppress(OSError, SafetensorError):
             if file := self._cache_file(entry.manifest):
                 return decode_arrays(file.read_bytes())

@@ -10,6 +10,7 @@ from distrl.core.errors import InputError
 from distrl.core.ranges import Ranges
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
+from distrl.core.transitions import Transitions
 from distrl.core.workers import Progress, Workers
 from distrl.envs.actuators import has_actuators, usual_ranges
 from distrl.envs.spaces import Spaces
@@ -19,6 +20,7 @@ from distrl.logs.names import certain_order
 from distrl.operations.data import conformed, named
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import Resolved
+from distrl.sources.discovery import find_parameters
 from distrl.sources.retraining import train_in
 from distrl.sources.study import Study, check_ends, members_of, spread_codes
 from distrl.store.manifests import EntryManifest
@@ -33,7 +35,39 @@ _STURDINESS_SHARE = 0.3
 def can_simulate(manifest: EntryManifest) -> bool:
     """Whether the entry's simulator can be built, and has parameters or actuators to fit."""
     space = Spaces.from_description(manifest.task.spaces).action_space
-    return manifest.task.rebuildable and bool(manifest.vary or has_actuators(space))
+    return manifest.task.rebuildable and bool(
+        manifest.vary or manifest.parameters or has_actuators(space)
+    )
+
+
+def can_be_varied(task: Inspected) -> bool:
+    """Whether distrl may build other versions of it. A live or guarded task is someone's plant."""
+    return isinstance(task.task, Recipe) and not (task.live or task.task.safety)
+
+
+def was_simulated(manifest: EntryManifest) -> bool:
+    """Whether the entry is known to come from a simulator. One that a run or a rig made may also
+    hold a task that can be built, but stepping that would drive someone's plant."""
+    solved_on_copies = manifest.format_version == 2 and manifest.evaluation_steps
+    return bool(manifest.family_steps or solved_on_copies)
+
+
+def with_machine(
+    study: Study, task: Inspected | None, steps: Transitions, most_steps: int, fixed: Sequence[str]
+) -> Source:
+    """The source with the machine of the family that is found in its simulator.
+
+    A task that cannot be varied gets a machine of its own `steps`.
+    """
+    source = study.source
+    if source.table:
+        return source
+    if not (task and can_be_varied(task)):
+        return replace(source, family=study.of_steps(steps))
+    recipe = task.task
+    assert isinstance(recipe, Recipe)
+    found = study.workers.submit(find_parameters, recipe, fixed, study.settings).result()
+    return replace(source, family=study.of_found(recipe, found, most_steps), ranges=found.ranges)
 
 
 @dataclass(frozen=True)
@@ -50,7 +84,7 @@ class FamilyPlan:
         recipe = task.task
         if not (given := dict((recipe.vary if isinstance(recipe, Recipe) else {}), **vary)):
             return None
-        if not isinstance(recipe, Recipe) or task.live or recipe.safety:
+        if not can_be_varied(task):
             raise InputError(
                 f"--vary needs a simulator that distrl can build, and '{task.name}' is a log or a "
                 "rig. Several logs make a family with --family."
@@ -124,4 +158,8 @@ class FamilyPlan:
             family = study.of_ranges(nominal, self.ranges)
         else:
             family = study.of_tasks(self.tasks)
-        return replace(source, family=family, ranges=self.ranges), figures, spent + study.spent
+        return (
+            replace(source, family=family, ranges=self.ranges, declared=True),
+            figures,
+            spent + study.spent,
+        )

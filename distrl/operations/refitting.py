@@ -1,20 +1,19 @@
 """`add --replace` of a task that the entry already holds: new models for the old solution."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from distrl.alignment.source import Source
-from distrl.core.seeds import generator
 from distrl.core.settings import Settings
+from distrl.core.transitions import Transitions
 from distrl.core.workers import Progress, Workers
-from distrl.distances.drbdist import DRBDist
 from distrl.envs.task import Recipe
 from distrl.envs.usage import data_digest
 from distrl.logs.log import Log
 from distrl.loop.recorded_steps import fingerprint
-from distrl.operations.families import FamilyPlan
+from distrl.operations.families import FamilyPlan, was_simulated, with_machine
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import Resolved
 from distrl.sources.preparing import refit_source
@@ -107,25 +106,32 @@ class Refitting:
     family: FamilyPlan | None
     settings: Settings
     seed: int
+    fixed: Sequence[str] = ()
+
+    def solved(self, workers: Workers) -> Entry:
+        """The entry with its smooth model and its signature fitted again."""
+        manifest = self._manifest()
+        parts = self.held.parts | {"sensor_names": tuple(manifest.task.sensor_names)}
+        source, signature = workers.submit(refit_source, parts, self.seed).result()
+        return Entry(manifest.model_copy(update={"signature": signature}), source)
 
     def entry(self, workers: Workers, progress: Progress) -> Entry:
-        """The ensemble is kept, since it learned from more steps than an entry stores. So is the
-        machine of a family whose members cannot be sampled again."""
-        manifest, settings, seed = self._manifest(), self.settings, self.seed
-        parts = self.held.parts | {"sensor_names": tuple(manifest.task.sensor_names)}
-        source: Source
-        source, signature = workers.submit(refit_source, parts, seed).result()
-        rng = generator(seed, source.name, "prepare")
-        network = workers.submit(DRBDist().prepare, source, settings, rng, trainer=True).result()
-        update: dict[str, Any] = {"signature": signature}
-        if plan := self.family:
-            study = Study(source, settings, seed, workers, progress)
-            if isinstance(plan.nominal, Recipe) and plan.ranges:
-                source = replace(source, family=study.of_ranges(plan.nominal, plan.ranges))
-                update["members"] = settings.family_members
-            else:
-                source = replace(source, family=study.of_tasks(plan.tasks))
-        return Entry(manifest.model_copy(update=update), source, network)
+        """A machine whose members cannot be sampled again is kept, since it learned from more
+        steps than an entry stores."""
+        manifest, source = (solved := self.solved(workers)).manifest, solved.source
+        study, update = Study(source, self.settings, self.seed, workers, progress), dict[str, Any]()
+        if (plan := self.family) and isinstance(plan.nominal, Recipe) and plan.ranges:
+            source = replace(source, family=study.of_ranges(plan.nominal, plan.ranges))
+            update["members"] = self.settings.family_members
+        elif plan:
+            source = replace(source, family=study.of_tasks(plan.tasks))
+        elif not source.family:
+            steps = Transitions.concatenate([source.probe, source.samples])
+            task = self.task if was_simulated(self.held.manifest) else None
+            fixed = sorted({*self.fixed, *manifest.fixed})
+            source = with_machine(study, task, steps, manifest.source_steps, fixed)
+            update |= {"family_steps": study.spent, "fixed": fixed}
+        return Entry(manifest.model_copy(update=update), source)
 
     def _manifest(self) -> EntryManifest:
         old = self.held.manifest

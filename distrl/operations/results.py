@@ -43,7 +43,9 @@ def summary(loop: Loop) -> dict[str, Any]:
         "mean_return": float(np.mean(returns)) if returns else None,
         "episodes": _independent(loop, winner),
         "return_basis": "race episodes" if returns else "untried",
-        "random_return": loop.race.random_return if history.probes else None,
+        "random_return": loop.race.random_return
+        if history.probes and not loop.race.guide
+        else None,
         "failures": len(loop.ledger.failures),
         "endings": ending_counts(loop.ledger, history.episodes),
         "success_rate": success_rate(loop.ledger, winner.episodes),
@@ -180,7 +182,7 @@ def _credited_by_luck(loop: Loop) -> bool:
 
 def _no_better_than_probe(loop: Loop) -> bool:
     scores = loop.race.scores(loop.race.leader())
-    return bool(scores and np.mean(scores) <= loop.race.random_score)
+    return bool(scores and not loop.race.guide and np.mean(scores) <= loop.race.random_score)
 
 
 def _warnings(loop: Loop) -> list[str]:
@@ -195,14 +197,9 @@ def _warnings(loop: Loop) -> list[str]:
         )
     warnings += ending_notes(loop.ledger)
     if loop.rounds.lacked_memory:
-        remedy = (
-            "The models allowed for late actions, and the policy reads the present sensors alone."
-            if loop.lag
-            else "--memory auto would let the policy use them."
-        )
         warnings.append(
             "Earlier steps help to predict the next one, as with a delay or an unmeasured state. "
-            + remedy
+            "--memory auto would let the policy use them."
         )
     if not loop.ledger.env:
         warnings.append("The policy was chosen in a model of the log, and has never been tried.")
@@ -213,7 +210,7 @@ def _warnings(loop: Loop) -> list[str]:
         warnings.append(ALL_ALIKE)
     means = [np.mean(scores) for scores in map(loop.race.scores, loop.race.everyone) if scores]
     no_better = _no_better_than_probe(loop) or (means and max(means) <= loop.race.random_score)
-    if no_better and not loop.race.baseline:
+    if no_better and not (loop.race.baseline or loop.race.guide):
         probe = "random actions" if loop.ledger.may_act_at_random else "the explore controller"
         warnings.append(f"The race did no better than {probe}. Try a larger --budget.")
     return warnings

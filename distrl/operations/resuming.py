@@ -9,7 +9,7 @@ import numpy as np
 
 from distrl.core.errors import InputError
 from distrl.core.secrets import public, without_addresses
-from distrl.core.settings import require_whole
+from distrl.core.settings import Settings, require_whole
 from distrl.learners import AUTO
 from distrl.loop.schedule import MAX_BUDGET
 from distrl.loop.standings import Contestant
@@ -18,7 +18,7 @@ from distrl.store.files import write_whole, writing_to
 from distrl.store.histories import read_history
 from distrl.store.journal import JOURNAL, read_request
 from distrl.store.learnings import read_learnings
-from distrl.store.manifests import RequestManifest
+from distrl.store.manifests import FORMAT_VERSION, RequestManifest
 from distrl.store.runs import RUN, read_checkpoints, read_policy, read_summary
 
 # These do not shape the result, and the mend for a fault may be to change them.
@@ -28,6 +28,7 @@ _OF_AN_EXTENSION = ("extensions", "extended_at", "measured_before")
 # These say where a task's files are and which it has used, and not what the task is.
 _OF_FILES = {"code", "data", "folder", "notes", "routes", "secrets"}
 # It holds the number of an extension until the command that asked for it has succeeded.
+_NEW_DEFAULTS = {"practices", "family_updates"}
 _EXTENDING = ".extending"
 _SAME_ACTION = 1e-4
 # A format 1 run had none of these.
@@ -60,6 +61,11 @@ def same_request(
         AUTO,
     ):
         now.options["learner"] = "nfq"
+    if stored.format_version < FORMAT_VERSION:
+        # A default that has changed since is no change in the user's request.
+        given, earlier = now.options["settings"], stored.options.get("settings", {})
+        for key in _NEW_DEFAULTS & earlier.keys():
+            given[key] = earlier[key] if given[key] == getattr(Settings, key) else given[key]
     if extending or "extended_at" in stored.options:
         now.options.update({key: stored.options.get(key) for key in ("budget", *_OF_AN_EXTENSION)})
     changes = [
@@ -175,9 +181,9 @@ def restore(loop: Loop, folder: Path) -> None:
     loop.checkpoints, loop.simulator_calls = read_checkpoints(folder), summary["simulator_calls"]
     loop.simulators.spent = summary.get("source_steps", 0)
     ledger.remember(policy.layout(ledger.memory).length)
-    if loop.actor_critics:
-        loop.actor_critics.saved = read_learnings(folder)
-        for saved in loop.actor_critics.saved.values():
+    if loop.population:
+        loop.population.saved = read_learnings(folder, ledger.action_set)
+        for saved in loop.population.saved.values():
             inputs = len(saved.actor_critic.frame.matrix)
             ledger.remember(ledger.memory.of_inputs(inputs, False).length)
 

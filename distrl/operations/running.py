@@ -120,8 +120,8 @@ class Plan:
         }
         runs.write_tables(self.folder, results.tables(loop, len(self.request.sources)))
         runs.write_policies(self.folder, loop.race.leader().policy, loop.checkpoints)
-        if loop.actor_critics:
-            write_learnings(self.folder, loop.actor_critics.learnings())
+        if loop.population:
+            write_learnings(self.folder, loop.population.learnings())
         on_plant = loop.ledger.plant_seconds
         write_timing(self.folder, earlier, time.monotonic() - started - on_plant, on_plant)
         measured = {
@@ -150,8 +150,8 @@ class Plan:
         )
         # A seeded learner knows what its source knew, which the run's few steps could not teach.
         origin = next((source["name"] for source in summary["sources"]), None)
-        if origin and (learned := read_learnings(self.folder).get(origin)):
-            return replace(solution, actor_critic=learned.actor_critic, ensemble=learned.ensemble)
+        if origin and (learned := read_learnings(self.folder, ledger.action_set).get(origin)):
+            return replace(solution, actor_critic=learned.actor_critic, machine=learned.machine)
         return solution
 
     def compare(self, env: CheckedEnv, workers: Workers, progress: Progress) -> None:

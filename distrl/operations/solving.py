@@ -56,6 +56,8 @@ class Solving:
         self._folder, self._task, self._settings, self._seed = folder, task, settings, seed
         self._progress, self._methods = progress, Methods(DRBDist(), FTrRBM(), AUTO, settings)
         self.checkpoints = Checkpoints(folder, task_digest(task, asdict(settings), seed))
+        # Whether the task's copies turned out to drive one simulator.
+        self.on_one_copy = False
         self._earlier_rounds = len(self.checkpoints.kept)
 
     def solve(
@@ -75,7 +77,7 @@ class Solving:
             self._show(finished=True)
             if solved:
                 return solved, table
-            precious = True
+            precious = self.on_one_copy = True
             logging.getLogger("distrl").warning(
                 "The copies of '%s' all drive one simulator, so it is solved on one copy, within "
                 "live_source_steps. Give each copy its own state to have it solved more fully.",

@@ -192,8 +192,8 @@ class Transfer:
                 reasons.append(f" {error}")
         if not recipes:
             raise InputError(
-                "--simulate needs a source whose simulator distrl can build, and which was added "
-                f"with --vary or has continuous controls. There is none.{''.join(reasons[:1])}"
+                "--simulate needs a source whose simulator distrl can build, and which has "
+                f"parameters or continuous controls. There is none.{''.join(reasons[:1])}"
             )
         return recipes
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from distrl.alignment.pair import Pair
-from distrl.alignment.phi import Phi
+from distrl.alignment.phi import RECOGNISED, Phi
 from distrl.alignment.probe import Probe
 from distrl.alignment.search import align, realign, rough_alignment
 from distrl.alignment.source import Source
@@ -15,10 +15,10 @@ from distrl.core.regression import correlation
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
 from distrl.distances.counting import counted_gaps
-from distrl.distances.drbdist import DRBDist
+from distrl.distances.drbdist import DRBDist, in_source_terms, reconstruction_error
 from distrl.distances.gaps import goal_gap, size_gap, with_endings
 from distrl.distances.protocol import Carrier, Measure
-from distrl.ranking.placing import Member, nearest_member
+from distrl.ranking.placing import likeliest_rate, nearest_member
 from distrl.ranking.recognising import recognised_maps, told_pairs
 from distrl.ranking.scores import RankedSource
 
@@ -66,27 +66,22 @@ class Fitting:
             if maps
             else self._aligned(unchanged, outdone and probe.large)
         )
-        # A family is only placed through its own sensors.
-        if (maps and (told or not maps[0].unchanged)) or not (placed := self._placed()):
+        phi = ranked.trusted
+        if not (phi and source.family and type(self.measure) is DRBDist):
             return ranked
-        within, phi, member = placed
-        if member.miss is not None and type(self.measure) is DRBDist:
-            return self._calibrated(ranked, within._pair(phi), member.words, member.miss)
-        better = within._aligned(phi)
-        return replace(better, member=member.words) if better.score < ranked.score else ranked
+        return self._explained(ranked, phi)
 
     def resampled(self, ranked: RankedSource) -> list[float]:
         """Scores on block-bootstrap copies of the probe, the same for every source, with φ
         refitted."""
         if ranked.well_judged:
             return [ranked.score] * RESAMPLES
-        fitting = placed[0] if ranked.member and (placed := self._placed()) else self
-        probe, scores = fitting.probe, []
+        probe, scores = self.probe, []
         for copy in range(RESAMPLES):
             rng = generator(self.seed, "resample", copy)
             firsts = rng.integers(len(probe), size=1 + len(probe) // _RESAMPLED_RUN)
             rows = probe[(firsts[:, None] + np.arange(_RESAMPLED_RUN)).ravel() % len(probe)]
-            again = replace(fitting, probe=rows)._measured(
+            again = replace(self, probe=rows)._measured(
                 realign(self.source, rows, ranked.maps[0], rng)
             )
             scores.append(replace(again, rehearsal_gap=ranked.rehearsal_gap).score)
@@ -116,7 +111,7 @@ class Fitting:
         )
 
     def _recognised(self, maps: list[Phi], goals: float, unchanged: Phi | None) -> RankedSource:
-        """`goals` is how far the ensemble's rewards are from the target's."""
+        """`goals` is how far the machine's rewards are from the target's."""
         ranked = self._measured(phi := maps[0])
         ranked = replace(ranked, maps=maps, unchanged=unchanged, well_judged=phi.trusted)
         varied = self.probe.goal.reward_varies and self.source.model.goal.reward_varies
@@ -148,29 +143,32 @@ class Fitting:
         paired = [phi for phi in maps[1:] if phi.one_to_one][:1]
         return [maps[0], *paired, *(phi for phi in maps[1:] if not phi.one_to_one)][:_MAPS_KEPT]
 
-    def _placed(self) -> tuple["Fitting", Phi, Member] | None:
-        """The fitting in which a family's nearest member stands for it, its map, and the member."""
-        alike = self.probe.action_set.menu.shape == self.source.action_set.menu.shape
-        if not (alike and (member := nearest_member(self.source, self.experience, self.seed))):
-            return None
-        probe = Probe.of_target(
-            member.as_nominal, self.probe.coordinates, rng := self._rng("placed")
-        )
-        within = replace(self, experience=member.as_nominal, probe=probe)
-        return within, unchanged_map(self.source, probe, True, rng), member
-
-    def _calibrated(
-        self, ranked: RankedSource, pair: Pair, member: str, miss: float
-    ) -> RankedSource:
-        """The source's other models know only the nominal member, so the machine judges this."""
-        family = self.source.family
+    def _explained(self, ranked: RankedSource, phi: Phi) -> RankedSource:
+        """The figures of the source's machine, if it explains the target once its hidden layer has
+        been inferred. The smooth model knows only the source itself, and no contacts."""
+        family, seen = self.source.family, in_source_terms(phi, self.experience.steps)
         assert family
-        phi, goals = replace(pair.phi, residual=miss**2), goal_gap(pair)
-        if pair.probe.goal.reward_varies:
-            goals = min(goals, (1 - correlation(*family.rewards(self.experience.steps))) / 2)
-        maps = [phi, *(other for other in ranked.maps if not other.acts_as(phi))][:_MAPS_KEPT]
-        figures = replace(ranked, distance=miss, goal_gap=float(goals), size_gap=0.0)
-        return replace(figures, maps=maps, unchanged=phi, member=member, well_judged=True)
+        rate = phi.rate if phi.sureness is not None else likeliest_rate(family.machine, seen)
+        machine = family.inferred(seen, rate)
+        # Noise is no misfit, but it hides how much of the rest is one.
+        misfit = min(reconstruction_error(machine, seen, rate), np.sqrt(phi.residual))
+        if misfit > RECOGNISED and not self.same_sensors:
+            return ranked
+        phi, running = replace(phi, rate=rate, residual=misfit**2), ~seen.terminated
+        goals, maps = goal_gap(pair := self._pair(phi)), ranked.maps
+        if self.probe.rewarded and self.probe.goal.reward_varies:
+            agreement = correlation(machine.predict(seen, rate)[running, -1], seen.rewards[running])
+            goals = min(goals, with_endings((1 - agreement) / 2, pair))
+        return replace(
+            ranked,
+            distance=self.measure.distance(self.prepared, pair),
+            goal_gap=float(goals),
+            size_gap=size_gap(pair) * (not phi.unchanged),
+            maps=[phi, *(other for other in maps if not other.acts_as(phi))][:_MAPS_KEPT],
+            unchanged=phi if phi.unchanged else None,
+            member=nearest_member(self.source, seen, self.seed),
+            well_judged=True,
+        )
 
     def _counted(self) -> RankedSource | None:
         """For the default measure, a source with the target's own discrete states and actions."""

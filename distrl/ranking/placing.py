@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from distrl.alignment.phi import RECOGNISED
 from distrl.alignment.probe import Probe
+from distrl.alignment.recognition import AS_GIVEN, RATES
 from distrl.alignment.search import align
 from distrl.alignment.source import Source
 from distrl.alignment.unchanged import may_be_the_same
@@ -12,8 +14,10 @@ from distrl.core.arrays import Array
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
 from distrl.core.transitions import Transitions
-from distrl.family.calibration import Calibration
-from distrl.family.fitting import best_member
+from distrl.distances.drbdist import reconstruction_error
+from distrl.dynamics.calibration import Calibration
+from distrl.dynamics.fitting import best_member
+from distrl.dynamics.machine import Machine
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 400
 TRAJECTORY_STEPS = 25
@@ -44,8 +48,10 @@ class Placement:
         restarts = (steps.first_rows | (rows % TRAJECTORY_STEPS == 0))[first:]
         return {
             "real": steps.next_observations[first:],
-            "before": machine.trajectory(steps, source.family.nominal, restarts),
-            "after": machine.trajectory(steps, machine.hidden_of(fit.code), restarts),
+            "before": machine.trajectory(steps, restarts),
+            "after": replace(machine, hidden=machine.hidden_of(fit.code)).trajectory(
+                steps, restarts
+            ),
             "restarts": np.broadcast_to(restarts[:, None], steps.observations[first:].shape),
         }
 
@@ -66,32 +72,18 @@ def place(
     return direct if direct and not mapped.calibration.explained else mapped
 
 
-@dataclass(frozen=True)
-class Member:
-    """The member of a family that a target may be.
-
-    Attributes:
-        as_nominal: the target's steps, less what sets the member apart.
-        miss: the share of the target's change that it leaves, if its parameters were calibrated.
-    """
-
-    words: str
-    as_nominal: Experience
-    miss: float | None
+def nearest_member(source: Source, steps: Transitions, seed: int) -> str:
+    """The member of a declared family that explains the steps, in words, if one does."""
+    if not (source.declared and source.ranges):
+        return "one of the family" * source.declared
+    if not (calibration := Placement.of(source, steps, seed, False).calibration).explained:
+        return ""
+    values = source.ranges.values(calibration.fit.code)
+    return ", ".join(f"{name}={value:.3g}" for name, value in values.items())
 
 
-def nearest_member(source: Source, experience: Experience, seed: int) -> Member | None:
-    """None unless the source is a family of which the target, as it is, may be a member."""
-    family, steps, words, miss = source.family, experience.steps, "one of the family", None
-    shapes = [
-        (each.observations.shape[1], each.actions.shape[1]) for each in (steps, source.samples)
-    ]
-    if not family or shapes[0] != shapes[1]:
-        return None
-    if source.ranges:
-        calibration = Placement.of(source, steps, seed, False).calibration
-        if not calibration.explained:
-            return None
-        values, miss = source.ranges.values(calibration.fit.code), calibration.fit.miss
-        words = ", ".join(f"{name}={value:.3g}" for name, value in values.items())
-    return Member(words, replace(experience, steps=family.as_nominal(steps)), miss)
+def likeliest_rate(machine: Machine, steps: Transitions) -> float:
+    """How many of the machine's steps one of these lasts: 1, unless another is clearly better."""
+    errors = [reconstruction_error(machine, steps, rate) for rate in RATES]
+    clearly = AS_GIVEN * min(errors) < reconstruction_error(machine, steps)
+    return RATES[int(np.argmin(errors))] if clearly and min(errors) <= RECOGNISED else 1.0

@@ -29,12 +29,14 @@ class OwnReturn:
 class Span:
     """A target's return under the probe's actions, and with all of a source's gain on top of that.
 
-    It is `rescaled` if the two tasks' rewards seem to be in other units.
+    It is `rescaled` if the two tasks' rewards seem to be in other units. `possible` holds the least
+    and the most that an episode can return, by the rewards that either task has shown.
     """
 
     floor: float = np.nan
     ceiling: float = np.nan
     rescaled: bool = False
+    possible: tuple[float, float] = (-np.inf, np.inf)
 
     @classmethod
     def of(cls, source: Source, own: OwnReturn, experience: Experience, rate: float) -> "Span":
@@ -45,16 +47,28 @@ class Span:
         steps, probe = _without_fines(steps), _without_fines(source.probe)
         units = usual_size(steps.rewards) / (rate * usual_size(probe.rewards))
         rescaled = not 1 / _SAME_UNITS < units < _SAME_UNITS
-        gain = max(0.0, own.mean - _usual_return(probe, horizon)) * units**rescaled
+        gain = max(0.0, own.mean - usual_return(probe, horizon)) * units**rescaled
         if not source.model.goal.ending_is_good:
             gain *= rate * experience.horizon / horizon
-        floor = _usual_return(steps, experience.horizon)
-        return cls(floor, floor + gain, rescaled)
+        floor = usual_return(steps, experience.horizon)
+        theirs = _without_fines(source.samples)
+        theirs = replace(theirs, rewards=theirs.rewards * rate * units**rescaled)
+        return cls(floor, floor + gain, rescaled, _possible([steps, theirs], experience.horizon))
 
     def predicted(self, score: float) -> list[float]:
         """The low end of an 80% interval, the median, and the high end."""
         shares = (np.interp(score, SCORES, quantile) for quantile in _SHARES)
-        return [float(self.floor + share * (self.ceiling - self.floor)) for share in shares]
+        gain = self.ceiling - self.floor
+        return [float(np.clip(self.floor + share * gain, *self.possible)) for share in shares]
+
+
+def _possible(parts: list[Transitions], horizon: int) -> tuple[float, float]:
+    """The extremes lie in the longest episodes, or in the shortest where the task can end."""
+    running = np.concatenate([part.rewards[~part.terminated] for part in parts])
+    last = np.concatenate([part.rewards[part.terminated] for part in parts])
+    paces = np.array([running.min(), running.max()]) if running.size else np.zeros(1)
+    returns = np.concatenate([horizon * paces, last, *((horizon - 1) * p + last for p in paces)])
+    return float(returns.min()), float(returns.max())
 
 
 def _without_fines(steps: Transitions) -> Transitions:
@@ -63,7 +77,18 @@ def _without_fines(steps: Transitions) -> Transitions:
     return replace(steps, rewards=steps.rewards.clip(running.min() if running.size else 0))
 
 
-def _usual_return(steps: Transitions, horizon: float) -> float:
+def random_return_by(source: Source, steps: Transitions, horizon: int) -> float:
+    """The source's random return, in the rewards of a target with its sensors that took `steps`."""
+    assert source.family
+    running = ~steps.terminated | steps.terminated.all()
+    ours, theirs = steps.rewards[running], source.family.machine.predict(steps)[running, -1]
+    scale = ours.std() / max(theirs.std(), 1e-12)
+    scale = 1.0 if not scale or 1 / _SAME_UNITS < scale < _SAME_UNITS else scale
+    rewards = ours.mean() + scale * (source.probe.rewards - theirs.mean())
+    return usual_return(replace(source.probe, rewards=rewards), horizon)
+
+
+def usual_return(steps: Transitions, horizon: float) -> float:
     endings = steps.terminated.sum()
     length = min(horizon, len(steps) / endings) if endings else horizon
     return float(steps.rewards.mean() * length)

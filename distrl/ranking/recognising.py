@@ -1,4 +1,4 @@
-"""Maps that pair single sensors and controls, for a source that has an ensemble to check them."""
+"""Maps that pair single sensors and controls, for a source that has a machine to check them."""
 
 from dataclasses import replace
 
@@ -40,7 +40,7 @@ def recognised_maps(
     """The best first, and its gap in goals. There are none unless the target may be the source's
     own system or a body with twice its limbs, or the user has fixed some pairs."""
     ours, theirs = len(experience.sensor_names), len(source.sensor_names)
-    able = source.ensemble and experience.action_set.continuous
+    able = source.family and experience.action_set.continuous
     steps, told = experience.random_steps, told_pairs(source, experience)
     if not (able and max(ours, theirs) <= MOST_SENSORS and (told or len(steps) >= _FEWEST_STEPS)):
         return [], np.nan

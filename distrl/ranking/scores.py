@@ -31,8 +31,8 @@ class SharedSource:
     own_return: OwnReturn
 
 
-# The sources that are worth aligning to a probe.
-Shortlist = Callable[[Probe], Sequence[SharedSource]]
+# The sources that are worth aligning to a probe. Without one, any of them.
+Shortlist = Callable[[Probe | None], Sequence[SharedSource]]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class RankedSource:
         carried, figures: the policy and the figures of a measure that is a `Carrier`.
         member: of the source's family, in words, if the figures rest on that member.
         well_judged: whether the misfit and the goal gap come from something better than a smooth
-            model: counts of discrete steps, the source's ensemble, or its family's machine.
+            model: counts of discrete steps, the source's machine, or its family's machine.
     """
 
     source: str

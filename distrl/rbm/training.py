@@ -13,9 +13,7 @@ from distrl.core.seeds import draw_seed
 
 BATCH = 128
 _LEARNING_RATE = 1e-2
-_ADAM: dict[str, Any] = dict(
-    beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False, fused=True
-)
+_ADAM: dict[str, Any] = dict(eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False, fused=True)
 
 
 def torch_generator(rng: np.random.Generator, device: torch.device) -> torch.Generator:
@@ -23,7 +21,7 @@ def torch_generator(rng: np.random.Generator, device: torch.device) -> torch.Gen
 
 
 def as_tensor(array: Array, device: torch.device) -> Tensor:
-    return torch.tensor(array, dtype=torch.float32, device=device)
+    return torch.tensor(np.ascontiguousarray(array), dtype=torch.float32, device=device)
 
 
 def normal(shape: Sequence[int], generator: torch.Generator) -> Tensor:
@@ -45,20 +43,25 @@ def contrastive_divergence(
     """Descend with Adam on `estimate(batch rows)`: the free energy's gradient at the data, less
     that at the data's reconstruction (Hinton, 2002). The rate falls linearly to zero."""
     batches = torch.randint(rows, (updates, BATCH), generator=generator, device=generator.device)
-    rates = [_LEARNING_RATE * (1 - update / updates) for update in range(updates)]
-    descend(parameters, lambda update: estimate(batches[update]), rates)
+    optimiser = Adam(parameters)
+    for update, batch in enumerate(batches):
+        optimiser.step(estimate(batch), _LEARNING_RATE * (1 - update / updates))
 
 
-def descend(
-    parameters: Sequence[Tensor],
-    gradients: Callable[[int], Sequence[Tensor]],
-    rates: Sequence[float],
-) -> None:
-    """One Adam step at each rate, along the `gradients` of that update."""
-    # Adam as a function: its class imports torch's compiler, which costs every worker 2 seconds.
-    means, squares = ([torch.zeros_like(each) for each in parameters] for _ in range(2))
-    counts = [torch.zeros((), device=each.device) for each in parameters]
-    for update, rate in enumerate(rates):
-        slopes = list(gradients(update))
-        with torch.no_grad():
-            adam(list(parameters), slopes, means, squares, [], counts, lr=rate, **_ADAM)
+class Adam:
+    """torch's own Adam, called as a function: its class imports torch's compiler, which costs every
+    worker 2 seconds."""
+
+    def __init__(
+        self, parameters: Sequence[Tensor], betas: tuple[float, float] = (0.9, 0.999)
+    ) -> None:
+        self._parameters, self._betas = list(parameters), dict(beta1=betas[0], beta2=betas[1])
+        self._moments = [[torch.zeros_like(each) for each in parameters] for _ in range(2)]
+        self._counts = [torch.zeros((), device=each.device) for each in parameters]
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], rate: float) -> None:
+        # The fused kernel scrambles a gradient that is not contiguous.
+        slopes, (means, squares) = [each.contiguous() for each in gradients], self._moments
+        options: dict[str, Any] = _ADAM | self._betas
+        adam(self._parameters, slopes, means, squares, [], self._counts, lr=rate, **options)

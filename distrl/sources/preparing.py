@@ -17,7 +17,6 @@ from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.finite.tables import estimate_table
 from distrl.learners.fitted_q import reward_scale
-from distrl.models.ensemble import Ensemble
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.actors import ContinuousActor, LinearActor
 from distrl.policies.imitation import continuous_clone
@@ -28,8 +27,6 @@ from distrl.sources.solvers import with_fitted_critics
 _FALSE_PASS = 0.002
 # The chance that a policy is called unsolved which gains this many deviations of a random return.
 _FALSE_FAIL, _LEAST_GAIN = 0.01, 0.75
-_STEPS_PER_UPDATE = 6
-_ENSEMBLE_RATE = 2e-3
 
 
 def beats_random(returns: Array, random_returns: Array) -> bool | None:
@@ -56,7 +53,7 @@ def beats_random(returns: Array, random_returns: Array) -> bool | None:
 def fit_source(
     task: Outline, solution: Solution, table: FiniteModel | None, settings: Settings, seed: int
 ) -> tuple[Source, dict[str, float]]:
-    """The source without its ensemble, and its signature. `table` is the task's own, if any."""
+    """The source without its machine, and its signature. `table` is the task's own, if any."""
     rng, action_set = generator(seed, task.name, "fit"), task.action_set
     coordinates = Coordinates.of(solution.probe, action_set, rng)
     learning = solution.steps.thinned(settings.source_samples)
@@ -102,19 +99,6 @@ def _fitted(
 ) -> tuple[SourceModel, dict[str, float]]:
     seen, everything = (Probe.of(steps, action_set, coordinates, rng) for steps in (probe, samples))
     return SourceModel.fit(seen, everything, rng), signature(seen)
-
-
-def fit_ensemble(task: Outline, steps: Transitions, seed: int) -> Ensemble:
-    """A trainer's job."""
-    from distrl.models.ensemble_training import train
-
-    rng = generator(seed, task.name, "ensemble")
-    updates = round(
-        task.action_set.workload(len(task.sensor_names)) * len(steps) / _STEPS_PER_UPDATE
-    )
-    return train(
-        Ensemble.untrained(steps, task.action_set, rng), steps, None, updates, _ENSEMBLE_RATE, rng
-    )
 
 
 def _with_critics(

@@ -9,12 +9,12 @@ from distrl.core.clocks import Clocks
 from distrl.core.endings import EndingRule
 from distrl.core.episodes import Episode, History
 from distrl.core.transitions import Transitions
-from distrl.models.ensemble import Ensemble
+from distrl.dynamics.machine import Machine
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.actors import Actor
 
 PROBE_STEPS = 4000
-# The most steps that a source's ensemble is fitted to.
+# The most steps that a source's models are fitted to.
 MODELLED_STEPS = 200_000
 
 
@@ -30,7 +30,7 @@ class Solution:
         steps: from the whole history of learning.
         spent, evaluation_steps: the steps that were learned from, and those that only measured.
         actor_critic: the one that the policy came from, if it did.
-        ensemble: one that a run has already fitted to the task.
+        machine: one that a run has already fitted to the task.
         policy_returns: those of a user's own policy, if this one was distilled from it.
         returns: of episodes that played no part in choosing the policy.
         scores: the policy's returns and random ones, with failures charged for. They decide whether
@@ -46,7 +46,7 @@ class Solution:
     spent: int
     evaluation_steps: int = 0
     actor_critic: ActorCritic | None = None
-    ensemble: Ensemble | None = None
+    machine: Machine | None = None
     policy_returns: Array = field(default_factory=lambda: np.zeros(0))
     clocks: Clocks = field(default_factory=Clocks)
     scores: tuple[Array, Array] | None = None

@@ -1,6 +1,7 @@
 """Sample a family's members on the workers, and train its machine on a trainer."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,28 +10,53 @@ from scipy.stats import qmc
 from distrl.alignment.source import Source
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
+from distrl.core.errors import InputError
 from distrl.core.ranges import Ranges
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.core.workers import Progress, Workers, silent
+from distrl.dynamics.calibration import Calibration
+from distrl.dynamics.family import Family, short_runs
+from distrl.dynamics.fitting import USUAL_STEPS, Accuracy, best_member
+from distrl.dynamics.inference import Evidence
+from distrl.dynamics.machine import Machine
 from distrl.envs.actuators import usual_ranges
 from distrl.envs.task import Recipe
-from distrl.family.calibration import Calibration
-from distrl.family.evidence import Evidence
-from distrl.family.family import Family
-from distrl.family.fitting import USUAL_STEPS, Accuracy, best_member
-from distrl.family.machine import FamilyMachine
-from distrl.family.survey import RANDOM_SHARE, survey
 from distrl.logs.log import Log
+from distrl.policies.actors import Actor
+from distrl.sources.discovery import Found
+from distrl.sources.survey import RANDOM_SHARE, survey
+from distrl.sources.switching import LANES, switching_survey
 
 _MEMBERS_PER_JOB = 20
-_STEPS_PER_MEMBER, _MOST_STEPS_PER_MEMBER = 600, 6000
+_FEWEST_STEPS_PER_MEMBER, _STEPS_PER_MEMBER, _MOST_STEPS_PER_MEMBER = 100, 600, 6000
 _HELD_OUT_SHARE = 0.15
 # A closer look takes this share of the members and updates, within intervals this much wider.
 _CLOSER_SHARE, _CLOSER_WIDTH = 0.4, 3.0
 # A small task's machine gets this share of the updates.
 _LEAST_EFFORT = 0.5
+# Members that switch within episodes are sampled in so many jobs, and so many others are held out.
+_SWITCHING_JOBS, _HELD_OUT_BESIDE_THEM = 8, 20
+# The samples that a family keeps are runs of this length.
+_RUN = 16
+# A machine is not trained past this many updates for each of its steps.
+_MOST_UPDATES_PER_STEP = 0.25
+
+
+@dataclass(frozen=True)
+class _Sampled:
+    """Ordered steps to train on, each with its member's code; and whole members to test on."""
+
+    steps: Transitions
+    codes: Array
+    held_out: Sequence[tuple[Transitions, Array]] = ()
+
+    @classmethod
+    def of(cls, members: Sequence[Transitions], codes: Array, held_out: int) -> "_Sampled":
+        seen, unseen = members[held_out:], zip(members[:held_out], codes, strict=False)
+        rows = codes[held_out:].astype(np.float32).repeat([len(m) for m in seen], axis=0)
+        return cls(Transitions.concatenate(seen), rows, list(unseen))
 
 
 def spread_codes(count: int, size: int, rng: np.random.Generator) -> Array:
@@ -64,7 +90,25 @@ class Study:
         count = round(share * self.settings.family_members)
         codes = spread_codes(count, len(ranges), self._rng("codes"))
         members = self._surveyed(members_of(recipe, ranges, codes), _STEPS_PER_MEMBER)
-        return self._trained(members, codes, round(_HELD_OUT_SHARE * count), share)
+        return self._trained(_Sampled.of(members, codes, round(_HELD_OUT_SHARE * count)), share)
+
+    def of_found(self, recipe: Recipe, found: Found, most_steps: int) -> Family:
+        """A slow simulator was given few steps to be solved in, and is not asked for more now."""
+        count, self.spent = self.settings.family_members, self.spent + found.steps
+        steps = int(np.clip(most_steps // count, _FEWEST_STEPS_PER_MEMBER, _STEPS_PER_MEMBER))
+        held_out = _HELD_OUT_BESIDE_THEM if found.in_a_model else round(_HELD_OUT_SHARE * count)
+        held_out *= bool(found.ranges)
+        tested = self._found_members(recipe, found, held_out, USUAL_STEPS, "held out")
+        if found.in_a_model:
+            sampled = self._switched(recipe, found, count * steps)
+        else:
+            members = self._found_members(recipe, found, count, steps, "codes")
+            sampled = _Sampled.of([m for m, _ in members], np.array([c for _, c in members]), 0)
+        return self._trained(replace(sampled, held_out=tested), 1.0, nominal=found.nominal)
+
+    def of_steps(self, steps: Transitions) -> Family:
+        """A machine of the task alone, which cannot be varied."""
+        return self._trained(_Sampled(steps, np.zeros((len(steps), 0))), 1.0)
 
     def calibratable(self, recipe: Recipe) -> Source:
         """The source. If it has no parameters to fit, it is given those of its actuators."""
@@ -80,7 +124,7 @@ class Study:
         steps = _STEPS_PER_MEMBER * self.settings.family_members // len(tasks)
         members = self._surveyed(recipes, min(steps, _MOST_STEPS_PER_MEMBER))
         members += [task.steps.thinned(steps) for task in tasks if isinstance(task, Log)]
-        return self._trained(members, np.eye(len(members)), 0, 1.0)
+        return self._trained(_Sampled.of(members, np.eye(len(members)), 0), 1.0)
 
     def closer(
         self, family: Family, recipe: Recipe, calibration: Calibration, actions: Array
@@ -93,10 +137,42 @@ class Study:
         steps = round(np.clip(len(actions), USUAL_STEPS, _STEPS_PER_MEMBER) / (1 - RANDOM_SHARE))
         members = self._surveyed(members_of(recipe, calibration.ranges, codes), steps, actions)
         held_out = round(2 * _HELD_OUT_SHARE * count)
-        return self._trained(members, codes, held_out, _CLOSER_SHARE, family.machine)
+        return self._trained(_Sampled.of(members, codes, held_out), _CLOSER_SHARE, family.machine)
 
     def _rng(self, *identity: str | int) -> np.random.Generator:
         return generator(self.seed, self.source.name, "family", *identity)
+
+    def _found_members(
+        self, recipe: Recipe, found: Found, count: int, steps: int, purpose: str
+    ) -> list[tuple[Transitions, Array]]:
+        """Nobody vouched for these members, so a job with one that fails samples milder ones."""
+        codes = found.codes(count, self._rng(purpose))
+        usual, batches = self.workers.share(self.source.samples), range(0, count, _MEMBERS_PER_JOB)
+        jobs = [
+            self.workers.submit(
+                _sound_members, recipe, found, codes[first : first + _MEMBERS_PER_JOB],
+                self.source.policy, steps, usual, self.settings, self._rng(purpose, first),
+            )
+            for first in batches
+        ]  # fmt: skip
+        taken: list[tuple[Transitions, Array]] = []
+        for job in jobs:
+            taken += job.result()[0]
+            self.spent += job.result()[1]
+            self.progress(f"Sampling members of {self.source.name}", len(taken), count)
+        return taken
+
+    def _switched(self, recipe: Recipe, found: Found, steps: int) -> _Sampled:
+        given = recipe, found, self.source.policy, steps // (_SWITCHING_JOBS * LANES), self.settings
+        jobs = [
+            self.workers.submit(switching_survey, *given, self._rng("switching", number))
+            for number in range(_SWITCHING_JOBS)
+        ]
+        for done, job in enumerate(jobs, 1):
+            self.spent += job.result()[2]
+            self.progress(f"Sampling members of {self.source.name}", done, len(jobs))
+        parts, codes, _ = zip(*(job.result() for job in jobs), strict=True)
+        return _Sampled(Transitions.concatenate(parts), np.vstack(codes))
 
     def _surveyed(
         self, members: Sequence[Recipe], steps: int, replayed: Array | None = None
@@ -128,45 +204,66 @@ class Study:
 
     def _trained(
         self,
-        members: list[Transitions],
-        codes: Array,
-        held_out: int,
+        sampled: _Sampled,
         share: float,
-        start: FamilyMachine | None = None,
+        start: Machine | None = None,
+        nominal: Array | None = None,
     ) -> Family:
-        workload = self.source.action_set.workload(self.source.samples.observations.shape[1])
-        updates = max(2, round(share * max(workload, _LEAST_EFFORT) * self.settings.family_updates))
-        rng = self._rng("train", start is None)
+        source, rng = self.source, self._rng("train", start is None)
+        effort = share * max(source.action_set.workload(len(source.sensor_names)), _LEAST_EFFORT)
+        updates = min(
+            effort * self.settings.family_updates, _MOST_UPDATES_PER_STEP * len(sampled.steps)
+        )
         return self.workers.submit(
-            _family, self.source.samples, members, codes, held_out, self.source.action_set,
-            updates, start, self.settings.source_samples, rng, trainer=True,
+            _family, sampled, source.probe if nominal is None else nominal, source.action_set,
+            max(2, round(updates)), start, 2 * self.settings.source_samples, rng, trainer=True,
         ).result()  # fmt: skip
 
 
-def _family(
-    nominal: Transitions,
-    members: list[Transitions],
+def _sound_members(
+    recipe: Recipe,
+    found: Found,
     codes: Array,
-    held_out: int,
+    policy: Actor,
+    steps: int,
+    usual: Transitions,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> tuple[list[tuple[Transitions, Array]], int]:
+    *milder, nominal = (
+        found.nominal + share * (codes - found.nominal) for share in (1, 0.5, 0.2, 0)
+    )
+    for tried in milder:
+        with suppress(InputError):
+            members = members_of(recipe, found.ranges, tried)
+            taken, spent = survey(members, policy, None, steps, usual, settings, rng)
+            return list(zip(taken, tried, strict=True)), spent
+    taken, spent = survey([recipe] * len(codes), policy, None, steps, None, settings, rng)
+    return list(zip(taken, nominal, strict=True)), spent
+
+
+def _family(
+    sampled: _Sampled,
+    nominal: Transitions | Array,
     action_set: ActionSet,
     updates: int,
-    start: FamilyMachine | None,
+    start: Machine | None,
     samples: int,
     rng: np.random.Generator,
 ) -> Family:
-    from distrl.family.training import train_machine
+    """A trainer's job. The source itself is known by its code, or else by some of its steps."""
+    from distrl.dynamics.training import train_family
 
-    unseen, seen = np.split(rng.permutation(len(members)), [held_out])
-    machine = train_machine(
-        [members[index] for index in seen], codes[seen], action_set, updates, rng, start
-    )
-    fits = [best_member(machine, _as_probed(members[index]), rng) for index in unseen]
-    return Family(
-        machine,
-        Transitions.concatenate(members).sample(samples, rng),
-        Evidence.of(machine, nominal, calibrating=False).hidden(),
-        Accuracy.of(fits, codes[unseen]),
-    )
+    steps, codes = sampled.steps, sampled.codes
+    first = start or Machine.untrained(steps, action_set, codes.shape[1], rng)
+    machine = train_family(first, steps, codes, updates, rng, gently=start is not None)
+    if isinstance(nominal, Transitions):
+        machine = replace(machine, hidden=Evidence.of(machine, nominal).hidden())
+    elif nominal.size:
+        machine = replace(machine, hidden=machine.hidden_of(nominal))
+    fits = [best_member(machine, _as_probed(member), rng) for member, _ in sampled.held_out]
+    accuracy = Accuracy.of(fits, np.array([code for _, code in sampled.held_out]))
+    return Family(machine, short_runs(steps, samples, _RUN, rng), accuracy)
 
 
 def _as_probed(steps: Transitions) -> Transitions:

@@ -5,34 +5,29 @@ from typing import Any
 
 from distrl.alignment.source import Source
 from distrl.alignment.source_model import SourceModel
-from distrl.core.arrays import Array
 from distrl.core.privileges import FiniteModel
 from distrl.core.ranges import Ranges
 from distrl.core.settings import Settings
 from distrl.envs.spaces import Spaces
-from distrl.family.family import Family
-from distrl.models.ensemble import Ensemble
 from distrl.policies.actor_critic import ActorCritic
+from distrl.store.machines import MACHINE, OLD_ENSEMBLE, OLD_FAMILY, decode_family
 from distrl.store.manifests import EntryManifest, StoredTask
 from distrl.store.shelf import Shelf, digest
 from distrl.store.steps import decode_steps, encode_steps
 from distrl.store.tensors import (
     decode_actor,
-    decode_arrays,
     decode_model,
     encode_actor,
-    encode_arrays,
     encode_model,
 )
 
 _OPTIONAL_PARTS = {
     "table": FiniteModel,
     "actor_critic": ActorCritic,
-    "ensemble": Ensemble,
-    "family": Family,
 }
-_MODEL, _BELIEF_NETWORK, _FAMILY = "model.safetensors", "drbdist.safetensors", "family.safetensors"
-_ORIGIN = "origin.txt"
+_MODEL, _ORIGIN = "model.safetensors", "origin.txt"
+# Formats 1 and 2 hold a belief network, which no default method reads.
+_BELIEF_NETWORK = "drbdist.safetensors"
 
 
 @dataclass(frozen=True)
@@ -53,12 +48,10 @@ class Solved:
 class Entry:
     manifest: EntryManifest
     source: Source
-    belief_network: dict[str, Array]
 
 
 def encode_entry(
     source: Source,
-    belief_network: dict[str, Array],
     task: StoredTask,
     settings: Settings,
     origin: str = "",
@@ -70,11 +63,12 @@ def encode_entry(
         "samples.parquet": encode_steps(source.samples, source.action_set),
         "policy.safetensors": encode_actor(source.policy),
         _MODEL: encode_model(source.model),
-        _BELIEF_NETWORK: encode_arrays(belief_network),
     }
     for part in _OPTIONAL_PARTS:
         if model := getattr(source, part):
             files[f"{part}.safetensors"] = encode_model(model)
+    if source.family:
+        files[MACHINE] = encode_model(source.family)
     if origin:
         files[_ORIGIN] = origin.encode()
     hashes = {file: digest(content) for file, content in files.items()}
@@ -87,7 +81,7 @@ def encode_entry(
         "actions": len(source.action_set),
         "policy_kind": source.policy.kind,
         "solved": source.solved,
-        "vary": source.ranges.bounds,
+        "vary" if source.declared else "parameters": source.ranges.bounds,
         "settings": asdict(settings),
     }
     return EntryManifest.model_validate(known | figures), files
@@ -95,20 +89,24 @@ def encode_entry(
 
 def encode_again(entry: Entry, origin: str) -> tuple[EntryManifest, dict[str, bytes]]:
     """With all that its manifest says, except for the files' hashes."""
-    figures = entry.manifest.model_dump(exclude={"content_hash", "files", "task", "settings"})
-    given = entry.source, entry.belief_network, entry.manifest.task, Settings(), origin
+    figures = entry.manifest.model_dump(
+        exclude={"content_hash", "files", "task", "settings", "parameters"}
+    )
+    given = entry.source, entry.manifest.task, Settings(), origin
     return encode_entry(*given, **figures, settings=entry.manifest.settings)
 
 
 def read_entry(shelf: Shelf, name: str) -> Entry:
     manifest, files = shelf.read(name)
     source = Source(model=decode_model(SourceModel, files[_MODEL]), **_parts(manifest, files))
-    return Entry(manifest, source, decode_arrays(files[_BELIEF_NETWORK]))
+    return Entry(manifest, source)
 
 
 def read_solved(shelf: Shelf, name: str, with_family: bool) -> Solved:
     """Damage to the files that it leaves out does not matter."""
-    manifest, files = shelf.read(name, [_MODEL, _BELIEF_NETWORK, *[_FAMILY] * (not with_family)])
+    manifest, files = shelf.read(
+        name, [_MODEL, _BELIEF_NETWORK, *[MACHINE, OLD_FAMILY, OLD_ENSEMBLE] * (not with_family)]
+    )
     return Solved(manifest, _parts(manifest, files), files.get(_ORIGIN, b"").decode())
 
 
@@ -118,14 +116,17 @@ def _parts(manifest: EntryManifest, files: dict[str, bytes]) -> dict[str, Any]:
         part: decode_model(kind, content) if (content := files.get(f"{part}.safetensors")) else None
         for part, kind in _OPTIONAL_PARTS.items()
     }
+    samples = decode_steps(files["samples.parquet"])
     return dict(
         name=manifest.name,
         sensor_names=tuple(manifest.task.sensor_names),
         action_set=action_set,
         probe=decode_steps(files["probe.parquet"]),
-        samples=decode_steps(files["samples.parquet"]),
+        samples=samples,
+        family=decode_family(files, action_set, samples),
         policy=decode_actor(files["policy.safetensors"], action_set),
         solved=manifest.solved,
-        ranges=Ranges(manifest.vary),
+        ranges=Ranges(manifest.vary or manifest.parameters),
+        declared=bool(manifest.members),
         **optional,
     )

@@ -4,21 +4,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from distrl.models.ensemble import Ensemble
+from distrl.core.actions import ActionSet
+from distrl.dynamics.machine import Machine
 from distrl.policies.actor_critic import ActorCritic
 from distrl.store.files import write_whole, writing_to
+from distrl.store.machines import from_ensemble
 from distrl.store.runs import reading
-from distrl.store.tensors import decode_model, encode_model
+from distrl.store.tensors import decode_arrays, encode_model, rebuild
 
 _FOLDER = "learners"
 
 
 @dataclass(frozen=True)
 class Learnings:
-    """An actor-critic and its model, both in the target's terms."""
+    """An actor-critic and its machine, both in the target's terms."""
 
     actor_critic: ActorCritic
-    ensemble: Ensemble
+    machine: Machine
 
 
 def write_learnings(folder: Path, by_source: Mapping[str | None, Learnings]) -> None:
@@ -30,10 +32,16 @@ def write_learnings(folder: Path, by_source: Mapping[str | None, Learnings]) -> 
             write_whole(folder / _FOLDER / f"{name}.safetensors", encode_model(learnings))
 
 
-def read_learnings(folder: Path) -> dict[str | None, Learnings]:
+def read_learnings(folder: Path, action_set: ActionSet) -> dict[str | None, Learnings]:
     found = {}
     for path in sorted((folder / _FOLDER).glob("[!.]*.safetensors")):
         with reading(path):
             source = path.stem.partition("-")[2] or None
-            found[source] = decode_model(Learnings, path.read_bytes())
+            arrays = decode_arrays(path.read_bytes())
+            machine = (
+                rebuild(Machine, arrays, "machine.", action_set)
+                if "machine.hidden" in arrays
+                else from_ensemble(arrays, "ensemble.", action_set)
+            )
+            found[source] = Learnings(rebuild(ActorCritic, arrays, "actor_critic."), machine)
     return found

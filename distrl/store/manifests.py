@@ -88,7 +88,8 @@ class EntryManifest(Labels, Manifest, frozen=True):
     """`content_hash` covers the files in `files`, and names the folder that holds them.
 
     `policy_return` is that of the policy that the user brought, before it was distilled. A
-    family has `members`, and `member_returns` are its policy's on some of them. `added` is
+    declared family has `members`, and `member_returns` are its policy's on some of them. Otherwise
+    `parameters` has the ranges of those that were found. `added` is
     the time in UTC at which it was written, and `seconds` the wall time that making it took. The
     policy of an entry with `action_filter` was learned and measured behind the user's filter. The
     fields with defaults are absent from earlier formats.
@@ -107,11 +108,14 @@ class EntryManifest(Labels, Manifest, frozen=True):
     signature: dict[str, float]
     source_steps: int
     evaluation_steps: int | None = None
+    family_steps: int = 0
+    fixed: list[str] = []
     max_episode_steps: int | None = None
     policy_kind: str = "menu"
     action_filter: bool = False
     members: int = 0
     vary: dict[str, tuple[float, float]] = {}
+    parameters: dict[str, tuple[float, float]] = {}
     member_returns: list[float] = []
     added: str | None = None
     seconds: float | None = None

@@ -32,7 +32,8 @@ from distrl.store.manifests import (
 
 MAX_NAME_BYTES = 200
 TAG = "tag:"
-ROW_KEYS = list(dict.fromkeys([*SUMMARY_KEYS, "evaluation_steps"]))
+_FURTHER_STEPS = ("evaluation_steps", "family_steps")
+ROW_KEYS = list(dict.fromkeys([*SUMMARY_KEYS, *_FURTHER_STEPS]))
 _MANIFEST, _LOCK = "manifest.json", ".lock"
 
 Item = TypeVar("Item")
@@ -44,7 +45,7 @@ def digest(content: bytes) -> str:
 
 def row_of(manifest: EntryManifest) -> dict[str, Any]:
     """What `list` gives of an entry."""
-    return manifest.summary() | {"evaluation_steps": manifest.evaluation_steps}
+    return manifest.summary() | {key: getattr(manifest, key) for key in _FURTHER_STEPS}
 
 
 def is_plain_name(name: str) -> bool:

@@ -32,7 +32,7 @@ def encode_model(model: object) -> bytes:
 
 def decode_model(kind: type[Model], content: bytes, **field_kinds: type) -> Model:
     """`field_kinds` give the class of any field that may hold one of several."""
-    model: Model = _rebuild(kind, decode_arrays(content), "", **field_kinds)
+    model: Model = rebuild(kind, decode_arrays(content), "", **field_kinds)
     return model
 
 
@@ -45,12 +45,14 @@ def decode_actor(content: bytes, action_set: ActionSet) -> Actor:
     """Format 1 has no kind: it stores a bare network, with an output for each row of the menu."""
     arrays = decode_arrays(content)
     if "kind" not in arrays:
-        return MenuActor(_rebuild(Network, arrays, ""), action_set.menu)
-    actor: Actor = _rebuild(ACTORS[arrays["kind"].tobytes().decode()], arrays, "")
+        return MenuActor(rebuild(Network, arrays, ""), action_set.menu)
+    actor: Actor = rebuild(ACTORS[arrays["kind"].tobytes().decode()], arrays, "")
     return actor
 
 
 def _flatten(value: Any, prefix: str) -> dict[str, Array]:
+    if isinstance(value, ActionSet):
+        return {}
     if is_dataclass(value):
         parts = {field.name: getattr(value, field.name) for field in fields(value)}
     elif isinstance(value, tuple):
@@ -62,10 +64,25 @@ def _flatten(value: Any, prefix: str) -> dict[str, Array]:
     }
 
 
-def _rebuild(kind: Any, arrays: dict[str, Array], prefix: str, **field_kinds: type) -> Any:
+def rebuild(
+    kind: Any,
+    arrays: dict[str, Array],
+    prefix: str,
+    action_set: ActionSet | None = None,
+    /,
+    **field_kinds: type,
+) -> Any:
+    """What was flattened under that prefix. An action set is never stored, since a task has it."""
+    if kind is ActionSet:
+        return action_set
     if isinstance(kind, type) and is_dataclass(kind):
         hints = get_type_hints(kind) | field_kinds
-        return kind(*(_rebuild(hints[f.name], arrays, f"{prefix}{f.name}.") for f in fields(kind)))
+        return kind(
+            *(
+                rebuild(hints[f.name], arrays, f"{prefix}{f.name}.", action_set)
+                for f in fields(kind)
+            )
+        )
     if get_origin(kind) is tuple:
         count = sum(key.startswith(prefix) for key in arrays)
         return tuple(arrays[f"{prefix}{index}"] for index in range(count))

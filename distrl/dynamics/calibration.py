@@ -9,8 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from distrl.core.arrays import Array
 from distrl.core.ranges import Ranges
 from distrl.core.transitions import Transitions
-from distrl.family.family import Family
-from distrl.family.fitting import Z_95, Fit, best_member
+from distrl.dynamics.family import Family
+from distrl.dynamics.fitting import Z_95, Fit, best_member
 
 # Steps are unexplained if their misfit is above both the first figure and the second times the
 # largest misfit of a real member, or if their `miss` is above the third.

@@ -9,9 +9,9 @@ from scipy.optimize import approx_fprime, minimize
 from distrl.core.arrays import Array
 from distrl.core.regression import with_constant
 from distrl.core.transitions import Transitions
-from distrl.family.evidence import REWEIGHTINGS, Evidence, validated_ridge
-from distrl.family.machine import FamilyMachine
-from distrl.rbm.shared_hidden import natural_parameters
+from distrl.dynamics.inference import REWEIGHTINGS, Evidence, validated_ridge
+from distrl.dynamics.machine import Machine
+from distrl.dynamics.three_way import natural_parameters
 
 # Accuracy is measured at this many steps. More steps do not shrink the machine's own error.
 USUAL_STEPS = 300
@@ -67,9 +67,14 @@ class Accuracy:
     largest_misfit: float
 
     @classmethod
+    def unknown(cls) -> "Accuracy":
+        """That of a machine that has no parameters to fit."""
+        return cls(np.zeros(0), 0.0, 0.0)
+
+    @classmethod
     def of(cls, fits: Sequence[Fit], truths: Array) -> "Accuracy":
         if not fits:
-            return cls(np.zeros(0), 0.0, 0.0)
+            return cls.unknown()
         misfits = np.array([fit.misfit for fit in fits])
         usual = float(np.median(misfits))
         needed = (([fit.code for fit in fits] - truths) / Z_95) ** 2
@@ -79,10 +84,10 @@ class Accuracy:
         return cls(widening, usual, float(misfits.max()))
 
 
-def best_member(machine: FamilyMachine, steps: Transitions, rng: np.random.Generator) -> Fit:
-    evidence = Evidence.of(machine, steps, calibrating=True)
+def best_member(machine: Machine, steps: Transitions, rng: np.random.Generator) -> Fit:
+    evidence = Evidence.of(machine, steps)
     hidden, size = evidence.hidden(), len(machine.code_layers[0]) - 1
-    starts = rng.uniform(-1, 1, (_STARTS, size))
+    starts = rng.uniform(-1, 1, (_STARTS, size)) * rng.random((_STARTS, 1)) ** (1 - 1 / size)
     for _ in range(REWEIGHTINGS):
         weights = evidence.cautious_weights(hidden)
         code = _lowest_energy(machine, evidence, weights, starts)
@@ -112,9 +117,7 @@ def best_member(machine: FamilyMachine, steps: Transitions, rng: np.random.Gener
     )
 
 
-def _lowest_energy(
-    machine: FamilyMachine, evidence: Evidence, weights: Array, starts: Array
-) -> Array:
+def _lowest_energy(machine: Machine, evidence: Evidence, weights: Array, starts: Array) -> Array:
     """The code with the lowest energy, found by L-BFGS-B from the best of `starts`."""
     precision, pull = natural_parameters(evidence.design, evidence.outputs, weights)
     precision += 1e-6 * np.eye(len(pull))

@@ -6,8 +6,8 @@ import numpy as np
 
 from distrl.core.arrays import Array
 from distrl.core.transitions import Transitions
-from distrl.family.machine import FamilyMachine, inputs_of, outputs_of
-from distrl.rbm.shared_hidden import hidden_mean
+from distrl.dynamics.machine import CHANGE_DECAYS, Machine
+from distrl.dynamics.three_way import hidden_mean
 
 _MOST_ROWS = 4000
 # Errors follow a Student's t with this many degrees of freedom, so contacts count for little.
@@ -23,30 +23,29 @@ _PENALTIES = np.geomspace(1e-2, 1e5, 8)
 class Evidence:
     """Steps prepared for the machine: one row a step, in order, with standardised outputs.
 
+    The reward is left out, since the plant's user may define it differently.
+
     Attributes:
-        source_layer: (machines, rows, units).
         design: the matrices that predict `outputs` from a hidden layer with a 1 appended.
         spreads: the machine's usual error for each output.
     """
 
     inputs: Array
-    source_layer: Array
     design: Array
     outputs: Array
     spreads: Array
 
     @classmethod
-    def of(cls, machine: FamilyMachine, steps: Transitions, calibrating: bool) -> "Evidence":
-        """When `calibrating`, the evidence includes past actions and leaves out the reward, which
-        the plant's user may define differently. A learner's model has the reward and no past."""
+    def of(cls, machine: Machine, steps: Transitions) -> "Evidence":
         rows = np.flatnonzero(~steps.terminated | steps.terminated.all())
         rows = rows[:: 1 + len(rows) // _MOST_ROWS]
-        inputs = inputs_of(machine.shell, steps, calibrating)[rows]
-        source, columns = machine.source_layer(inputs), slice(-1 if calibrating else None)
-        spreads = np.exp((source @ machine.spread_layer).mean(0).clip(-8, 2), dtype=float)
-        outputs = outputs_of(machine.shell, steps)[rows]
-        design = machine.rbm.design(source)
-        return cls(inputs, source, design[:, columns], outputs[:, columns], spreads[:, columns])
+        inputs = machine.inputs(steps)[rows]
+        source = machine.source_layer(inputs)
+        spreads = np.exp((source @ machine.spread_layer).clip(-8, 2), dtype=float)
+        # Sensor noise makes each change predictable from the one before, which is no misfit.
+        causes = inputs[:, : -len(CHANGE_DECAYS) * machine.sensors].astype(float)
+        design, outputs = machine.rbm.design(source), machine.targets(steps)[rows]
+        return cls(causes, design[:, :-1], outputs[:, :-1], spreads[:, :-1])
 
     def residuals(self, hidden: Array) -> Array:
         return self.outputs - self.design @ np.append(hidden, 1)

@@ -22,7 +22,7 @@ from distrl.policies.exploration import Explorer, dithered, uniform
 RANDOM_SHARE = 1 / 3
 _DITHER, _STRAYING = 0.4, 0.1
 # A member has blown up if a sensor gets this many times further than on the nominal task.
-_BLOWN_UP = 1e4
+BLOWN_UP = 1e4
 
 
 def straying(policy: Actor, action_set: ActionSet, rng: np.random.Generator) -> Behaviour:
@@ -70,7 +70,7 @@ def survey(
     for member, own in zip(members, taken, strict=True) if usual else ():
         assert usual
         reached = np.abs(own.next_observations).max(0)
-        if (blown := reached > _BLOWN_UP * (1 + np.abs(usual.next_observations).max(0))).any():
+        if (blown := reached > BLOWN_UP * (1 + np.abs(usual.next_observations).max(0))).any():
             raise InputError(
                 f"The simulation of '{member.name}' blew up: sensor {blown.argmax()} reached "
                 f"{reached[blown.argmax()]:.3g}. Narrow the ranges, or shorten its step."

@@ -1,0 +1,1 @@
+"""Learners that improve a policy on the machine's rollouts."""

@@ -1,0 +1,1 @@
+"""The machine: its layers, training, inference, calibration and rollouts."""

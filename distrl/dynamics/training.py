@@ -1,0 +1,224 @@
+"""Train a machine, on a GPU where there is one.
+
+Each member's hidden layer is a learned function of its code. The target layer's distribution is
+then known in closed form, so its likelihood is raised directly, with no contrastive divergence.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from distrl.core.arrays import Array
+from distrl.core.transitions import Transitions
+from distrl.dynamics.machine import CHANGE_DECAYS, Machine, never_ending
+from distrl.dynamics.three_way import SharedHiddenRBM
+from distrl.rbm.devices import best_device
+from distrl.rbm.training import Adam, as_tensor, torch_generator
+
+_FAMILY_BATCH, _FAMILY_RATE, _MUON_RATE = 1024, 5e-3, 0.02
+_BATCH, _ENDINGS_IN_BATCH = 256, 32
+# Errors past this many deviations count linearly, so that contacts do not swamp the rest. A
+# family's parameters show in the small ones.
+_FAMILY_HUBER, _HUBER = 0.01, 0.05
+# The prior of the hidden layer is this much wider than its spread over the members.
+_PRIOR_WIDTH = 2.0
+
+
+def train_family(
+    start: Machine,
+    steps: Transitions,
+    codes: Array,
+    updates: int,
+    rng: np.random.Generator,
+    gently: bool = False,
+) -> Machine:
+    """Train on ordered steps, each with the code of the member that took it.
+
+    A machine that has been trained already goes on `gently`, and keeps its prior.
+    """
+    device, kept = best_device(), ~steps.terminated | steps.terminated.all()
+    generator = torch_generator(rng, device)
+    inputs, targets, row_codes = (
+        as_tensor(rows[kept], device)
+        for rows in (_blind_to_changes(start, start.inputs(steps)), start.targets(steps), codes)
+    )
+    layers, code_layers, (source, gates, target, spread) = (
+        _leaves(arrays, device)
+        for arrays in (start.layers, start.code_layers, (*start.rbm.weights, start.spread_layer))
+    )
+    batch = min(_FAMILY_BATCH, len(inputs))
+
+    def loss() -> Tensor:
+        rows = torch.randint(len(inputs), (batch,), generator=generator, device=device)
+        activity, hidden = deep(layers, inputs[rows]), row_codes[rows]
+        for layer in code_layers[:-1]:
+            hidden = affine(hidden, layer).tanh()
+        hidden = affine(hidden, code_layers[-1]) * bool(codes.shape[1])
+        errors = (affine(activity, source) * affine(hidden, gates)) @ target - targets[rows]
+        sizes = errors.detach().abs().clamp(min=1e-6).log()
+        missed = functional.smooth_l1_loss(errors, torch.zeros_like(errors), beta=_FAMILY_HUBER)
+        return missed + functional.l1_loss(affine(activity.detach(), spread), sizes)
+
+    others, strength = [*code_layers, gates, target, spread], 1 / 3 if gently else 1
+    _minimise(loss, others, [*layers, source], updates, strength * _FAMILY_RATE, strength)
+    trained = replace(
+        start,
+        layers=_arrays(layers),
+        rbm=SharedHiddenRBM(*_arrays([source, gates, target])),
+        spread_layer=_arrays([spread])[0],
+        code_layers=_arrays(code_layers),
+    )
+    if gently:
+        return trained
+    trained = _with_endings(trained, [steps], updates // 2, rng)
+    return _with_standard_prior(trained, codes) if codes.shape[1] else trained
+
+
+def fine_tune(
+    start: Machine,
+    parts: Sequence[Transitions],
+    updates: int,
+    rate: float,
+    reads_changes: bool,
+    rng: np.random.Generator,
+) -> Machine:
+    """Train on, at the present hidden layer. Each part of ordered steps fills an equal share of
+    every batch. Unless it `reads_changes`, the weights of the earlier changes stay as they are."""
+    device = best_device()
+    generator, width = torch_generator(rng, device), len(start.layers[0]) - 1
+    tables = [as_tensor(_rows(start, part, reads_changes), device) for part in parts]
+    layers, (source, target) = (
+        _leaves(arrays, device) for arrays in (start.layers, start.rbm.weights[::2])
+    )
+    gates = as_tensor(start.rbm.gates(start.hidden), device)
+
+    def loss() -> Tensor:
+        rows = _drawn(tables, _BATCH, generator)
+        predicted = affine(deep(layers, rows[:, :width]), source @ (gates[:, None] * target))
+        return functional.smooth_l1_loss(predicted, rows[:, width:], beta=_HUBER)
+
+    _minimise(loss, [*layers, source, target], [], updates, rate)
+    source_weights, target_weights = _arrays([source, target])
+    rbm = replace(start.rbm, source_weights=source_weights, target_weights=target_weights)
+    return _with_endings(replace(start, layers=_arrays(layers), rbm=rbm), parts, updates // 2, rng)
+
+
+def affine(activity: Tensor, layer: Tensor) -> Tensor:
+    return torch.addmm(layer[-1], activity, layer[:-1])
+
+
+def deep(layers: Sequence[Tensor], activity: Tensor) -> Tensor:
+    for layer in layers:
+        activity = functional.silu(affine(activity, layer))
+    return activity
+
+
+def _blind_to_changes(machine: Machine, inputs: Array) -> Array:
+    """From its earlier changes a network can guess the next without learning the physics, and
+    rollouts then drift."""
+    inputs[:, -len(CHANGE_DECAYS) * machine.sensors :] = 0
+    return inputs
+
+
+def _rows(machine: Machine, steps: Transitions, reads_changes: bool) -> Array:
+    inputs, targets = machine.inputs(steps), machine.targets(steps)
+    if not (reads_changes or machine.layers[0][-1 - machine.sensors : -1].any()):
+        inputs = _blind_to_changes(machine, inputs)
+    # What an ending pays is no part of the usual reward.
+    if (running := targets[~steps.terminated, -1]).size:
+        targets[:, -1] = targets[:, -1].clip(running.min(), running.max())
+    return np.hstack([inputs, targets])
+
+
+def _with_endings(
+    machine: Machine, parts: Sequence[Transitions], updates: int, rng: np.random.Generator
+) -> Machine:
+    if not any(part.terminated.any() for part in parts):
+        return replace(machine, ending_layers=never_ending(machine.ending_layers))
+    device = best_device()
+    generator, layers = torch_generator(rng, device), _leaves(machine.ending_layers, device)
+    rows = [np.column_stack([machine.states(p.next_observations), p.terminated]) for p in parts]
+    tables = [as_tensor(table, device) for table in rows]
+    endings = [as_tensor(table[table[:, -1] > 0], device) for table in rows if table[:, -1].any()]
+
+    def loss() -> Tensor:
+        batch = torch.cat(
+            [_drawn(tables, _BATCH, generator), _drawn(endings, _ENDINGS_IN_BATCH, generator)]
+        )
+        odds = affine(deep(layers[:-1], batch[:, :-1]), layers[-1])
+        return functional.binary_cross_entropy_with_logits(odds, batch[:, -1:])
+
+    _minimise(loss, layers, [], updates, _FAMILY_RATE)
+    return replace(machine, ending_layers=_arrays(layers))
+
+
+def _drawn(tables: Sequence[Tensor], count: int, generator: torch.Generator) -> Tensor:
+    shape, device = (count // len(tables),), generator.device
+    return torch.cat(
+        [t[torch.randint(len(t), shape, generator=generator, device=device)] for t in tables]
+    )
+
+
+def _minimise(
+    loss: Callable[[], Tensor],
+    by_adam: list[Tensor],
+    by_muon: list[Tensor],
+    updates: int,
+    rate: float,
+    muon_share: float = 1.0,
+) -> None:
+    """The rates warm up briefly, hold, and then fall to zero.
+
+    Muon (Jordan et al., 2024) steps along orthogonalised momentum, which trains deep layers faster
+    than Adam does. torch's own computes in 16 bits, which most processors can only emulate.
+    """
+    adam, momenta = Adam(by_adam), [torch.zeros_like(layer) for layer in by_muon]
+    for update in range(updates):
+        share = min(1, (update + 1) / 20, 1.5 * (1 - update / updates))
+        slopes = torch.autograd.grad(loss(), [*by_muon, *by_adam])
+        adam.step(slopes[len(by_muon) :], share * rate)
+        with torch.no_grad():
+            for layer, momentum, slope in zip(by_muon, momenta, slopes, strict=False):
+                direction = _orthogonalised(slope.lerp(momentum.lerp_(slope, 0.05), 0.95))
+                layer.sub_(direction, alpha=share * muon_share * _MUON_RATE)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    """By Newton-Schulz steps, which push every singular value toward 1."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-12)
+    for _ in range(4):
+        gram = matrix @ matrix.T
+        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
+    return matrix
+
+
+def _leaves(arrays: Sequence[Array], device: torch.device) -> list[Tensor]:
+    return [as_tensor(array, device).requires_grad_() for array in arrays]
+
+
+def _arrays(tensors: Sequence[Tensor]) -> tuple[Array, ...]:
+    return tuple(tensor.detach().cpu().numpy() for tensor in tensors)
+
+
+def _with_standard_prior(machine: Machine, codes: Array) -> Machine:
+    """The same machine, with its hidden layer written so that the prior is standard normal."""
+    states = machine.hidden_of(codes[:: 1 + len(codes) // 10_000])
+    centre = states.mean(0)
+    variances, axes = np.linalg.eigh(np.cov(states.T))
+    back = (axes * _PRIOR_WIDTH * np.sqrt(variances.clip(0) + 1e-5 * variances.max())).T
+    last = machine.code_layers[-1].astype(float)
+    last[-1] -= centre
+    weights, bias = machine.rbm.hidden_weights[:-1], machine.rbm.hidden_weights[-1]
+    gates = np.vstack([back @ weights, bias + centre @ weights], dtype=np.float32)
+    return replace(
+        machine,
+        rbm=replace(machine.rbm, hidden_weights=gates),
+        code_layers=(*machine.code_layers[:-1], last @ np.linalg.inv(back)),
+    )

@@ -1,1 +1,0 @@
-"""Families of tasks: a machine that knows their members, and placing a target among them."""
