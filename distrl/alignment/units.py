@@ -27,7 +27,7 @@ _NEAR = 0.35
 # A sensor's starts and endings are landmarks if they scatter by under this share of their distance.
 _CLEAR, _FEWEST_ENDINGS = 0.15, 3
 # A machine blurs the jump of a dial, and those few errors would outweigh all the others.
-_LARGEST_DIAL_ERROR = 0.5
+_LARGEST_DIAL_ERROR = 0.15
 _SLOWER_WITH_ANGLES = 4
 _STEP_SIZES = (0, 0.5, 1, 2, 4)
 
