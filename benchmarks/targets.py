@@ -75,13 +75,13 @@ TUNING = _eight(
 # then lead to a change, fresh ones take their place. No member of a source's family has a slope,
 # another control rate or a wind.
 REPORTED = _eight(
-    weak={"mass": 1.2, "gears": 0.75, "damping": 1.3},
-    lagging={"mass": 1.15, "gravity": 0.9, "friction": 1.15},
-    lame={"gears": [0.5, 1, 1, 1, 1, 0.35], "gravity": 0.9},
-    uphill={"slope": 0.12, "mass": 1.15, "damping": 0.85},
-    slow={"mass": 0.9, "friction": 0.85},
-    reacher={"gears": 0.6, "damping": 0.8},
-    lander={"gravity": -9.0, "wind_power": 12.0},
-    motor={"resistance": 0.021, "inductance": 1.7e-4, "flux": 0.185, "noise": 0.01},
+    weak={"mass": 1.25, "gears": 0.8, "friction": 0.85},
+    lagging={"mass": 0.9, "gravity": 1.1, "damping": 1.25},
+    lame={"gears": [1, 0.4, 1, 0.5, 1, 1], "mass": 1.1},
+    uphill={"slope": 0.13, "gears": 0.85, "friction": 1.1},
+    slow={"mass": 1.15, "gears": 0.9, "damping": 1.2},
+    reacher={"gears": 0.5, "damping": 1.15},
+    lander={"gravity": -11.5, "wind_power": 10.0},
+    motor={"resistance": 0.019, "inductance": 2.4e-4, "flux": 0.15, "noise": 0.01},
 )
-SEEDS = (701, 702, 703)
+SEEDS = (801, 802, 803)
