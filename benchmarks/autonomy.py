@@ -1,6 +1,7 @@
 """The main benchmark: transfer to changed plants, with known sensors and with nothing given."""
 
 import shutil
+import sys
 import time
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,10 +12,13 @@ import distrl
 from benchmarks import held_out, rankings, sources
 from benchmarks.cache import CACHE, code_version, finished, restore, run_all, versioned
 from benchmarks.references import fresh_mean
-from benchmarks.targets import PEERS_BUDGET, REPORTED, SEEDS, TUNING
+from benchmarks.targets import REPORTED, SEEDS, TUNING
 from distrl.envs.checked import CheckedEnv
 from distrl.operations.resolve import resolve
 from distrl.store.runs import read_checkpoints
+from distrl.store.shelf import Shelf
+from distrl.transfer.comparison import play_fresh
+from distrl.transfer.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,8 @@ ARMS = {
 }
 _TASKS = tuple(CACHE.parent / f"{name}.py" for name in ("targets", "bodies", "loops"))
 FOLDER, KEPT = versioned(f"autonomy-{code_version(_TASKS)}"), CACHE / f"kept-{code_version(_TASKS)}"
-# On these the peer from scratch goes on for longer, and distrl's earlier policies are measured.
-PACED, _PACED_STEPS = ("weak Hopper", "uphill HalfCheetah"), 10 * PEERS_BUDGET
+# On these the peer from scratch runs, and distrl's earlier policies are measured.
+PACED, _PACED_STEPS = ("weak Hopper", "uphill HalfCheetah"), 12_500
 _REFERENCE_STEPS, _EPISODES = 150_000, 20
 _QUICK = ("lagging Hopper", "lame HalfCheetah", "motor")
 _RESULTS = CACHE.parent / "results" / "autonomy.parquet"
@@ -91,7 +95,9 @@ def jobs(quick=False):
         for name in names
         if targets[name].controls or not arm.against
     ]
-    found += [job(KEPT, peer, name) for peer in (crossq, fine_tuned) for name in names]
+    found += [job(KEPT, fine_tuned, name) for name in names]
+    found += [job(KEPT, crossq, name) for name in PACED]
+    found += [(FOLDER, f"nearest-{seed}", partial(rankings.nearest, seed)) for seed in seeds]
     return found + [job(FOLDER, rankings.ranked, name, seed) for seed in seeds for name in names]
 
 
@@ -112,7 +118,7 @@ def reference(target):
 def crossq(target):
     from benchmarks import peers
 
-    return peers.crossq(target, SEEDS[0], _PACED_STEPS if target.name in PACED else PEERS_BUDGET)
+    return peers.crossq(target, SEEDS[0], _PACED_STEPS)
 
 
 def fine_tuned(target):
@@ -138,10 +144,15 @@ def run(target, label, seed):
     row = labels | {"table": "runs", "seconds": time.process_time() - started}
     row |= {"chosen": summary["chosen"], "steps": summary["target_steps"]}
     row |= {"said_no_source_helped": "No source helped" in summary["verdict"]}
-    fresh = partial(fresh_mean, lambda: CheckedEnv(make(), name), seed=seed)
+
+    def fresh(policy, episodes):
+        ledger = Ledger(CheckedEnv(make(), name), sys.maxsize, seed + 1)
+        return float(play_fresh(ledger, policy, episodes).mean())
+
     policies = read_checkpoints(out)
+    row |= {"memory": summary["memory"], "library": len(Shelf(sources.FOLDER).names())}
     curve = [
-        labels | {"table": "curves", "steps": steps, "return": fresh(policy.act, _EPISODES // 4)}
+        labels | {"table": "curves", "steps": steps, "return": fresh(policy, _EPISODES // 4)}
         for steps, policy in (policies.items() if name in PACED and label == _KNOWN else ())
     ]
-    return [row | {"return": fresh(policies[max(policies)].act, _EPISODES)}, *curve]
+    return [row | {"return": fresh(policies[max(policies)], _EPISODES)}, *curve]

@@ -16,10 +16,7 @@ from distrl.store.files import write_whole
 from distrl.store.shelf import digest
 
 CACHE = Path(__file__).parent / "cache"
-_METHOD_PACKAGES = (
-    "agents alignment core distances dynamics envs finite learners loop mappings models policies "
-    "ranking rbm sources"
-)
+_METHOD_PACKAGES = "agents alignment core dynamics envs policies ranking sources thesis transfer"
 
 
 def _file(folder, key):

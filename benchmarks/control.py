@@ -54,7 +54,7 @@ ARMS = {
     "--memory auto": (None, "auto"),
     "--memory auto, tuned PI as baseline": ("tuned", "auto"),
     "--memory auto, sluggish PI as baseline": ("sluggish", "auto"),
-    "no flags": (None, 0),
+    "no flags": (None, None),
 }
 
 

@@ -6,18 +6,18 @@ from functools import cache, partial
 
 from benchmarks.peer import LADDER, THRESHOLDS
 from benchmarks.references import fresh_mean, library, normalised
+from distrl.alignment.seeding import FTrRBM
 from distrl.cluster.inline import InlineWorkers
+from distrl.core.methods import AUTO
 from distrl.core.settings import Settings
-from distrl.distances.drbdist import DRBDist
 from distrl.envs.checked import CheckedEnv
-from distrl.learners import AUTO
-from distrl.loop.ledger import Ledger
-from distrl.loop.methods import Methods
-from distrl.loop.transfer import Loop
-from distrl.mappings.ftrrbm import FTrRBM
 from distrl.operations.catalogue import Catalogue
 from distrl.operations.results import summary
+from distrl.ranking.drbdist import DRBDist
 from distrl.store.shelf import Shelf
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.loop import Loop
+from distrl.transfer.methods import Methods
 
 METHODS = Methods(DRBDist(), FTrRBM(), AUTO, Settings())
 WORKERS = InlineWorkers()
@@ -50,7 +50,7 @@ def run(target, seed, budget, transferring):
     with _builder(target, seed)() as env:
         ledger = Ledger(env, budget, seed)
         loop = Loop(ledger, shortlist, METHODS, WORKERS).run()
-    seconds, winner = time.process_time() - started, loop.race.leader()
+    seconds, winner = time.process_time() - started, loop.selection.leader()
     mean_return = fresh_return(target, seed, winner.policy)
     return {
         "table": "runs",

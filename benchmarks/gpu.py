@@ -12,9 +12,9 @@ import torch
 
 from distrl.core.actions import ActionSet, Control
 from distrl.core.transitions import Transitions
+from distrl.dynamics import devices
 from distrl.dynamics.machine import Machine
 from distrl.dynamics.training import fine_tune, train_family
-from distrl.rbm import devices
 
 SENSORS, ACTIONS = 17, ActionSet((Control(-1.0, 1.0, False),) * 6)
 MEMBERS, STEPS_PER_MEMBER, PARAMETERS, UPDATES = 4800, 50, 36, 1000
@@ -31,10 +31,10 @@ def trainings(rng):
     """Each takes a number of updates."""
     steps = made_up_steps(MEMBERS * STEPS_PER_MEMBER, rng)
     codes = rng.uniform(-1, 1, (MEMBERS, PARAMETERS)).repeat(STEPS_PER_MEMBER, axis=0)
-    start, parts = Machine.untrained(steps, ACTIONS, PARAMETERS, rng), [steps[:2000]]
+    start = Machine.untrained(steps, ACTIONS, PARAMETERS, rng)
     return {
         "a family's machine": lambda updates: train_family(start, steps, codes, updates, rng),
-        "fine-tuning": lambda updates: fine_tune(start, parts, updates, 1e-3, False, rng),
+        "fine-tuning": lambda updates: fine_tune(start, steps[:2000], updates, rng, near=True),
     }
 
 

@@ -1,40 +1,45 @@
 """How well a source's machine predicts a target's further steps, after it has seen a few."""
 
-from benchmarks import sources
-from distrl.core.seeds import generator
-from distrl.distances.drbdist import reconstruction_error
-from distrl.dynamics.training import fine_tune
-from distrl.envs.checked import CheckedEnv
-from distrl.loop.ledger import Ledger
-from distrl.ranking.placing import likeliest_rate
+from dataclasses import replace
 
-_SEEN, _UNSEEN, _UPDATES, _RATE = 200, 1000, 300, 7e-4
+from benchmarks import sources
+from distrl.alignment.seeding import Inferred, fitted_simulator
+from distrl.alignment.unchanged import unchanged_map
+from distrl.core.memory import Memory
+from distrl.core.seeds import generator
+from distrl.dynamics.errors import Errors
+from distrl.envs.checked import CheckedEnv
+from distrl.transfer.ledger import Ledger
+
+_SEEN, _UNSEEN, _UPDATES = 200, 1000, 360
 
 
 def errors(target, seed):
     source, rng = sources.source(target.body), generator(seed, "held out")
     seen, unseen = (_steps(target, source, count, seed + count) for count in (_SEEN, _UNSEEN))
-    own, rate = source.family.machine, likeliest_rate(source.family.machine, seen)
-    inferred = source.family.inferred(seen, rate)
+    phi = replace(unchanged_map(source, seen.action_set, True), rate=target.repeat)
+    own, inferred = (Inferred(source, phi, seen, infers) for infers in (False, True))
+    memory = Memory(len(source.sensor_names), seen.action_set)
 
-    def tuned(machine):
-        samples = source.family.transferred(machine, seen, rate)
-        return fine_tune(machine, [seen, samples], _UPDATES, _RATE, False, rng), 1
+    def tuned(start):
+        translation = start and start.translation(rng)
+        return fitted_simulator(None, start, translation, seen, memory, _UPDATES, rng).machine, 1
 
     models = {
-        "the source's own": (own, rate),
+        "without a source": tuned(None),
+        "the source's own": (own.machine, phi.rate),
         "fine-tuned": tuned(own),
-        "inferred": (inferred, rate),
+        "inferred": (inferred.machine, phi.rate),
         "inferred and fine-tuned": tuned(inferred),
     }
-    row = {"table": "errors", "target": target.name, "seed": seed}
+    row, steps = {"table": "errors", "target": target.name, "seed": seed}, unseen.steps
     return [
-        row | {"arm": name, "error": reconstruction_error(machine, unseen, steps_per_step)}
-        for name, (machine, steps_per_step) in models.items()
+        row | {"arm": name, "error": Errors.of(machine.predict(steps, rate)[:, :-1], steps).mean}
+        for name, (machine, rate) in models.items()
     ]
 
 
 def _steps(target, source, count, seed):
     ledger = Ledger(CheckedEnv(target.plain(), target.name), count, seed)
     ledger.follow(ledger.probe(count, source.policy))
-    return ledger.steps
+    return ledger.experience

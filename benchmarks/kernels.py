@@ -6,18 +6,18 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 
+from distrl.agents.soft_actor_critic import SoftActorCritic
 from distrl.core.actions import ActionSet, Control
 from distrl.core.lanes import collect
 from distrl.core.samples import Experience
 from distrl.core.settings import Settings
 from distrl.envs.lanes import open_lanes
-from distrl.learners.features import radial_features
-from distrl.learners.linear import Batch
-from distrl.learners.lspi import lspi
-from distrl.learners.soft_actor_critic import SoftActorCritic
 from distrl.operations.resolve import resolve
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.exploration import uniform
+from distrl.thesis.learners.features import radial_features
+from distrl.thesis.learners.linear import Batch
+from distrl.thesis.learners.lspi import lspi
 
 
 def fastest(*works, repeats=5):
@@ -40,8 +40,8 @@ def rbm_training():
     from scipy.special import expit
     from sklearn.neural_network import BernoulliRBM
 
-    from distrl.rbm.restricted import train_rbm
-    from distrl.rbm.training import BATCH
+    from distrl.thesis.rbm.restricted import train_rbm
+    from distrl.thesis.rbm.training import BATCH
 
     torch.set_num_threads(1)
     rng, models, hidden, epochs, batches = np.random.default_rng(0), 64, 16, 30, 16

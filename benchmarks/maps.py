@@ -12,10 +12,10 @@ from benchmarks.cache import run_all, versioned
 from distrl.alignment.probe import Probe
 from distrl.cluster.inline import InlineWorkers
 from distrl.envs.checked import CheckedEnv
-from distrl.loop.ledger import Ledger
-from distrl.loop.rounds import Privileges, cleaned_experience
-from distrl.loop.schedule import FIRST_LOOK
 from distrl.ranking.recognising import recognised_maps
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.rounds import Privileges, cleaned_experience
+from distrl.transfer.schedule import FIRST_LOOK
 
 FOLDER = versioned("maps")
 BODIES = ("Hopper-v5", "HalfCheetah-v5")

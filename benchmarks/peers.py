@@ -15,21 +15,21 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from torch import nn
 
 from benchmarks import sources
-from benchmarks.references import fresh_mean
 from benchmarks.targets import PEERS_BUDGET
 from distrl.core.seeds import generator
-from distrl.envs.checked import CheckedEnv
 from distrl.policies.actor_critic import _HALF_RANGE, _MIDDLE, WIDTH, ActorCritic
 from distrl.policies.imitation import continuous_clone
 
-_CHECK_EVERY, _EPISODES = 2500, 10
-# On the tuning targets, this rate did better than SAC's default of 3e-4.
-_FINE_RATE, _WARM_UP = 1e-4, 2000
+_CHECK_EVERY, _EPISODES = 500, 10
+# The rates of the actor and the critics, the critics' updates in a step, and their updates to one
+# of the actor's. The second setting is the one that is published for real robots.
+_FINE_TUNINGS = ((1e-4, 1e-4, 1, 1), (1e-5, 3e-4, 4, 20))
+_WARM_UP = 500
 
 
-def _curve(model, make, steps, labels):
+def _curve(model, make, steps, labels, every=_CHECK_EVERY):
     rows = []
-    for done in range(_CHECK_EVERY, steps + 1, _CHECK_EVERY):
+    for done in range(every, steps + 1, every):
         model.learn(done - model.num_timesteps, reset_num_timesteps=False)
         rows.append(_checked(model, make, labels))
     return rows
@@ -40,7 +40,7 @@ def _checked(model, make, labels):
     return labels | {"table": "peers", "steps": model.num_timesteps, "return": reached}
 
 
-def crossq(target, seed, steps=PEERS_BUDGET):
+def crossq(target, seed, steps):
     """On the undisguised sensors. Its critics are 256 wide, since 1,024 is made for a GPU."""
     torch.set_num_threads(1)
     widths = {"net_arch": {"pi": [256, 256], "qf": [256, 256]}}
@@ -50,9 +50,8 @@ def crossq(target, seed, steps=PEERS_BUDGET):
     for layer in model.policy.modules():
         if isinstance(layer, BatchRenorm):
             layer.forward = partial(fused_renorm, layer)
-    return _curve(
-        model, target.plain, steps, {"target": target.name, "arm": "CrossQ", "seed": seed}
-    )
+    labels = {"target": target.name, "arm": "CrossQ", "seed": seed}
+    return _curve(model, target.plain, steps, labels, 5 * _CHECK_EVERY)
 
 
 def fused_renorm(layer, batch):
@@ -69,9 +68,28 @@ def fused_renorm(layer, batch):
 
 
 def fine_tuned(target, seed):
-    """Stable-Baselines3's SAC, given the source's actor and critics through the true map."""
+    """Stable-Baselines3's SAC, given the source's actor and critics, under each of its settings."""
+    return [row for setting in _FINE_TUNINGS for row in _fine_tuned(target, seed, *setting)]
+
+
+class _SlowActor(SAC):
+    """Its actor has a rate of its own, and sits out all but one of so many updates."""
+
+    actor_rate, delay = 0.0, 1
+
+    def _update_learning_rate(self, optimizers):
+        super()._update_learning_rate(optimizers)
+        moves = self.num_timesteps > _WARM_UP and self._n_updates % self.delay == 0
+        self.actor.optimizer.param_groups[0]["lr"] = self.actor_rate * moves
+
+    def train(self, gradient_steps, batch_size):
+        for _ in range(gradient_steps):
+            super().train(1, batch_size)
+
+
+def _fine_tuned(target, seed, actor_rate, critic_rate, updates, delay):
     torch.set_num_threads(1)
-    source, rng = _best_source(target, seed), generator(seed)
+    source, rng = sources.source(target.body), generator(seed)
     seen = source.samples.observations
     start = source.actor_critic or ActorCritic.around(
         continuous_clone(seen, source.policy.act(seen), source.action_set, rng), 1.0, rng
@@ -85,32 +103,22 @@ def fine_tuned(target, seed):
     env = gym.wrappers.TransformReward(
         make(), lambda paid: paid * start.reward_scale / target.repeat
     )
-    options = {"policy_kwargs": {"net_arch": [WIDTH, WIDTH]}, "learning_rate": _FINE_RATE}
+    options = {
+        "policy_kwargs": {"net_arch": [WIDTH, WIDTH]},
+        "batch_size": 128,
+        "learning_rate": critic_rate,
+    }
     price = f"auto_{np.exp(start.log_temperature[0])}"
-    model = SAC("MlpPolicy", env, learning_starts=0, ent_coef=price, seed=seed, **options)
+    model = _SlowActor("MlpPolicy", env, learning_starts=0, ent_coef=price, seed=seed, **options)
+    model.actor_rate, model.delay = actor_rate, delay
     _copy_networks(start, model)
     labels = {"target": target.name, "arm": "SAC, fine-tuned", "seed": seed}
     first = _checked(model, make, labels)
     # Its own policy fills the buffer, and the critics learn the target before the actor moves.
     model.gradient_steps = 0
     model.learn(model.batch_size)
-    model.gradient_steps = 1
-    model.actor.requires_grad_(False)
-    model.learn(_WARM_UP - model.num_timesteps, reset_num_timesteps=False)
-    model.actor.requires_grad_(True)
+    model.gradient_steps = updates
     return [first, *_curve(model, make, PEERS_BUDGET, labels)]
-
-
-def _best_source(target, seed):
-    """Of its body's versions, the one whose policy does best in it. Those episodes are free."""
-    body = target.body
-    versions = [name for name in sources.VERSIONS if name.startswith(body.split("-")[0])]
-
-    def reached(name):
-        act = sources.source(name).policy.act
-        return fresh_mean(lambda: CheckedEnv(target.plain(), target.name), act, _EPISODES, seed)
-
-    return sources.source(max([body, *versions], key=reached) if versions else body)
 
 
 def _copy_networks(start, model):

@@ -15,26 +15,27 @@ from benchmarks.cache import run_all, versioned
 from benchmarks.experiments import METHODS
 from benchmarks.thesis_tasks import WORKERS, checked, mean_return, random_steps
 from benchmarks.worlds import family, make
+from distrl.agents.dyna import fitted_q_policy
+from distrl.agents.protocol import Learner
 from distrl.alignment.pair import Pair
 from distrl.alignment.probe import Probe
+from distrl.alignment.protocols import Mapping, Measure
 from distrl.alignment.search import align
-from distrl.core.methods import choose_method
+from distrl.core.methods import LEARNERS, MAPPINGS, NFQ, choose_method
 from distrl.core.samples import Samples
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
-from distrl.distances import MEASURES, rbdist
-from distrl.distances.protocol import Measure
+from distrl.dynamics.machine import Machine
+from distrl.dynamics.simulator import Simulator
+from distrl.dynamics.training import fine_tune
 from distrl.envs.privileged import CountedSimulator, transition_table
-from distrl.finite.tables import optimal_values
-from distrl.finite.transfer import transfer_policy
-from distrl.learners import LEARNERS
-from distrl.learners.agents import MenuAgent
-from distrl.learners.protocol import Learner
-from distrl.loop.ledger import Ledger
-from distrl.loop.transfer import Loop
-from distrl.mappings import MAPPINGS
-from distrl.mappings.ftrrbm_published import PublishedFTrRBM
-from distrl.mappings.protocol import Mapping
+from distrl.thesis.finite.tables import optimal_values
+from distrl.thesis.finite.transfer import transfer_policy
+from distrl.thesis.mappings.ftrrbm_published import PublishedFTrRBM
+from distrl.thesis.measures import MEASURES, rbdist
+from distrl.transfer.learners import policy_of
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.loop import Loop
 
 SEEDS = (101, 102, 103)
 CART_POLE = checked(partial(family, "CartPoleBalance", max_episode_steps=1500))
@@ -69,14 +70,24 @@ def samples_by(mapping, pair, settings, rng):
 
 
 def learned(learner, experience, samples, settings, rng):
-    agent = MenuAgent(choose_method("learner", learner, LEARNERS, Learner), samples, None)
-    return agent.learn(experience, settings, rng).policy
+    if learner != NFQ:
+        method = choose_method("learner", learner, LEARNERS, Learner)
+        return policy_of(method, experience, samples, settings, rng)
+    steps, transferred = experience.steps, samples and samples.steps
+    machine = fine_tune(
+        Machine.untrained(steps, experience.action_set, 0, rng), steps, 1000, rng, transferred, 0.1
+    )
+    simulator = Simulator.of(machine, experience, transferred, machine.memory, rng)
+    return fitted_q_policy(simulator, steps, None, settings, rng)
 
 
 def default_loop(build, source, budget, seed):
     shortlist = partial(thesis.catalogue().shortlist, WORKERS, [source]) if source else None
     return (
-        Loop(Ledger(build(), budget, seed), shortlist, METHODS, WORKERS).run().race.leader().policy
+        Loop(Ledger(build(), budget, seed), shortlist, METHODS, WORKERS)
+        .run()
+        .selection.leader()
+        .policy
     )
 
 
@@ -179,7 +190,8 @@ def learners(seed):
     )
     settings = Settings(discount=0.95)
     policies = {
-        name: learned(name, experience, None, settings, generator(seed)) for name in LEARNERS
+        name: learned(name, experience, None, settings, generator(seed))
+        for name in (NFQ, *LEARNERS)
     }
     policies["fqi, trees"] = learned(
         "fqi", experience, None, replace(settings, fqi_regressor="trees"), generator(seed)

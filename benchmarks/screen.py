@@ -14,15 +14,15 @@ from benchmarks.worlds import Linear, family
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.seeds import generator
 from distrl.core.workers import silent
-from distrl.distances.drbdist import DRBDist
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.families import FAMILIES
-from distrl.loop.ledger import Ledger
-from distrl.loop.rounds import Privileges, cleaned_experience
 from distrl.operations.catalogue import Catalogue
 from distrl.policies.exploration import uniform
+from distrl.ranking.drbdist import DRBDist
 from distrl.ranking.ranker import rank
 from distrl.store.shelf import Shelf
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.rounds import Privileges, cleaned_experience
 
 QUICK_TRAINING = {"source_steps": 23_000, "source_samples": 4000, "dbn_updates": 400}
 TARGETS = 20

@@ -37,6 +37,8 @@ BODIES = {
 } | {"Motor": f"{loops.__file__}:Motor"}
 # Each goes on from the nominal cheetah's learner for so many steps.
 _VERSION_STEPS = 34_000
+# Their machines get a quarter of the usual effort.
+_VERSION_SETTINGS = distrl.Settings(family_members=100, family_updates=2250)
 VERSIONS = {
     "HalfCheetah-heavy": {"mass": 1.6},
     "HalfCheetah-light": {"mass": 0.65},
@@ -105,7 +107,7 @@ def _add_version(name):
         best.policy, probe, steps, training.returns, random, len(steps), 0, best.actor_critic
     )
     addition, task = (
-        Addition(library()._context, SETTINGS, 0, True),
+        Addition(library()._context, _VERSION_SETTINGS, 0, True),
         Inspected.of(recipe, SETTINGS, None),
     )
-    addition.store(task, solution, None, InlineWorkers(), time.monotonic() - started)
+    addition.store(task, solution, None, InlineWorkers(), time.monotonic() - started, cheap=True)

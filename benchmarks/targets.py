@@ -9,7 +9,7 @@ import gymnasium as gym
 from benchmarks.bodies import Lagging, Rewired, Slowed, Unwound, changed
 from benchmarks.loops import Motor
 
-PEERS_BUDGET = 10_000
+PEERS_BUDGET = 2000
 _REACHERS_ANGLES = [(0, 2), (1, 3)]
 
 

@@ -10,11 +10,11 @@ from distrl.cluster.inline import InlineWorkers
 from distrl.core.lanes import collect
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
-from distrl.distances.drbdist import DRBDist
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.lanes import open_lanes
 from distrl.operations.catalogue import Catalogue
 from distrl.policies.exploration import Explorer, uniform
+from distrl.ranking.drbdist import DRBDist
 from distrl.store.shelf import Shelf
 
 WORKERS = InlineWorkers()

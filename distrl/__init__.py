@@ -1,6 +1,6 @@
 """Autonomous transfer in reinforcement learning, on Ray.
 
-Names load on first use, so that the command line starts quickly and `distrl.rbm` imports where
+Names load on first use, so that the command line starts quickly and `distrl.dynamics` imports where
 only torch and NumPy exist.
 """
 
@@ -8,15 +8,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from distrl.agents.protocol import Learner as Learner
+    from distrl.alignment.protocols import Mapping as Mapping
+    from distrl.alignment.protocols import Measure as Measure
     from distrl.core.errors import DistrlError as DistrlError
     from distrl.core.errors import InputError as InputError
     from distrl.core.settings import Settings as Settings
     from distrl.core.transitions import Transitions as Transitions
-    from distrl.distances.protocol import Measure as Measure
     from distrl.envs.task import Task as Task
-    from distrl.learners.protocol import Learner as Learner
     from distrl.library import Library as Library
-    from distrl.mappings.protocol import Mapping as Mapping
     from distrl.policies.policy import Policy as Policy
     from distrl.store.policies import load_policy as load_policy
     from distrl.store.runs import Run as Run
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "DistrlError": "core.errors",
     "InputError": "core.errors",
-    "Learner": "learners.protocol",
+    "Learner": "agents.protocol",
     "Library": "library",
-    "Mapping": "mappings.protocol",
-    "Measure": "distances.protocol",
+    "Mapping": "alignment.protocols",
+    "Measure": "alignment.protocols",
     "Policy": "policies.policy",
     "Run": "store.runs",
     "Settings": "core.settings",

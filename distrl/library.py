@@ -11,20 +11,18 @@ from typing import Any, Self
 import pandas as pd
 from gymnasium import Space
 
+from distrl.alignment.protocols import Measure
 from distrl.cluster.actors import ray_workers
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.endings import Ending
 from distrl.core.errors import InputError
-from distrl.core.methods import choose_method
+from distrl.core.methods import MEASURES, choose_method
 from distrl.core.settings import require_whole
 from distrl.core.workers import Progress, Workers, silent
-from distrl.distances import MEASURES
-from distrl.distances.protocol import Measure
 from distrl.envs.baseline import Baseline
 from distrl.envs.checked import Safety
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe, Task
-from distrl.loop.schedule import MAX_BUDGET, MIN_BUDGET
 from distrl.operations import evaluating, exporting
 from distrl.operations.adding import Addition
 from distrl.operations.arguments import (
@@ -56,6 +54,7 @@ from distrl.store.labels import Relabelling
 from distrl.store.policies import StoredPolicy
 from distrl.store.runs import Run
 from distrl.store.shelf import ROW_KEYS, Shelf
+from distrl.transfer.schedule import MAX_BUDGET, MIN_BUDGET
 
 
 class Library:

@@ -9,9 +9,9 @@ import gymnasium as gym
 import psutil
 import ray
 
+from distrl.alignment.seeding import FTrRBM
 from distrl.envs.families.pendulum import PendulumBalance
-from distrl.learners.dyna import DynaNFQ
-from distrl.mappings.ftrrbm import FTrRBM
+from distrl.thesis.learners.lspi import LSPI
 
 
 def check_in(folder, role):
@@ -43,7 +43,7 @@ class Learner:
 
     def learn(self, *arguments):
         check_in(self.folder, "learner")
-        return DynaNFQ().learn(*arguments)
+        return LSPI().learn(*arguments)
 
 
 @dataclass

@@ -10,7 +10,7 @@ FILE = ROOT / "examples" / "heater" / "heater.py"
 _defined = runpy.run_path(str(FILE))
 Heater, PI, plant = (_defined[name] for name in ("Heater", "PI", "plant"))
 PLANT = f"{FILE}:plant"
-# Enough for a linear law to be learned.
+# Enough for a linear controller to be learned.
 LAWS = QUICK | {"tuning_generations": 5}
 
 

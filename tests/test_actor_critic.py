@@ -7,13 +7,13 @@ import torch
 from scipy.linalg import solve_discrete_are
 
 from benchmarks.torch_twin import TorchTwin
+from distrl.agents.soft_actor_critic import SoftActorCritic
 from distrl.core.actions import ActionSet, Control
+from distrl.core.affine import Affine, InvertibleAffine
 from distrl.core.episodes import episode_steps
-from distrl.core.frames import Frame, Whitening
 from distrl.core.transitions import Transitions
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.lanes import Copies
-from distrl.learners.soft_actor_critic import SoftActorCritic
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.exploration import uniform
 from distrl.sources.fleet import Fleet
@@ -54,7 +54,7 @@ def test_looking_ahead_stops_at_the_end_of_an_episode(learned):
     np.testing.assert_allclose(rows[:, -2] / learned.reward_scale, [3, 6, 8, 8, 16])
     np.testing.assert_allclose(rows[:, -1], [0.125, 0, 0, 0, 0.5])
     np.testing.assert_allclose(
-        Whitening.of(learned.frame).inverse(rows[:, 5:8])[:, 0], [3, 4, 4, 4, 1], 1e-5
+        InvertibleAffine.of(learned.frame).inverse(rows[:, 5:8])[:, 0], [3, 4, 4, 4, 1], 1e-5
     )
 
 
@@ -97,8 +97,8 @@ def test_it_finds_the_optimal_gain_of_a_linear_quadratic_task(rng):
 
 
 def test_a_carried_actor_critic_acts_and_judges_as_it_did(learned, rng):
-    view = Frame(rng.normal(size=(3, 3)), rng.normal(size=3))
-    actions = Frame(np.array([[0, -0.25], [4, 0]]), np.array([-2, 0.5]))
+    view = Affine(rng.normal(size=(3, 3)), rng.normal(size=3))
+    actions = Affine(np.array([[0, -0.25], [4, 0]]), np.array([-2, 0.5]))
     carried, seen = learned.carried(view, actions, 10), rng.normal(size=(20, 3))
     acted = learned.policy(ACTION_SET).act(view(seen))
     np.testing.assert_allclose(carried.policy(ACTION_SET).act(seen), actions(acted), atol=1e-5)

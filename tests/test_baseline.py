@@ -8,14 +8,14 @@ import pandas as pd
 import pytest
 
 import distrl
+from distrl.agents.baseline_copy import copy_baseline
 from distrl.envs.baseline import Baseline
 from distrl.envs.checked import CheckedEnv, Safety
-from distrl.loop.caution import barred
-from distrl.loop.ledger import Ledger
-from distrl.models.advised import copy_baseline
+from distrl.transfer.caution import barred
+from distrl.transfer.ledger import Ledger
 from tests.conftest import QUICK, answer, invoke
 from tests.heaters import FILE, LAWS, PI, PLANT, Heater, cost, episodes, plant
-from tests.test_race import contestant, finished_race, probed
+from tests.test_selection import contestant, finished_race, probed
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 ALONE = {"no_transfer": True, "settings": LAWS}

@@ -35,7 +35,7 @@ def example(tmp_path_factory):
         patch.chdir(folder := tmp_path_factory.mktemp("crane"))
         patch.syspath_prepend(EXAMPLE)
         # SHORT would leave a practice in the simulator too few steps to improve on anything.
-        patch.setattr("distrl.loop.simulators._PRACTICE_SHARE", 0.3)
+        patch.setattr("distrl.transfer.simulators._TRAINING_SHARE", 0.3)
         fit, run = runpy.run_path(str(EXAMPLE / "from_a_log.py"))["main"](SHORT, inline=True)
     return folder, fit, distrl.load_run(folder / run.path)
 

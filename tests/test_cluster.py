@@ -15,7 +15,7 @@ from benchmarks.bodies import Lagging, Rewired
 from distrl.alignment.source import Source
 from distrl.cluster import actors, pool
 from distrl.cluster.session import loopback_only
-from distrl.rbm.devices import gpu_fault
+from distrl.dynamics.devices import gpu_fault
 from tests.conftest import ENVS, QUICK, wait_until
 from tests.user_envs import Chain
 

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import distrl
-from distrl.alignment.task_map import ActionMap
+from distrl.alignment.action_map import ActionMap
 from distrl.core.actions import ActionSet, Control
-from distrl.core.frames import Frame
+from distrl.core.affine import Affine
 from distrl.policies.actors import ContinuousActor
 from distrl.policies.network import Network
 from distrl.store.entries import read_entry
@@ -151,8 +151,8 @@ def test_a_hidden_order_and_scale_of_controls_is_found(thrusters, no_pages):
 
 def test_a_continuous_actor_is_carried_to_a_menu():
     source, target = ActionSet((Control(-2, 2, False),)), ActionSet((Control(0, 2, True),))
-    network = Network(Frame.linear(np.eye(1)), (np.eye(1),), (np.zeros(1),))
-    actor = ContinuousActor(network, Frame.linear(2 * np.eye(1)), *source.bounds)
+    network = Network(Affine.linear(np.eye(1)), (np.eye(1),), (np.zeros(1),))
+    actor = ContinuousActor(network, Affine.linear(2 * np.eye(1)), *source.bounds)
     actions = ActionMap.by_effect(
         source, target, np.array([[1.0], [0], [-1]]), source.menu_features
     )

@@ -11,7 +11,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import distrl
-from distrl.core.frames import Frame
+from distrl.core.affine import Affine
 from distrl.core.memory import Memory
 from distrl.envs.baseline import Baseline
 from distrl.envs.spaces import Spaces
@@ -30,10 +30,10 @@ ALONE = "import sys; sys.modules.update(dict.fromkeys({})); {}"
 
 def random_actor(kind, memory, rng):
     action_set, outputs = memory.action_set, memory.controls
-    scale = Frame(np.eye(outputs) * 3.5, np.full(outputs, 298.5))
+    scale = Affine(np.eye(outputs) * 3.5, np.full(outputs, 298.5))
     centre = np.r_[np.zeros(3), np.tile([0, 0, 0, *memory.middle_action, 0], memory.length)]
     matrix = 0.3 * rng.normal(size=(memory.size, outputs if kind == "linear" else 5))
-    frame = Frame(matrix, -np.r_[centre, [298.5] * outputs * memory.advised] @ matrix)
+    frame = Affine(matrix, -np.r_[centre, [298.5] * outputs * memory.advised] @ matrix)
     if kind == "linear":
         return LinearActor.of(frame, scale, action_set, memory.advised)
     sizes = (5, 8), (8, outputs if kind == "continuous" else len(action_set))

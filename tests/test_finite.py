@@ -4,14 +4,14 @@ from scipy.optimize import linprog
 
 import distrl
 from distrl.core.lanes import collect
-from distrl.core.privileges import FiniteModel
+from distrl.core.privileges import FiniteModel, estimate_table
 from distrl.envs.lanes import open_lanes
 from distrl.envs.privileged import transition_table
-from distrl.finite.bisimulation import TOLERANCE, bisimulation_classes, bisimulation_metric
-from distrl.finite.tables import estimate_table, optimal_values
-from distrl.finite.transfer import transfer_policy
 from distrl.operations.resolve import resolve
 from distrl.policies.exploration import uniform
+from distrl.thesis.finite.bisimulation import TOLERANCE, bisimulation_classes, bisimulation_metric
+from distrl.thesis.finite.tables import optimal_values
+from distrl.thesis.finite.transfer import transfer_policy
 from tests.conftest import QUICK, answer, invoke
 
 DISCOUNT = 0.8

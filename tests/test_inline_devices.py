@@ -5,12 +5,12 @@ from contextvars import Context
 import pytest
 
 from distrl.cluster.inline import InlineWorkers
-from distrl.rbm.devices import device_name
+from distrl.dynamics.devices import device_name
 
 
 @pytest.mark.parametrize(("allowed", "trainers"), [(True, "a card"), (False, "cpu")])
 def test_a_gpu_goes_only_to_a_trainer_that_may_have_one(monkeypatch, allowed, trainers):
-    monkeypatch.setattr("distrl.rbm.devices.gpu_fault", lambda: None)
+    monkeypatch.setattr("distrl.dynamics.devices.gpu_fault", lambda: None)
     monkeypatch.setattr("torch.cuda.get_device_name", lambda: "a card")
     workers, context = InlineWorkers(use_gpu=allowed), Context()
     jobs = [context.run(workers.submit, device_name, trainer=t) for t in (False, True, False)]

@@ -1,22 +1,24 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
+from distrl.agents.fitted_q import fit_q
+from distrl.agents.tuning import tune
 from distrl.core.actions import ActionSet, Control
-from distrl.core.frames import Frame
+from distrl.core.affine import Affine
 from distrl.core.samples import Experience
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
-from distrl.learners import sarsa
-from distrl.learners.fitted_q import fit_q
-from distrl.learners.fqi import FQI
-from distrl.learners.fvi import FVI
-from distrl.learners.lspi import LSPI
-from distrl.models.smooth import SmoothModel
-from distrl.models.tuning import tune
+from distrl.dynamics.simulator import Simulator
 from distrl.policies.regressor import QRegressor
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
+from distrl.thesis.learners import sarsa
+from distrl.thesis.learners.fqi import FQI
+from distrl.thesis.learners.fvi import FVI
+from distrl.thesis.learners.lspi import LSPI
 from tests.conftest import random_experience
 
 STATES, ACTIONS, DISCOUNT = 7, 3, 0.9
@@ -60,7 +62,7 @@ class Table:
 @pytest.mark.parametrize("seed", range(3))
 def test_fitted_q_matches_value_iteration(seed):
     table = Table(seed)
-    regressor = QRegressor(Frame(ONE_HOT, np.zeros(STATES)), ACTIONS, 32, table.rng)
+    regressor = QRegressor(Affine(ONE_HOT, np.zeros(STATES)), ACTIONS, 32, table.rng)
     fit_q(regressor, table.steps, ACTION_SET, DISCOUNT, 0.2, 5000, table.rng)
     learned, exact = regressor.network()(ONE_HOT) / 0.2, table.value_iteration()
     np.testing.assert_allclose(learned.max(1), exact.max(1), atol=0.05)
@@ -89,7 +91,7 @@ def test_fqi_with_trees_finds_the_optimal_policy():
 
 
 def test_the_regressor_steps_as_torch_does(rng):
-    regressor = QRegressor(Frame(np.eye(3), np.zeros(3)), 2, 8, rng)
+    regressor = QRegressor(Affine(np.eye(3), np.zeros(3)), 2, 8, rng)
     weights, biases = (
         [torch.tensor(array, requires_grad=True) for array in arrays]
         for arrays in regressor._layers(regressor.parameters)
@@ -113,6 +115,6 @@ def test_the_regressor_steps_as_torch_does(rng):
 
 
 def test_a_policy_that_tuning_cannot_improve_is_returned_as_it_came(solved, rng):
-    model = SmoothModel.fit(random_experience("MountainCar", rng), None, rng)
+    model = Simulator.learned(random_experience("MountainCar", rng), 100, rng)
     policy = read_entry(Shelf(solved.path), "car").source.policy
-    assert tune(model, policy, 2, 0.0, rng) is policy
+    assert tune(replace(model, noise=0 * model.noise), policy, 2, 0.0, rng) is policy

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import distrl
 from distrl.core.transitions import Transitions
 from distrl.logs.reading import read_log
-from distrl.loop.recorded_steps import log_history
 from distrl.operations.resolve import resolve
+from distrl.transfer.recorded_steps import log_history
 from tests.conftest import QUICK, answer, invoke, mean_return
 
 D4RL = {"obs": "observations", "action": "actions", "reward": "rewards", "terminated": "terminals"}

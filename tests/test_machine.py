@@ -5,26 +5,27 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 
 import distrl
 from benchmarks.bodies import Lagging
+from distrl.agents.fitted_q import reward_scale
 from distrl.agents.gradient import Style, improve
-from distrl.core.frames import Frame
+from distrl.core.affine import Affine
+from distrl.core.episodes import episode_steps
 from distrl.core.settings import Settings
-from distrl.distances.drbdist import reconstruction_error
+from distrl.dynamics.errors import Errors
 from distrl.dynamics.machine import Machine
-from distrl.dynamics.simulator import Simulator
-from distrl.dynamics.training import fine_tune
+from distrl.dynamics.simulator import Simulator, states_of
 from distrl.envs.checked import CheckedEnv
-from distrl.loop.ledger import Ledger
-from distrl.loop.seeding import untrained_learner
-from distrl.models.dynamics import relative_miss
 from distrl.operations.resolve import resolve
+from distrl.policies.actor_critic import ActorCritic
 from distrl.ranking.prediction import random_return_by
 from distrl.sources.discovery import find_parameters
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
+from distrl.transfer.ledger import Ledger
 from tests.conftest import ENVS, QUICK, answer, invoke
 from tests.test_actor_critic import Regulator
 from tests.user_envs import Chain
@@ -66,10 +67,11 @@ def probed(env, steps):
 
 
 def simulator_of(ledger, updates, rng, experience=None):
-    experience = experience or ledger.experience
-    start = Machine.untrained(experience.steps, ledger.action_set, 0, rng)
-    machine = fine_tune(start, [experience.steps], updates, 3e-3, False, rng)
-    return Simulator.of(machine, experience, None, ledger.memory, rng)
+    return Simulator.learned(experience or ledger.experience, updates, rng)
+
+
+def reconstruction_error(machine, steps):
+    return Errors.of(machine.predict(steps)[:, :-1], steps).mean
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +106,39 @@ def test_fix_holds_a_parameter_and_a_misspelt_one_is_named():
 def test_a_live_object_is_never_varied(empty):
     env = Cart(mass=1.5)
     empty.add(env, name="rig", settings=QUICK)
-    assert (env.mass, env.drag, list(empty.show("rig")["parameters"])) == (1.5, 0.5, [])
+    assert (env.mass, env.drag) == (1.5, 0.5)
+    assert all(name.startswith("actuator.") for name in empty.show("rig")["parameters"])
+
+
+def test_a_logs_own_machine_stands_in_for_a_simulator_in_calibration(empty):
+    def log(env, name):
+        steps = probed(env, 1200).steps
+        columns = [*steps.observations.T, *steps.actions.T, steps.rewards, steps.ages == 39]
+        table = pd.DataFrame(
+            dict(zip(["obs_0", "obs_1", "action", "reward", "truncated"], columns, strict=True))
+        )
+        table.to_csv(name, index=False)
+        return name
+
+    empty.add(
+        log(Cart(), "own.csv"),
+        name="log",
+        settings=QUICK | {"family_updates": 3000, "family_members": 200},
+    )
+    result = empty.calibrate("log", log(Cart(mass=1.4), "heavier.csv"), same_sensors=True)
+    values = {row["name"]: row["value"] for row in result["parameters"]}
+    assert values["actuator.gain"] == pytest.approx(1 / 1.4, rel=0.1)
+    assert values["actuator.lag"] < 0.1
+
+
+def test_noisy_sensors_do_not_bend_a_calibration(carts, rng):
+    noisy = gym.wrappers.TransformObservation(
+        Cart(mass=2.0), lambda seen: seen + rng.normal(0, [0.005, 0.1]), None
+    )
+    result = carts.calibrate("cart", noisy, probe=1500, same_sensors=True)
+    values = {row["name"]: row["value"] for row in result["parameters"]}
+    assert result["explained"]
+    assert values["mass"] / values["actuator.gain"] == pytest.approx(2, rel=0.12)
 
 
 def test_inference_explains_a_changed_plant_from_few_steps(carts):
@@ -144,8 +178,8 @@ def test_a_carried_machine_predicts_as_it_did(carts, rng):
         probed(Cart(), 200).steps,
     )
     view, flip = (
-        Frame(np.array([[0, 2.0], [-0.5, 0]]), np.array([1.0, -3])),
-        Frame.linear(-np.eye(1)),
+        Affine(np.array([[0, 2.0], [-0.5, 0]]), np.array([1.0, -3])),
+        Affine.linear(-np.eye(1)),
     )
     back = np.linalg.inv(view.matrix)
     theirs = replace(
@@ -155,7 +189,7 @@ def test_a_carried_machine_predicts_as_it_did(carts, rng):
         actions=flip(steps.actions),
         rewards=3 * steps.rewards,
     )
-    outputs = Frame.linear(np.block([[back, np.zeros((2, 1))], [np.array([0, 0, 3])]]))
+    outputs = Affine.linear(np.block([[back, np.zeros((2, 1))], [np.array([0, 0, 3])]]))
     carried = machine.carried(
         Machine.untrained(theirs, machine.action_set, 0, rng), view, flip, outputs
     )
@@ -171,23 +205,30 @@ def test_rollouts_answer_an_action_as_late_as_the_plant(rng):
     for action in actions:
         states.append(model.step(states[-1], action[None], 0, rng)[0])
     changes = np.diff(model.frame.inverse(np.vstack(states)), axis=0)
-    assert relative_miss(changes[:, 6:11], real[:, 6:11]) < 0.3
+    assert np.abs(changes - real)[:, 6:11].sum() < 0.3 * np.abs(real[:, 6:11]).sum()
 
 
 def test_one_jolt_in_the_reward_is_not_charged_for_every_step_left(rng):
     ledger = probed(Cart(), 400)
-    steps = replace(ledger.steps, rewards=np.where(np.arange(400) == 5, -30.0, 0))
+    steps = replace(
+        ledger.steps, rewards=np.where(np.arange(400) == 5, -30.0, 1e-9 * ledger.steps.rewards)
+    )
     model = simulator_of(ledger, 5, rng, replace(ledger.experience, steps=steps))
     _, rewards, _, lost = model.step(
         model.starts + 1000, steps.actions[: len(model.starts)], 100, rng
     )
     assert lost.all()
-    np.testing.assert_allclose(rewards, -100 * 30 / 40)
+    np.testing.assert_allclose(rewards, -100 * 30 / 40, rtol=1e-6)
 
 
 def test_the_gradient_learner_nears_the_optimal_gain_of_a_linear_quadratic_task(rng):
     ledger = probed(Regulator(), 2000)
-    model, start = simulator_of(ledger, 600, rng), untrained_learner(ledger.experience, rng)
+    model, start = (
+        simulator_of(ledger, 600, rng),
+        ActorCritic.untrained(
+            ledger.steps.observations, ledger.action_set, reward_scale(ledger.steps.rewards), rng
+        ),
+    )
     learned = improve(start, model, Style("test", 2e-3, 0.1, 1.0), 250, 0.8, rng)
     states = rng.uniform(-1, 1, (500, 2))
     gain = np.linalg.lstsq(states, learned.policy(ledger.action_set).act(states))[0].T
@@ -260,3 +301,32 @@ def test_a_sources_random_return_is_carried_into_the_targets_rewards(carts, scal
     source, steps = read_entry(Shelf(carts.path), "cart").source, probed(Cart(), 400).steps
     carried = random_return_by(source, replace(steps, rewards=scale * steps.rewards + offset), 40)
     assert carried == pytest.approx(40 * (scale * source.probe.rewards.mean() + offset), rel=0.15)
+
+
+def test_the_simulator_steps_as_a_machine_with_a_memory_predicts(rng):
+    experience = probed(gym.make("CartPole-v1"), 300).experience
+    steps = experience.steps
+    start = Machine.untrained(steps, experience.action_set, 0, rng).remembering(2)
+    first = start.layers[0] + rng.normal(0, 0.1, start.layers[0].shape).astype(np.float32)
+    machine = replace(start, layers=(first, *start.layers[1:]))
+    model = replace(Simulator.of(machine, experience, None, machine.memory, rng), noise=np.zeros(5))
+    states, inside = states_of(machine, steps), np.flatnonzero(~steps.first_rows)
+    following = model.step(states, steps.actions, 0, rng)[0]
+    changes = model.frame.inverse(following)[:, :4] - steps.observations
+    np.testing.assert_allclose(changes, machine.predict(steps)[:, :4], atol=1e-4)
+    np.testing.assert_allclose(following[inside - 1, 4:], states[inside, 4:], atol=1e-4)
+
+
+def test_noise_cancels_in_a_prediction_error_and_a_bias_does_not(rng):
+    seen = np.arange(401.0)[:, None] + rng.normal(0, 0.2, (401, 1))
+    steps = episode_steps(seen, np.zeros((400, 1)), [0.0] * 400, "cut")
+    exact, biased = (Errors.of(np.full((400, 1), pace), steps).mean for pace in (1.0, 0.7))
+    assert exact < 0.08
+    assert biased == pytest.approx(0.3, abs=0.02)
+
+
+def test_a_finite_tasks_rollouts_have_its_odds(rng):
+    ledger = probed(gym.make("FrozenLake-v1"), 4000)
+    model, corner = simulator_of(ledger, 500, rng), np.eye(16)[[0] * 600]
+    reached = model.frame.inverse(model.step(model.frame(corner), np.ones((600, 1)), 0, rng)[0])
+    np.testing.assert_allclose(reached.mean(0), np.isin(range(16), [0, 1, 4]) / 3, atol=0.15)

@@ -11,8 +11,8 @@ from distrl.core.episodes import episode_steps
 from distrl.core.memory import Memory
 from distrl.core.transitions import Transitions
 from distrl.envs.checked import CheckedEnv
-from distrl.loop.ledger import Ledger
-from distrl.models.memory_length import LENGTHS, memory_need
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.memory_length import memory_need
 from tests.conftest import ENVS, QUICK, answer, invoke
 from tests.heaters import LAWS, PI, PLANT, Heater, cost, episodes
 
@@ -30,7 +30,7 @@ def test_learners_see_the_situations_that_a_policy_will(length, sizes):
         for observation, action in zip(seen, actions, strict=False):
             expected.append([*observation, *np.ravel(slots)])
             slots = [[*observation, *action, 1], *slots[:-1]]
-    situated = memory.situated(Transitions.concatenate(parts))
+    situated = memory.stack(Transitions.concatenate(parts))
     np.testing.assert_array_equal(situated.observations, expected)
     inside = np.flatnonzero(~situated.first_rows)
     np.testing.assert_array_equal(
@@ -45,15 +45,13 @@ def test_learners_see_the_situations_that_a_policy_will(length, sizes):
 def test_the_length_that_is_picked_is_the_delay(env, delay, rng):
     ledger = Ledger(CheckedEnv(env, "plant"), 600, 0)
     ledger.follow(ledger.probe(600))
-    need = memory_need(ledger.experience, LENGTHS, rng)
+    need = memory_need(ledger.experience, rng)
     assert (need.length, need.plain) == (delay, delay > 0)
 
 
-def test_memory_handles_a_delay_and_a_run_without_it_says_so(empty):
+def test_a_delay_gets_a_memory_without_a_flag(empty):
     options = {"budget": 600, "no_transfer": True, "settings": LAWS}
-    blind, remembering = (empty.transfer(PLANT, memory=m, **options) for m in (None, "auto"))
-    assert "--memory auto" in " ".join(blind.summary["warnings"])
-    assert "--memory" not in " ".join(remembering.summary["warnings"])
+    blind, remembering = (empty.transfer(PLANT, memory=m, **options) for m in (0, None))
     assert blind.summary["memory"] == 0
     assert remembering.summary["memory"] >= 2
     costs = [cost(distrl.load_policy(run)) for run in (remembering, blind)]

@@ -8,11 +8,11 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 from distrl.core.transitions import Transitions
-from distrl.distances import rbdist
-from distrl.distances.gromov_wasserstein import gromov_wasserstein
-from distrl.mappings.common_subspace import LocalRegression, paired_states
-from distrl.mappings.sparse_coding import nearest_in_shared_code
-from distrl.models.spgp import SPGP, kernel, posterior
+from distrl.thesis.mappings.common_subspace import LocalRegression, paired_states
+from distrl.thesis.mappings.sparse_coding import nearest_in_shared_code
+from distrl.thesis.mappings.spgp import SPGP, kernel, posterior
+from distrl.thesis.measures import rbdist
+from distrl.thesis.measures.gromov_wasserstein import gromov_wasserstein
 
 
 def flow(states, matrix):

@@ -8,9 +8,7 @@ import pandas as pd
 import pytest
 
 import distrl
-from distrl.distances import MEASURES
-from distrl.learners import LEARNERS
-from distrl.mappings import MAPPINGS
+from distrl.core.methods import LEARNERS, MAPPINGS, MEASURES, NFQ
 from tests.conftest import ENVS, QUICK, ROOT, answer, command
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -62,7 +60,7 @@ def test_each_mapping_seeds_a_learner(solved, mapping):
         assert pd.read_parquet(run.path / "held_out.parquet").error.max() < limit
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", [NFQ, *LEARNERS])
 def test_each_learner_balances_a_pendulum(empty, learner):
     settings = {"rounds": 3, "learner_updates": 800, "features": 16, "discount": 0.95}
     task = distrl.Task("distrl/PendulumBalance-v0", {"max_episode_steps": 200})

@@ -184,7 +184,7 @@ def test_a_pool_outlives_a_node_of_many_actors_but_not_actors_that_never_start(m
 
 
 def test_gpus_0_is_obeyed_inline_and_the_run_names_its_device(monkeypatch, no_pages):
-    monkeypatch.setattr("distrl.rbm.devices.gpu_fault", lambda: None)
+    monkeypatch.setattr("distrl.dynamics.devices.gpu_fault", lambda: None)
     monkeypatch.setattr("torch.cuda.get_device_name", lambda: "a card")
     assert choose_device(use_gpu=True) == "a card"
     options = {"budget": 100, "no_transfer": True, "settings": QUICK}

@@ -11,12 +11,12 @@ from scipy.signal import lfilter
 
 from distrl.core.settings import Settings
 from distrl.dynamics.machine import ACTION_DECAYS, decayed
-from distrl.mappings.affine import linear_correction
-from distrl.mappings.machines import machine_correction, regress
-from distrl.rbm.belief_network import BeliefNetwork
-from distrl.rbm.factored import FactoredRBM
-from distrl.rbm.full import FullRBM
-from distrl.rbm.restricted import RBM, train_rbm
+from distrl.thesis.mappings.affine import linear_correction
+from distrl.thesis.mappings.machines import machine_correction, regress
+from distrl.thesis.rbm.belief_network import BeliefNetwork
+from distrl.thesis.rbm.factored import FactoredRBM
+from distrl.thesis.rbm.full import FullRBM
+from distrl.thesis.rbm.restricted import RBM, train_rbm
 from tests.conftest import ROOT
 
 DEVICES = [
@@ -166,7 +166,9 @@ def test_the_gpu_benchmark_runs_with_torch_and_numpy_alone():
     code = (
         "import sys; sys.modules.update(dict.fromkeys(['ray', 'gymnasium', 'pydantic', 'pandas']));"
         "sys.modules.update(dict.fromkeys(['scipy', 'sklearn', 'safetensors']));"
-        "import distrl.rbm.factored; from benchmarks import gpu; gpu.MEMBERS = 4;"
+        "import distrl.agents.dyna, distrl.agents.gradient, distrl.agents.model_based;"
+        "import distrl.dynamics.rollouts;"
+        "from benchmarks import gpu; gpu.MEMBERS = 4;"
         "assert all(row['cpu'] > 0 for row in gpu.measure(2).values())"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

@@ -12,22 +12,21 @@ from distrl.alignment.graph import Graph
 from distrl.alignment.graph_matching import Matcher
 from distrl.alignment.hints import hints
 from distrl.alignment.known import Known
+from distrl.alignment.missing_sensors import with_missing_sensors
 from distrl.alignment.probe import Probe
 from distrl.alignment.search import align
-from distrl.alignment.units import Units, miss_of
+from distrl.alignment.seeding import Inferred, fitted_simulator
+from distrl.alignment.units import Units, error_of
 from distrl.cluster.inline import InlineWorkers
-from distrl.core.memory import Memory
 from distrl.core.samples import Experience
+from distrl.dynamics.errors import Errors
 from distrl.envs.checked import CheckedEnv
-from distrl.loop.ledger import Ledger
-from distrl.loop.population import fit_machine
-from distrl.loop.rounds import Privileges, cleaned_experience
-from distrl.models.dynamics import relative_miss
-from distrl.models.past import Past
 from distrl.ranking import fitting
 from distrl.ranking.recognising import recognised_maps
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.rounds import Privileges, cleaned_experience
 from tests.conftest import QUICK
 from tests.user_envs import Chain
 
@@ -103,7 +102,7 @@ def test_a_sources_own_steps_of_learning_are_unchanged(chains, rng):
 
 
 def test_sensors_that_stand_still_do_not_lower_the_miss():
-    assert miss_of(np.array([[0.9, 0.9, 0, 0]])) == miss_of(np.array([[0.9, 0.9]]))
+    assert error_of(np.array([[0.9, 0.9, 0, 0]])) == error_of(np.array([[0.9, 0.9]]))
 
 
 def test_another_system_of_the_same_size_is_not_recognised(chains, rng):
@@ -164,12 +163,31 @@ def test_half_the_control_rate_is_found_and_the_scales_are_right(chains):
 def test_the_sources_machine_is_carried_through_a_map_that_cannot_be_undone(chains, make, rng):
     source, experience = read_entry(Shelf(chains.path), "chain").source, probed(make())
     steps, phi = experience.steps, maps_of(chains, make())[0][0]
-    past = Past(experience, Memory(steps.observations.shape[1], experience.action_set))
-    fit = fit_machine(None, source, phi, None, past, 100, distrl.Settings(), rng)
-    paired, predicted = make().sensors.shape[1], fit.track.machine.predict(steps)
-    assert relative_miss(predicted[:, :paired], steps.changes[:, :paired]) < 0.5
+    inferred, memory = Inferred(source, phi, experience), phi.memory
+    translation = inferred.translation(rng)
+    machine = fitted_simulator(None, inferred, translation, experience, memory, 100, rng).machine
+    paired, predicted = make().sensors.shape[1], machine.predict(steps)
+    assert Errors.of(predicted[:, :-1], steps).by_sensor[:paired].mean() < 0.5
     assert np.corrcoef(predicted[:, -1], steps.rewards)[0, 1] > 0.8
-    assert fit.samples.observations.std(0).min() > 0
+    assert translation.steps.observations.std(0).min() > 0
+
+
+def test_a_missing_speed_is_estimated_from_the_past(chains, rng):
+    def without_a_speed():
+        space = gym.spaces.Box(-np.inf, np.inf, (7,), np.float64)
+        return gym.wrappers.TransformObservation(Chain(mass=1.2), lambda seen: seen[:7], space)
+
+    source, blind = read_entry(Shelf(chains.path), "chain").source, without_a_speed()
+    blind.unwrapped.sensor_names = None
+    phi, steps, truth = maps_of(chains, blind)[0][0], probed(blind).steps, probed(Chain(mass=1.2))
+    speed = truth.steps.observations[:, 7]
+    now, with_past = (
+        np.abs(each.to_source(steps).observations[:, 7] - speed).mean() / speed.std()
+        for each in (phi, with_missing_sensors(source, phi, rng))
+    )
+    assert with_past < 0.2 < 0.4 < now
+    run = chains.transfer(blind, budget=600, settings=QUICK)
+    assert run.summary["memory"] >= 2
 
 
 class Twins(gym.Env):

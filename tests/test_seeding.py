@@ -1,70 +1,77 @@
-"""What transferred samples may and may not change in the default learner."""
+"""What transferred samples may and may not change in the machine and its learners."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from distrl.core.samples import Samples
+from distrl.agents import dyna
+from distrl.alignment.seeding import Inferred, fitted_simulator
+from distrl.alignment.translation import Translation
+from distrl.alignment.unchanged import unchanged_map
+from distrl.core.affine import Affine
+from distrl.core.memory import Memory
 from distrl.core.settings import Settings
-from distrl.learners import dyna
-from distrl.models.smooth import SmoothModel
+from distrl.dynamics.simulator import Simulator
+from distrl.policies.actors import MenuActor
+from distrl.policies.network import Network
+from distrl.store.entries import read_entry
+from distrl.store.shelf import Shelf
 from tests.conftest import mean_return, random_experience
 
 
-def trusted(steps):
-    return Samples(steps, np.ones(len(steps)))
+def test_a_goal_that_only_a_fitted_map_shows_does_not_end_the_search(solved, rng):
+    source, experience = (
+        read_entry(Shelf(solved.path), "car").source,
+        random_experience("MountainCar", rng),
+    )
+    real = replace(experience, steps=experience.steps[:60].closed())
+    trusted, memory = unchanged_map(source, real.action_set, True), Memory(2, real.action_set)
+    assert not real.steps.terminated.any()
+    for phi in (trusted, replace(trusted, unchanged=False)):
+        inferred = Inferred(source, phi, real)
+        model = fitted_simulator(None, inferred, inferred.translation(rng), real, memory, 20, rng)
+        assert (model.frontier is None, bool(model.endings)) == (phi.trusted, phi.trusted)
 
 
-def choosing(values):
-    return lambda observation: values(observation).argmax()
-
-
-def test_a_goal_that_only_samples_show_does_not_end_the_search(rng):
-    experience = random_experience("MountainCar", rng)
-    real = replace(experience, steps=experience.steps[:60])
-    on_the_wrong_side = experience.steps.next_observations[:, 0] < -0.7
-    assert on_the_wrong_side.any() and not real.steps.terminated.any()
-    mirrored = replace(experience.steps, terminated=on_the_wrong_side)
-    model = SmoothModel.fit(real, trusted(mirrored), rng)
-    assert (model.exploring, model.endings) == (True, None)
-
-
-def test_a_displaced_prize_in_the_samples_is_not_believed(rng):
+def test_a_displaced_reward_in_the_samples_is_not_believed(rng):
     experience = random_experience("SingleMass", rng)
     steps = experience.steps
     elsewhere = np.abs(steps.next_observations[:, 0] + 0.5) < 0.3
-    # Far more samples than real steps, as at the start of a run.
-    wrong = replace(steps, rewards=np.where(elsewhere, 1.0, -1.0))[np.tile(np.arange(600), 20)]
-    model = SmoothModel.fit(experience, trusted(wrong), rng)
-    states, reached = model.frame(steps.observations), model.frame(steps.next_observations)
-    rewards, _ = model.outcomes(states, steps.actions, reached)
+    wrong = replace(steps, rewards=np.where(elsewhere, 1.0, -1.0))
+    translation = Translation(wrong, steps, np.column_stack([wrong.changes, wrong.rewards]))
+    memory = Memory(2, experience.action_set)
+    machine = fitted_simulator(None, None, translation, experience, memory, 300, rng).machine
+    rewards = machine.predict(steps)[:, -1]
+    assert translation.trust.tolist() == [1, 1, 0]
     assert rewards[elsewhere].mean() < -0.8
     assert rewards[steps.rewards > 0].mean() > 0
 
 
-def test_samples_show_a_way_to_act_when_values_have_not_been_learned(rng, monkeypatch):
+def test_a_sources_policy_shows_a_way_to_act_when_values_have_not_been_learned(rng, monkeypatch):
     monkeypatch.setattr(dyna, "fit_q", lambda *arguments: None)
     experience = random_experience("PendulumBalance", rng)
-    steps, menu = experience.steps, experience.action_set.menu
-    leaning = steps.observations @ [1, 0.3] > 0
-    steadying = steps[steps.actions[:, 0] == np.where(leaning, menu[0, 0], menu[-1, 0])]
-    settings = Settings(learner_updates=500, tuning_generations=1)
-    seeded, plain = (
-        mean_return(
-            choosing(dyna.DynaNFQ().learn(experience, samples, settings, rng)),
-            "distrl/PendulumBalance-v0",
-            3,
-        )
-        for samples in (trusted(steadying), None)
+    leaning = Network(Affine.linear(np.array([[1, -1], [0.3, -0.3]])), (np.eye(2),), (np.zeros(2),))
+    steadying = MenuActor(leaning, experience.action_set.menu)
+    model, settings = Simulator.learned(experience, 300, rng), Settings(tuning_generations=1)
+    guided, plain = (
+        dyna.fitted_q_policy(model, experience.steps, guide, settings, rng)
+        for guide in (steadying, None)
     )
-    assert plain < 200 < 450 < seeded
+    returns = [
+        mean_return(lambda seen, p=p: int(p.act(seen)[0]), "distrl/PendulumBalance-v0", 3)
+        for p in (plain, guided)
+    ]
+    assert returns[0] < 200 < 450 < returns[1]
 
 
-def test_learning_goes_on_only_while_the_model_shows_a_need(rng, monkeypatch):
+def test_learning_goes_on_only_while_the_machine_shows_a_need(rng, monkeypatch):
     experience, settings = random_experience("PendulumBalance", rng), Settings(learner_updates=80)
-    for shortfalls, stages in (([0], 2), ([1, 0.5, 0.05], 4), ([1] * 4, 6)):
-        fits, gaps = [], iter(shortfalls)
+    model = Simulator.learned(experience, 20, rng)
+    # The returns of the last two policies, and of random actions.
+    level, rising, no_better = (9, 9, 0), (5, 9, 0), (0, 0, 0)
+    for returns, stages in (([level], 2), ([no_better, rising, level], 4), ([no_better] * 4, 6)):
+        fits, seen = [], iter(returns)
         monkeypatch.setattr(dyna, "fit_q", lambda *arguments, fits=fits: fits.append(arguments))
-        monkeypatch.setattr(dyna, "shortfalls", lambda *_, gaps=gaps: [next(gaps)])
-        dyna.DynaNFQ().learn(experience, None, settings, rng)
+        monkeypatch.setattr(dyna, "short_returns", lambda *_, seen=seen: next(seen))
+        dyna.fitted_q_policy(model, experience.steps, None, settings, rng)
         assert len(fits) == stages

@@ -9,7 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import distrl
-from distrl.core.frames import Frame
+from distrl.core.affine import Affine
 from distrl.envs.spaces import Spaces
 from distrl.exports.python_file import python_file
 from distrl.policies.actors import MenuActor
@@ -77,7 +77,7 @@ def test_an_exported_policy_acts_as_the_loaded_one(observed, acted, radial):
     assume(np.abs([ours.flatten(o) for o in observations]).max() < 1e6)
     sizes = (3, 4), (4, len(ours.action_set))
     weights = tuple(rng.normal(size=size).astype(np.float32) for size in sizes)
-    frame = Frame(rng.normal(size=(ours.sensors, 3)), np.zeros(3))
+    frame = Affine(rng.normal(size=(ours.sensors, 3)), np.zeros(3))
     network = Network(frame, weights, tuple(w[0] for w in weights), radial)
     actor = MenuActor(network, ours.action_set.menu)
     Path("exported.py").write_text(python_file(program_of(actor, ours, None)))

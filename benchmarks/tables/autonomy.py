@@ -6,9 +6,8 @@ from scipy import stats
 
 from benchmarks.autonomy import ARMS
 from benchmarks.targets import PEERS_BUDGET, REPORTED
-from distrl.ranking.scores import WEIGHTS
 
-_PEERS, _THRESHOLD = ("CrossQ", "SAC, fine-tuned"), 0.7
+_PEERS, _THRESHOLD = ("SAC, fine-tuned",), 0.7
 
 
 def tables(results, quick):
@@ -24,8 +23,7 @@ def tables(results, quick):
     found["errors"] = errors(parts["errors"])
     if "curves" in parts:
         found["steps"] = steps(scored)
-    if "rankings" in parts:
-        found["rankings"] = rankings(parts["rankings"])
+    found |= {name: rankings(parts[name]) for name in ("rankings", "nearest") if name in parts}
     return found
 
 
@@ -112,7 +110,7 @@ def steps(scored):
 
 def rankings(rows):
     """Each way of picking, by its pick's share of the best source's gain over random actions."""
-    without = rows.score - WEIGHTS["distance"] * rows.distance
+    without = rows.score - rows.distance - rows.misfit
     picks = {
         "the score": rows.score,
         "the score without DRBDist": without,
@@ -126,6 +124,11 @@ def rankings(rows):
         firsts = distances.dropna().groupby(cases).idxmin()
         return pd.Series(shares[firsts].to_numpy(), firsts.index)
 
+    def own(distances):
+        picked = rows.loc[distances.dropna().groupby(cases).idxmin()]
+        named = rows.target.isin(rows.source).all()
+        return f"{(picked.source == picked.target).sum()} of {len(picked)}" if named else "-"
+
     def order(distances):
         """Spearman's correlation of nearness with the real return, in each ranking."""
         pairs = pd.DataFrame({"near": -distances, "real": rows["return"]})
@@ -138,11 +141,8 @@ def rankings(rows):
             "the pick of": name,
             "rankings": str(len(found := worth(distances))),
             "share of the best: mean (worst)": _mean_and_worst(found),
-            "the score's lead": _lead(worth(rows.score) - found) if index else "",
+            "the target's own version": own(distances),
             "rank correlation": _mean_and_worst(order(distances).dropna()),
-            "the score's lead in that": _lead(order(rows.score) - order(distances))
-            if index
-            else "",
             "its interval holds its return": "" if index else f"{np.sum(covered)} of {len(first)}",
         }
         for index, (name, distances) in enumerate(picks.items())

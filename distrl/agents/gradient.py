@@ -11,18 +11,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from distrl.core import hyperparameters as hyper
+from distrl.core.affine import standardising
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, standardising
-from distrl.dynamics.simulator import MOST_NOVELTY, Simulator, tensor
-from distrl.dynamics.training import affine
+from distrl.dynamics.simulator import Simulator
+from distrl.dynamics.tensors import Adam, affine, as_layer, as_tensor
 from distrl.policies.actor_critic import ActorCritic
-from distrl.rbm.training import Adam
 
-_BATCH, _STEPS = 96, 5
+_BATCH = 96
 # The critics learn from the first steps of each rollout, whose returns rest least on themselves.
-_VALUED_STEPS, _CRITIC_RATE, _TARGET_RATE = 3, 1e-3, 0.1
-# The critics adapt to the machine for this share of the updates, before the actor moves.
-_WARM_UP = 0.1
+_VALUED_STEPS = 3
 # Updates start from the states of long rollouts, which are renewed this often.
 _POOL_LANES, _POOL_STEPS, _UPDATES_PER_POOL = 48, 60, 50
 
@@ -55,7 +53,9 @@ def improve(
     for update in range(updates):
         if update % _UPDATES_PER_POOL == 0:
             pool = learner.pool()
-        share = min(1, 2 * (1 - update / updates) + 0.05) * (update >= _WARM_UP * updates)
+        share = min(1, 2 * (1 - update / updates) + 0.05) * (
+            update >= hyper.CRITIC_WARM_UP * updates
+        )
         learner.update(pool[rng.integers(len(pool), size=_BATCH)], share * style.rate)
     return learner.learned()
 
@@ -77,8 +77,8 @@ class _Learner:
         self._actor_adam = Adam(self._actor, (0.7, 0.95))
         self._critic_adam = Adam(self._critics, (0.9, 0.99))
         controls = standardising(np.array(simulator.action_set.bounds))
-        self._view = _layer(simulator.frame.inverse.then(start.frame))
-        self._readout = _layer(start.controls.inverse.then(controls))
+        self._view = as_layer(simulator.frame.inverse.then(start.frame))
+        self._readout = as_layer(start.controls.inverse.then(controls))
 
     def learned(self) -> ActorCritic:
         actor, critics = (
@@ -96,12 +96,14 @@ class _Learner:
         """The states that the actor reaches from real steps, transferred samples and resets."""
         simulator = self._simulator
         kinds = simulator.real, simulator.transferred, simulator.starts
-        states = tensor(np.vstack([k[self._rng.integers(len(k), size=_POOL_LANES)] for k in kinds]))
+        states = as_tensor(
+            np.vstack([k[self._rng.integers(len(k), size=_POOL_LANES)] for k in kinds])
+        )
         draws, reached = self._draws(len(states)), []
         for _ in range(_POOL_STEPS):
             reached.append(states)
             _, _, (states, _, going, novelty) = self._step(states, draws)
-            alive = (going > 0.5) & (novelty < MOST_NOVELTY)
+            alive = (going > 0.5) & (novelty < hyper.MOST_NOVELTY)
             if not len(states := states[alive]):
                 break
             draws = draws[alive]
@@ -111,7 +113,7 @@ class _Learner:
         simulator, draws, path = self._simulator, self._draws(len(states)), []
         price = self._style.doubt * simulator.reward_spread
         with torch.set_grad_enabled(actor_rate > 0):
-            for _ in range(_STEPS):
+            for _ in range(hyper.GRADIENT_STEPS):
                 seen, actions, (states, rewards, going, novelty) = self._step(states, draws)
                 if simulator.endings:
                     rewards = simulator.terminal_rewards(states).lerp(rewards, going)
@@ -129,10 +131,10 @@ class _Learner:
         values = _values(self._critics, torch.cat([s[0] for s in path[:_VALUED_STEPS]]).detach())
         wanted = torch.cat(returns[:_VALUED_STEPS]).detach().expand_as(values)
         missed = functional.smooth_l1_loss(values, wanted)
-        self._critic_adam.step(torch.autograd.grad(missed, self._critics), _CRITIC_RATE)
+        self._critic_adam.step(torch.autograd.grad(missed, self._critics), hyper.CRITIC_RATE)
         with torch.no_grad():
             for target, layer in zip(self._targets, self._critics, strict=True):
-                target.lerp_(layer, _TARGET_RATE)
+                target.lerp_(layer, hyper.CRITIC_TARGET_RATE)
 
     def _draws(self, count: int) -> Tensor:
         return torch.arange(count) % len(self._simulator.draws)
@@ -153,14 +155,10 @@ class _Learner:
         return seen, actions, self._simulator.advance(states, controls, self._rng, draws)
 
 
-def _layer(frame: Frame) -> Tensor:
-    return tensor(np.vstack([frame.matrix, frame.offset]))
-
-
 def _split(layers: Sequence[Array], trained: bool) -> list[Tensor]:
     """Weights and biases in turn. Gradients through slices of one tensor would be far slower."""
     parts = (part for layer in layers for part in (layer[..., :-1, :], layer[..., -1:, :]))
-    return [tensor(part).contiguous().requires_grad_(trained) for part in parts]
+    return [as_tensor(part).requires_grad_(trained) for part in parts]
 
 
 def _pairs(parts: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:

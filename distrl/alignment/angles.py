@@ -9,8 +9,8 @@ from itertools import combinations
 
 import numpy as np
 
+from distrl.core.affine import standardising, varying
 from distrl.core.arrays import Array
-from distrl.core.frames import standardising, varying
 from distrl.core.transitions import Transitions
 
 # The points of a circle lie within this share of its radius, and span at least so many radians.

@@ -1,13 +1,12 @@
 """Carry a source through a map that is not affine, by learning it again in the target's terms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from distrl.alignment.angles import Angles
+from distrl.core.affine import InvertibleAffine
 from distrl.core.arrays import Array
-from distrl.core.frames import Whitening
-from distrl.core.transitions import Transitions
 from distrl.policies.actor_critic import ActorCritic
 
 
@@ -16,19 +15,14 @@ class Bend:
     """`opened` takes the target's observations to the source's, with the angles of both opened."""
 
     target: Angles
-    opened: Whitening
+    opened: InvertibleAffine
     source: Angles
 
     def __call__(self, observations: Array) -> Array:
         return self.source.closed(self.opened(self.target.opened(observations)))
 
-    def samples(self, steps: Transitions, rate: float) -> Transitions:
-        """The source's steps, with the target's observations, and lasting `rate` times as long."""
-        steps, back = self.source.opened_steps(steps).stretched(rate), self.opened.inverse
-        now, following = (
-            self.target.closed(back(seen)) for seen in (steps.observations, steps.next_observations)
-        )
-        return replace(steps, observations=now, next_observations=following)
+    def back(self, observations: Array) -> Array:
+        return self.target.closed(self.opened.inverse(self.source.opened(observations)))
 
     @property
     def pairs(self) -> Array:

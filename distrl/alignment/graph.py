@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distrl.core.affine import standardising
 from distrl.core.arrays import Array
-from distrl.core.frames import standardising
 from distrl.core.regression import ridge
 from distrl.core.transitions import Transitions
 

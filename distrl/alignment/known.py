@@ -13,7 +13,7 @@ from distrl.core.transitions import Transitions
 
 @dataclass(frozen=True)
 class Known:
-    """What is known of a source, with its `angles` opened. It has a machine."""
+    """What is known of a source, with its `angles` opened."""
 
     source: Source
     angles: Angles
@@ -24,8 +24,7 @@ class Known:
 
     def expected(self, opened: Array, actions: Array, rate: float) -> Array:
         """The change and the reward over a step that lasts `rate` of the source's own."""
-        assert self.source.family
         seen, alone = self.angles.closed(opened), np.ones(len(opened), bool)
         steps = Transitions(seen, actions, np.zeros(len(seen)), seen, ~alone, alone)
-        outputs = self.source.family.machine.predict(steps, rate)
+        outputs = self.source.trained.machine.predict(steps, rate)
         return np.column_stack([self.angles.changes(seen, seen + outputs[:, :-1]), outputs[:, -1]])

@@ -1,67 +1,92 @@
-"""A task map that was fitted to the two tasks' dynamics."""
+"""φ: how a target's observations and actions stand for a source's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from distrl.alignment.action_map import ActionMap
 from distrl.alignment.bending import Bent
-from distrl.alignment.objective import Unknowns
-from distrl.alignment.probe import LARGE, Probe
+from distrl.alignment.probe import LARGE
 from distrl.alignment.source import Source
-from distrl.alignment.task_map import TaskMap
+from distrl.core import hyperparameters as hyper
+from distrl.core.affine import Affine, InvertibleAffine
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame
+from distrl.core.memory import Memory
+from distrl.core.transitions import Transitions
 from distrl.policies.actors import Actor
-
-# The miss of a source's machine under which a target is taken for a version of the source.
-RECOGNISED = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Phi(TaskMap):
-    """Under φ, the target's step (x, u, Δx) is the source's (W x + b, u K, W Δx / τ).
-
-    The thesis's φ acts on hidden layers. This one acts on observations.
+class Phi:
+    """The thesis's φ acts on hidden layers. This one acts on observations and actions.
 
     Attributes:
-        states: (W, b), from the target's whitened coordinates to the source's.
-        time_scale: τ; how many source steps one target step is worth.
-        action_gain: K, from the target's action codes to the source's.
-        residual: the share of the change that the source's dynamics leave unexplained.
-        cost: what the fit minimised: the residual, the reward's, and the charges on W.
-        solution: the fit's unknowns, from which it can go on.
-        one_to_one: whether W only pairs sensors, and was not fitted.
-        rate: how many of the source's steps one of the target's lasts, if a machine said so.
+        observations: from the target's to the source's, and back as far as that can be done.
+        rate: how many of the source's steps one of the target's lasts.
+        error: the share of the change that the search for the map left unexplained.
+        unchanged: whether every sensor and control stands for the one in its place.
+        one_to_one: whether it only pairs sensors, and does not mix them.
+        sureness: of each source sensor's and control's pairing, if the machine chose them.
         bent: if the true map is not affine. `observations` is then only its best linear fit.
-        sureness: of each source sensor's and control's pairing, if a machine chose them.
+        stacked: from a stacked observation to the source's, if the past makes up for a sensor.
     """
 
-    states: Frame
-    time_scale: float
-    action_gain: Array
-    residual: float
-    cost: float
-    solution: Unknowns
-    one_to_one: bool
+    observations: InvertibleAffine
+    actions: ActionMap
     rate: float = 1.0
-    bent: Bent | None = None
+    error: float = 0.0
+    unchanged: bool = False
+    one_to_one: bool = True
     sureness: Array | None = None
+    bent: Bent | None = None
+    stacked: Affine | None = None
 
     @property
     def trusted(self) -> bool:
         """Whether the target is taken for the source's own system, sensor by sensor."""
-        return self.unchanged or (self.sureness is not None and self.residual <= RECOGNISED**2)
+        return self.unchanged or (self.sureness is not None and self.error <= hyper.RECOGNISED)
 
     @property
     def guessed(self) -> bool:
         """Whether it is an affine map of a large task, which could fit any source."""
-        return self.sureness is None and not self.unchanged and len(self.states.matrix) > LARGE
+        large = len(self.observations.matrix) > LARGE
+        return large and self.sureness is None and not self.unchanged
+
+    @property
+    def memory(self) -> Memory:
+        """The layout of the stacked observations that it reads."""
+        plain = Memory(len(self.observations.matrix), self.actions.target)
+        return plain.of_inputs(len(self.stacked.matrix), False) if self.stacked else plain
+
+    def there(self, observations: Array) -> Array:
+        return self.bent.bend(observations) if self.bent else self.observations(observations)
+
+    def back(self, observations: Array) -> Array:
+        return (self.bent.bend.back if self.bent else self.observations.inverse)(observations)
+
+    def to_source(self, steps: Transitions) -> Transitions:
+        """The target's ordered steps, as the source would have recorded them."""
+        view, seen = self.stacked or self.there, self.memory.stack(steps)
+        return replace(
+            steps,
+            observations=view(seen.observations),
+            actions=self.actions.to_source(steps.actions),
+            next_observations=view(seen.next_observations),
+        )
+
+    def carry(self, actor: Actor) -> Actor:
+        """A policy for the source, as one for the target. The map must not be bent."""
+        return self.actions.carry(actor.behind(self.stacked or self.observations))
 
     def policy_of(self, source: Source) -> Actor:
-        """The source's policy, as a policy for the target."""
         if self.bent:
             return self.bent.actor_critic.policy(self.actions.target)
         return self.carry(source.policy)
 
-    def view(self, probe: Probe) -> tuple[Array, Array, Array]:
-        """The target's steps as the source's (z, u, Δz)."""
-        changes = probe.changes @ self.states.matrix / self.time_scale
-        return self.states(probe.states), probe.codes @ self.action_gain, changes
+    def acts_as(self, other: "Phi") -> bool:
+        """Whether both carry a policy in the very same way."""
+        return (
+            np.array_equal(self.observations.matrix, other.observations.matrix)
+            and np.array_equal(self.observations.offset, other.observations.offset)
+            and np.array_equal(self.actions.rows, other.actions.rows)
+        )

@@ -6,8 +6,8 @@ import numpy as np
 
 from distrl.alignment.sensor_matching import SensorProfile
 from distrl.core.actions import ActionSet
+from distrl.core.affine import Affine, InvertibleAffine
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, Whitening
 from distrl.core.goals import Goal
 from distrl.core.regression import robust_ridge, with_constant
 from distrl.core.samples import Experience
@@ -34,7 +34,7 @@ class Coordinates:
         profile: the statistics by which single sensors are matched.
     """
 
-    frame: Whitening
+    frame: InvertibleAffine
     codes: Array
     profile: SensorProfile
 
@@ -44,8 +44,8 @@ class Coordinates:
     ) -> "Coordinates":
         frame = state_frame(steps, action_set, _FRAME_FLOOR)
         if frame.size > MOST_DIRECTIONS:
-            widest = Frame(np.eye(frame.size)[:, -MOST_DIRECTIONS:], np.zeros(MOST_DIRECTIONS))
-            frame = Whitening.with_inverse(frame.then(widest), steps.observations)
+            widest = Affine(np.eye(frame.size)[:, -MOST_DIRECTIONS:], np.zeros(MOST_DIRECTIONS))
+            frame = InvertibleAffine.with_inverse(frame.then(widest), steps.observations)
         smooth = _smooth_features(frame(steps.observations), rng)
         actions = action_set.features(steps.actions)
         fit, _ = robust_ridge(np.hstack([actions, smooth]), steps.changes @ frame.matrix, 0.1)

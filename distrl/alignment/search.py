@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from distrl.alignment.action_map import ActionMap
 from distrl.alignment.objective import Objective, Unknowns
 from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Probe
 from distrl.alignment.sensor_matching import sensor_maps
 from distrl.alignment.source import Source
 from distrl.alignment.starts import free_starts, paired_start
-from distrl.alignment.task_map import ActionMap
+from distrl.core.affine import Affine, InvertibleAffine
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame
 
 _ROWS = 200
 _FINALISTS = 6
@@ -22,13 +23,21 @@ _MATCHED_SHARE = 0.8
 # under a stiffer pull, and a direction that keeps less than half its length is charged for.
 _STIFF_PULL = 0.5
 _COLLAPSE_COST, _COLLAPSED = 0.5, 0.5
+# A fitted rate is kept within this factor of 1.
+_FASTEST = 8.0
+
+
+class _Optimum(NamedTuple):
+    cost: float
+    unknowns: Unknowns
+    phi: Phi
 
 
 def rough_alignment(source: Source, probe: Probe, rng: np.random.Generator) -> Phi:
     """The best of the starts, hardly refined: enough to describe a source that will not be used."""
     rows = probe[rng.permutation(len(probe))[:_ROWS]]
     starts = _cheapest(Objective(source.model, rows), free_starts(source.model, rows, rng), 1)
-    return _finish(source, rows, starts, 4, False)[0]
+    return _finish(source, rows, starts, 4, False)[0].phi
 
 
 def align(source: Source, probe: Probe, rng: np.random.Generator) -> list[Phi]:
@@ -42,26 +51,14 @@ def align(source: Source, probe: Probe, rng: np.random.Generator) -> list[Phi]:
     found += _finish(source, rows, finalists, 10, False)
     pairings = sensor_maps(probe.coordinates.profile, source.model.coordinates.profile, rng)
     if paired := [_paired(source, rows, pairing) for pairing in pairings]:
-        found += paired + _finish(source, rows, min(paired, key=_cost).solution, 8, False)
-    return sorted(found, key=_cost)
+        found += paired + _finish(source, rows, min(paired, key=_cost).unknowns, 8, False)
+    return [optimum.phi for optimum in sorted(found, key=_cost)]
 
 
-def around(source: Source, probe: Probe, pairing: Frame, rng: np.random.Generator) -> Phi:
-    """The φ that pairs the raw sensors as given, with its time scale and actions fitted."""
-    return _paired(source, probe[rng.permutation(len(probe))[:_ROWS]], pairing)
-
-
-def realign(source: Source, probe: Probe, phi: Phi, rng: np.random.Generator) -> Phi:
-    """The optimum nearest to `phi`, on other steps."""
-    rows = probe[rng.permutation(len(probe))[: 2 * _ROWS]]
-    (refitted,) = _finish(source, rows, phi.solution, 5, phi.one_to_one)
-    return replace(refitted, observations=phi.observations) if phi.one_to_one else refitted
-
-
-def _paired(source: Source, rows: Probe, pairing: Frame) -> Phi:
-    (phi,) = _finish(source, rows, paired_start(source.model, rows, pairing), 4, True)
+def _paired(source: Source, rows: Probe, pairing: Affine) -> _Optimum:
+    (found,) = _finish(source, rows, paired_start(source.model, rows, pairing), 4, True)
     # The pairing itself, since a short probe's frame may have dropped a sensor that matters.
-    return replace(phi, observations=pairing)
+    return found._replace(phi=replace(found.phi, observations=InvertibleAffine.of(pairing)))
 
 
 def _action_map(source: Source, probe: Probe, gain: Array) -> ActionMap:
@@ -72,8 +69,8 @@ def _action_map(source: Source, probe: Probe, gain: Array) -> ActionMap:
     return ActionMap.by_effect(source.action_set, probe.action_set, pushes, theirs)
 
 
-def _cost(phi: Phi) -> float:
-    return phi.cost
+def _cost(optimum: _Optimum) -> float:
+    return optimum.cost
 
 
 def _costs(objective: Objective, unknowns: Unknowns) -> Array:
@@ -104,7 +101,7 @@ def _refine(objective: Objective, unknowns: Unknowns, iterations: int, fixed: in
 
 def _finish(
     source: Source, probe: Probe, unknowns: Unknowns, iterations: int, one_to_one: bool
-) -> list[Phi]:
+) -> list[_Optimum]:
     if one_to_one:
         # A fixed map cannot look away from rows that the source never modelled, such as contacts.
         misses = Objective(source.model, probe).residuals(unknowns)[0].reshape(-1, len(probe)) ** 2
@@ -115,20 +112,18 @@ def _finish(
     costs = residuals + reward + pull * (not one_to_one)
     stretches = np.linalg.svdvals(unknowns.affine[:, :-1])
     costs += _COLLAPSE_COST * np.maximum(0, 1 - stretches / _COLLAPSED).mean(1)
-    unwhiten = source.model.coordinates.frame.inverse
-    found = []
+    ours, theirs, found = probe.coordinates.frame, source.model.coordinates.frame, []
     for start, gain in enumerate(unknowns.gain):
-        states = Frame(unknowns.affine[start, :-1], unknowns.affine[start, -1])
+        states = Affine(unknowns.affine[start, :-1], unknowns.affine[start, -1])
+        undone = np.linalg.pinv(states.matrix, rcond=0.05)
+        there = ours.then(states).then(theirs.inverse)
+        back = theirs.then(Affine(undone, -states.offset @ undone)).then(ours.inverse)
         phi = Phi(
-            states=states,
-            observations=probe.coordinates.frame.then(states).then(unwhiten),
-            time_scale=float(np.exp(unknowns.scalars[start, 0])),
-            action_gain=gain,
+            observations=InvertibleAffine(there.matrix, there.offset, back),
             actions=_action_map(source, probe, gain),
-            residual=float(residuals[start]),
-            cost=float(costs[start]),
-            solution=unknowns[np.array([start])],
+            rate=float(np.exp(unknowns.scalars[start, 0]).clip(1 / _FASTEST, _FASTEST)),
+            error=float(np.sqrt(residuals[start])),
             one_to_one=one_to_one,
         )
-        found.append(phi)
+        found.append(_Optimum(float(costs[start]), unknowns[np.array([start])], phi))
     return found

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from distrl.core.affine import Affine, varying
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, varying
 from distrl.core.regression import robust_ridge, with_constant
 from distrl.core.transitions import Transitions
 
@@ -61,7 +61,7 @@ class SensorProfile:
 
 def sensor_maps(
     target: SensorProfile, source: SensorProfile, rng: np.random.Generator
-) -> list[Frame]:
+) -> list[Affine]:
     """Maps from target to source observations: the identity, the best signed permutation in the
     sensors' own units, and the best with each sensor rescaled. None if the counts differ."""
     size = len(source.means)
@@ -69,9 +69,9 @@ def sensor_maps(
         return []
     rescaled = _best_pairing(target, source, source.deviations / target.deviations[:, None], rng)
     return [
-        Frame(np.eye(size), np.zeros(size)),
-        Frame(_best_pairing(target, source, np.ones((size, size)), rng), np.zeros(size)),
-        Frame(rescaled, source.means - target.means @ rescaled),
+        Affine(np.eye(size), np.zeros(size)),
+        Affine(_best_pairing(target, source, np.ones((size, size)), rng), np.zeros(size)),
+        Affine(rescaled, source.means - target.means @ rescaled),
     ]
 
 

@@ -22,7 +22,8 @@ class Source:
         solved: whether `policy` beat a random one; None if the two were never compared.
         table: its transition table, if its states and actions can be listed.
         actor_critic: what a learner can start from, if the policy is continuous.
-        family: its machine. A finite task has none, and neither have some older entries.
+        family: its machine and samples. It is None until `add` has trained it, and in some older
+            entries until a command has loaded them.
         ranges: the parameters in which its family's members differ, if those are known.
         declared: whether the user named those members, in which case its policy suits them all.
     """
@@ -40,3 +41,8 @@ class Source:
     family: Family | None = None
     ranges: Ranges = field(default_factory=Ranges)
     declared: bool = False
+
+    @property
+    def trained(self) -> Family:
+        assert self.family
+        return self.family

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from distrl.alignment.probe import Coordinates, Probe
+from distrl.core.affine import whitening
 from distrl.core.arrays import Array
-from distrl.core.frames import whitening
 from distrl.core.goals import Goal
 from distrl.core.regression import correlation, ridge, with_constant
 

@@ -5,8 +5,8 @@ import numpy as np
 from distrl.alignment.objective import Unknowns
 from distrl.alignment.probe import Probe
 from distrl.alignment.source_model import SourceModel, typical_size
+from distrl.core.affine import Affine
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame
 from distrl.core.regression import ridge, with_constant
 
 _LOG_TIME_SCALES = (-1.0, -0.4, 0.0, 0.4, 1.0)
@@ -35,7 +35,7 @@ def free_starts(source: SourceModel, probe: Probe, rng: np.random.Generator) -> 
     return _stack(starts)
 
 
-def paired_start(source: SourceModel, probe: Probe, pairing: Frame) -> Unknowns:
+def paired_start(source: SourceModel, probe: Probe, pairing: Affine) -> Unknowns:
     """`pairing` maps raw target observations to raw source observations."""
     whole = probe.coordinates.frame.inverse.then(pairing).then(source.coordinates.frame)
     affine = np.vstack([whole.matrix, whole.offset])

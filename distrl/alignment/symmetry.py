@@ -10,8 +10,8 @@ import numpy as np
 from distrl.alignment.graph import CONTROL, Graph
 from distrl.alignment.graph_matching import Matcher
 from distrl.core.actions import ActionSet, Control
+from distrl.core.affine import Affine, InvertibleAffine, standardising
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, Whitening, standardising
 from distrl.core.regression import with_constant
 from distrl.core.transitions import Transitions
 
@@ -29,7 +29,7 @@ class Fold:
         controls: (folded, the task's); 1 or -1 for each twin.
     """
 
-    sensors: Whitening
+    sensors: InvertibleAffine
     controls: Array
 
     @classmethod
@@ -49,15 +49,15 @@ class Fold:
         ties, controls = (part[part.any(1)] for part in (groups[:, :sensors], groups[:, sensors:]))
         scores = standardising(steps.observations)
         own_units = standardising(steps.observations[:, np.abs(ties).argmax(1)])
-        there = scores.then(Frame.linear(ties.T / np.abs(ties).sum(1))).then(own_units.inverse)
-        back = own_units.then(Frame.linear(ties)).then(scores.inverse)
+        there = scores.then(Affine.linear(ties.T / np.abs(ties).sum(1))).then(own_units.inverse)
+        back = own_units.then(Affine.linear(ties)).then(scores.inverse)
         # A weak control's edges are mostly noise, so its direction is read from its effects alone.
         causes = with_constant(np.hstack([steps.actions, scores(steps.observations)]))
         changes = steps.changes @ there.matrix
         effects = np.linalg.lstsq(causes, standardising(changes)(changes))[0][: controls.shape[1]]
         agreement = effects[np.abs(controls).argmax(1)] @ effects.T
         return cls(
-            Whitening(there.matrix, there.offset, back),
+            InvertibleAffine(there.matrix, there.offset, back),
             np.abs(controls) * np.where(agreement < 0, -1, 1),
         )
 

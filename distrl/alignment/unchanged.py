@@ -4,17 +4,15 @@ The search for φ can miss it, above all where the dynamics are not smooth, and 
 that a user would try.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
+from distrl.alignment.action_map import ActionMap
 from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Probe
-from distrl.alignment.search import around
 from distrl.alignment.sensor_matching import SensorProfile
 from distrl.alignment.source import Source
-from distrl.alignment.task_map import ActionMap
-from distrl.core.frames import Frame
+from distrl.core.actions import ActionSet
+from distrl.core.affine import Affine, InvertibleAffine
 from distrl.core.privileges import Outline
 from distrl.core.samples import Experience
 
@@ -60,8 +58,10 @@ def same_shape(source: Outline, target: Outline) -> bool:
     return shape(source) == shape(target)
 
 
-def unchanged_map(source: Source, probe: Probe, same_units: bool, rng: np.random.Generator) -> Phi:
+def unchanged_map(source: Source, action_set: ActionSet, same_units: bool) -> Phi:
     """The actions keep their values if they have the `same_units`, and else their shares."""
-    phi = around(source, probe, Frame.linear(np.eye(len(source.sensor_names))), rng)
-    actions = ActionMap.in_order(source.action_set, probe.action_set, same_units)
-    return replace(phi, actions=actions, unchanged=True)
+    return Phi(
+        observations=InvertibleAffine.of(Affine.linear(np.eye(len(source.sensor_names)))),
+        actions=ActionMap.in_order(source.action_set, action_set, same_units),
+        unchanged=True,
+    )

@@ -10,16 +10,16 @@ import numpy as np
 
 from distrl.alignment.known import Known
 from distrl.core.actions import ActionSet
+from distrl.core.affine import Affine, InvertibleAffine, standardising
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, Whitening, standardising
 from distrl.core.regression import ridge, with_constant
 from distrl.core.seeds import generator
 from distrl.core.transitions import Transitions
 
-_ROWS = 200
+_ROWS = 140
 # The first steps of an episode lie near the same states in both tasks, wherever they drift later.
 _EARLY = 60
-# A miss under this share of a typical change counts as none.
+# A error under this share of a typical change counts as none.
 _FLOOR = 0.02
 _PULL, _NUDGE = 0.1, 0.03
 # Units may be the source's own if they come this near, as a share of scale and of spread.
@@ -50,11 +50,11 @@ class Fitted:
     own_units: Array | bool = False
 
     @property
-    def miss(self) -> float:
-        return miss_of(self.errors)
+    def error(self) -> float:
+        return error_of(self.errors)
 
 
-def miss_of(errors: Array) -> float:
+def error_of(errors: Array) -> float:
     """A geometric mean, so that an exact relation counts for much. Two sensors that both stand
     still would agree in any two tasks, and are left out."""
     usual = errors.mean(0).clip(max=1)
@@ -72,14 +72,14 @@ class Units:
     ) -> None:
         source, rng, self._known, self.rate = known.source, generator(seed), known, rate
         self._ours, self._theirs = _Scales.of(steps), _Scales.of(known.probe)
-        # The machine's reward leaves out the prize for ending.
+        # The machine's reward leaves out the terminal reward for ending.
         running = steps if steps.terminated.all() else steps[~steps.terminated]
         self._rows = running[rng.permutation(len(running))[:_ROWS]]
         self._controls = action_set.features(self._rows.actions)
         self._to_actions = standardising(np.array(source.action_set.bounds)).inverse
         self._sensors = steps.observations.shape[1], known.probe.observations.shape[1]
         self._probed = known.probe.observations
-        self._fills: dict[bytes, Frame] = {}
+        self._fills: dict[bytes, Affine] = {}
 
     def apparent_rate(self, pairing: Array) -> float:
         """How many times faster than the source's the paired sensors cross their spreads."""
@@ -183,7 +183,7 @@ class Units:
         pairs = pairing[: self._sensors[0], : self._sensors[1]]
         return (self._ours.throws @ np.abs(pairs) > 0) & (self._theirs.throws > 0)
 
-    def frame(self, fitted: Fitted) -> Whitening:
+    def frame(self, fitted: Fitted) -> InvertibleAffine:
         """From the target's observations to the source's, and back for those with a partner."""
         pairs = fitted.pairing[: self._sensors[0], : self._sensors[1]]
         scales, offsets = self.conversions(fitted.pairing, fitted.unknowns)
@@ -192,22 +192,22 @@ class Units:
             np.where(fitted.own_units, 0, offsets),
         )
         # An exact inverse, so that it holds true zeros for what is not paired.
-        paired, back = Frame(pairs * scales, offsets), (pairs / scales).T
+        paired, back = Affine(pairs * scales, offsets), (pairs / scales).T
         filled = paired.then(self._fill(pairs))
-        return Whitening(filled.matrix, filled.offset, Frame(back, -offsets @ back))
+        return InvertibleAffine(filled.matrix, filled.offset, Affine(back, -offsets @ back))
 
-    def _fill(self, pairs: Array) -> Frame:
+    def _fill(self, pairs: Array) -> Affine:
         """Sensors without a partner are predicted from the others, as in the source's samples."""
         paired = np.abs(pairs).sum(0) > 0
         if (key := paired.tobytes()) not in self._fills:
             whole = np.eye(len(paired) + 1, len(paired))
             if not paired.all():
                 seen = self._known.angles.opened(self._known.source.samples.observations)
-                scores = standardising(seen).then(Frame.linear(np.diag(paired * 1.0)))
+                scores = standardising(seen).then(Affine.linear(np.diag(paired * 1.0)))
                 fit = ridge(with_constant(scores(seen)), seen, 1e-3 * len(seen), np.ones(len(seen)))
-                predicted = scores.then(Frame(fit[:-1], fit[-1]))
+                predicted = scores.then(Affine(fit[:-1], fit[-1]))
                 whole = np.where(paired, whole, np.vstack([predicted.matrix, predicted.offset]))
-            self._fills[key] = Frame(whole[:-1], whole[-1])
+            self._fills[key] = Affine(whole[:-1], whole[-1])
         return self._fills[key]
 
     def _errors(self, pairing: Array, unknowns: Array) -> Array:

@@ -9,10 +9,8 @@ from typer.core import TyperCommand
 
 from distrl.cli.console import tell
 from distrl.core.errors import InputError
+from distrl.core.methods import LEARNERS, MAPPINGS, MEASURES, OWN_LEARNERS
 from distrl.core.secrets import is_secret, remember
-from distrl.distances import MEASURES
-from distrl.learners import ACTOR_CRITIC, AUTO, LEARNERS
-from distrl.mappings import MAPPINGS
 
 _RAY, PLANT = "Where it runs", "On a real plant"
 
@@ -46,7 +44,7 @@ Mapping = Annotated[
     str, Option(help=f"What makes target samples: {', '.join(MAPPINGS)}, or module:Name.")
 ]
 Learner = Annotated[
-    str, Option(help=f"What learns: {', '.join([AUTO, ACTOR_CRITIC, *LEARNERS])}, or module:Name.")
+    str, Option(help=f"What learns: {', '.join([*OWN_LEARNERS, *LEARNERS])}, or module:Name.")
 ]
 SameSensors = Annotated[
     bool,

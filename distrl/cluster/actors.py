@@ -85,7 +85,7 @@ class RequiredTrainer(Trainer):
     """One whose GPU was asked for."""
 
     def _device(self) -> str:
-        from distrl.rbm.devices import gpu_fault
+        from distrl.dynamics.devices import gpu_fault
 
         if fault := gpu_fault():
             raise InputError(

@@ -19,7 +19,7 @@ def run_job(function: Callable[..., Result], args: Sequence[Any]) -> Result:
 def choose_device(use_gpu: bool) -> str:
     """Call this before a job that trains, in its thread. It returns the device's name."""
     # This also loads torch, which the limit on threads would not reach otherwise.
-    from distrl.rbm import devices
+    from distrl.dynamics import devices
 
     devices.use_gpu.set(use_gpu)
     return devices.device_name()

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from distrl.core.affine import Affine, side_by_side, standardising
 from distrl.core.arrays import Array
 
 _LARGEST_GRID = 128
@@ -96,6 +97,17 @@ class ActionSet:
             return (2 * actions - (low + high)) / np.where(high > low, high - low, 2)
         columns = [c.features(actions[:, i]) for i, c in enumerate(self.controls)]
         return columns[0] if len(columns) == 1 else np.hstack(columns)
+
+    @cached_property
+    def from_features(self) -> Affine:
+        """The inverse of `features`."""
+        parts = [
+            Affine.linear(control.levels(0)[:, None])
+            if control.discrete
+            else standardising(np.array([[control.low], [control.high]])).inverse
+            for control in self.controls
+        ]
+        return side_by_side(*parts)
 
     def gaps(self, first: Array, second: Array) -> Array:
         """From 0 to 1: each difference as a share of its control's range. Two values of a discrete

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from distrl.core.affine import Affine
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame
 from distrl.core.transitions import Transitions
 
 # A value that is drawn anew for each episode keeps its direction across this many resets, or all
@@ -56,8 +56,8 @@ class Clocks:
         seen, following = self.zeroed(steps.observations), self.zeroed(steps.next_observations)
         return replace(steps, observations=seen, next_observations=following)
 
-    def view(self, sensors: int) -> Frame:
-        return Frame.linear(np.diag(self.zeroed(np.ones(sensors))))
+    def view(self, sensors: int) -> Affine:
+        return Affine.linear(np.diag(self.zeroed(np.ones(sensors))))
 
     def notes(self, names: Sequence[str]) -> list[str]:
         return [

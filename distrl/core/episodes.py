@@ -9,7 +9,7 @@ import numpy as np
 from distrl.core.arrays import Array
 from distrl.core.transitions import Transitions
 
-# The contestant that is the user's own controller.
+# The candidate that is the user's own controller.
 BASELINE = "baseline"
 
 
@@ -18,7 +18,7 @@ class Episode:
     """One row of a run's `episodes`.
 
     Attributes:
-        purpose: "probe", "race" (evidence about the contestant), "explore" (with random actions)
+        purpose: "probe", "race" (evidence about the candidate), "explore" (with random actions)
             or "log".
         ending: "terminated" or "truncated" by the task; "abandoned" because it had already lost;
             "cut" by the end of the probe, the budget or the process.

@@ -12,7 +12,7 @@ _FEWEST_INFORMATIVE_STEPS = 5
 
 
 def reward_varies(steps: Transitions, action_set: ActionSet) -> bool:
-    """Whether the reward depends on the state, prices of actions and prizes for ending aside."""
+    """Whether the reward depends on the state, prices of actions and terminal rewards aside."""
     running = steps[~steps.terminated]
     choices = action_set.nearest(running.actions)
     unusual = 0
@@ -72,6 +72,6 @@ class Goal:
         return not (self.reward_varies or self.ends)
 
 
-def discovery_prize(worst_reward: float) -> float:
+def discovery_reward(worst_reward: float) -> float:
     """A stand-in for the reward of a goal not yet reached: worth a hundred costly steps."""
     return 100 * (abs(worst_reward) or 1.0)

@@ -1,8 +1,8 @@
 """What a policy may know beyond the present observation.
 
-A *situation* is the observation, then the slots of the latest steps, the newest first, and then
-the baseline's advice if there is any. A slot holds a step's observation, its action, and 1. Before
-an episode has had that step, it holds the first observation, the middle action, and 0.
+A *stacked observation* is the observation, then the slots of the latest steps, the newest first,
+and then the baseline's advice if there is any. A slot holds a step's observation, its action, and
+1. Before an episode has had that step, it holds the first observation, the middle action, and 0.
 """
 
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ MAX_LENGTH = 32
 
 @dataclass(frozen=True)
 class Memory:
-    """The layout of a situation. Methods take one row, or an array of rows.
+    """The layout of a stacked observation. Methods take one row, or an array of rows.
 
     Attributes:
         length: the number of slots.
@@ -44,7 +44,7 @@ class Memory:
 
     @property
     def remembered(self) -> int:
-        """The size of a situation without the advice."""
+        """The size of a stacked observation without the advice."""
         return self.sensors + self.length * self.slot
 
     @property
@@ -73,22 +73,22 @@ class Memory:
         slots[..., : self.sensors], slots[..., self.sensors : -1] = observations, self.middle_action
         return np.tile(slots, self.length)
 
-    def after(self, situations: Array, actions: Array) -> Array:
+    def after(self, stacked: Array, actions: Array) -> Array:
         """The slots once those actions have been taken."""
-        seen, older = situations[..., : self.sensors], situations[..., self.sensors :]
+        seen, older = stacked[..., : self.sensors], stacked[..., self.sensors :]
         slots = np.concatenate([seen, actions, np.ones_like(seen[..., :1]), older], axis=-1)
         return slots[..., : self.length * self.slot]
 
-    def limited(self, situations: Array, actions: Array) -> Array:
+    def limited(self, stacked: Array, actions: Array) -> Array:
         """The actions within `max_change` of the last ones. An episode's first action is free."""
         if self.max_change is None:
             return actions
-        newest = situations[..., 2 * self.sensors : self.sensors + self.slot]
+        newest = stacked[..., 2 * self.sensors : self.sensors + self.slot]
         last, room = newest[..., :-1], np.where(newest[..., -1:] > 0.5, self.largest_move, np.inf)
         return np.minimum(np.maximum(actions, last - room), last + room)
 
-    def situated(self, steps: Transitions) -> Transitions:
-        """Whole episodes, with situations that lack the advice in place of observations."""
+    def stack(self, steps: Transitions) -> Transitions:
+        """Whole episodes, with stacked observations that lack the advice."""
         if not self.length:
             return steps
         rows = np.arange(len(steps))
@@ -107,7 +107,7 @@ class Memory:
         return replace(self, length=slots, advised=advised)
 
     def columns_of(self, other: "Memory") -> Array:
-        """The columns of this layout that make up a situation of `other`, which is no larger."""
+        """The columns of this layout that make up the layout `other`, which is no larger."""
         advice = self.remembered + np.arange(other.advised * self.controls)
         return np.concatenate([np.arange(other.remembered), advice])
 

@@ -1,10 +1,35 @@
-"""Turning an option such as `--measure` into an object."""
+"""The methods that `--measure`, `--mapping` and `--learner` name. To add one, add a row."""
 
 from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any
 
 from distrl.core.errors import InputError, did_you_mean
+
+MEASURES = {
+    "drbdist": "distrl.ranking.drbdist:DRBDist",
+    "drbdist-published": "distrl.thesis.measures.drbdist_published:PublishedDRBDist",
+    "rbdist": "distrl.thesis.measures.rbdist:RBDist",
+    "dynamics": "distrl.thesis.measures.dynamics:DynamicsResidual",
+    "gromov-wasserstein": "distrl.thesis.measures.gromov_wasserstein:GromovWasserstein",
+    "bisimulation": "distrl.thesis.measures.bisimulation:Bisimulation",
+}
+MAPPINGS = {
+    "ftrrbm": "distrl.alignment.seeding:FTrRBM",
+    "ftrrbm-published": "distrl.thesis.mappings.ftrrbm_published:PublishedFTrRBM",
+    "trrbm": "distrl.thesis.mappings.trrbm:TrRBM",
+    "sparse-coding": "distrl.thesis.mappings.sparse_coding:SparseCoding",
+    "common-subspace": "distrl.thesis.mappings.common_subspace:CommonSubspace",
+    "affine": "distrl.thesis.mappings.affine:Affine",
+}
+LEARNERS = {
+    "lspi": "distrl.thesis.learners.lspi:LSPI",
+    "fqi": "distrl.thesis.learners.fqi:FQI",
+    "sarsa": "distrl.thesis.learners.sarsa:Sarsa",
+    "fvi": "distrl.thesis.learners.fvi:FVI",
+}
+# These choose among the learners that train in the machine.
+AUTO, ACTOR_CRITIC, NFQ = OWN_LEARNERS = "auto", "actor-critic", "nfq"
 
 
 def choose_method(

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+import numpy as np
+
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
+from distrl.core.transitions import Transitions
 
 
 @runtime_checkable
@@ -26,6 +29,18 @@ class FiniteModel:
     transitions: Array
     rewards: Array
     exact: bool
+
+
+def estimate_table(steps: Transitions, action_set: ActionSet) -> FiniteModel:
+    """Estimate a table by counting one-hot steps. An untried action terminates with no reward."""
+    size = steps.observations.shape[1] + 1
+    states, choices = steps.observations.argmax(1), action_set.nearest(steps.actions)
+    following = np.where(steps.terminated, size - 1, steps.next_observations.argmax(1))
+    counts, paid = np.zeros((size, len(action_set), size)), np.zeros((size, len(action_set)))
+    np.add.at(counts, (states, choices, following), 1)
+    np.add.at(paid, (states, choices), steps.rewards)
+    counts[counts.sum(2) == 0, -1] = 1
+    return FiniteModel(counts / counts.sum(2, keepdims=True), paid / counts.sum(2), exact=False)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distrl.core.actions import ActionSet
-from distrl.core.frames import Frame, Whitening, whitening
+from distrl.core.affine import Affine, InvertibleAffine, whitening
 from distrl.core.regression import ridge, with_constant
 from distrl.core.transitions import Transitions
 
@@ -11,7 +11,7 @@ from distrl.core.transitions import Transitions
 _PREDICTABLE = 0.15
 
 
-def state_frame(steps: Transitions, action_set: ActionSet, floor: float) -> Whitening:
+def state_frame(steps: Transitions, action_set: ActionSet, floor: float) -> InvertibleAffine:
     """A whitening frame without constant, duplicate and idle (pure noise) directions."""
     frame = whitening(np.vstack([steps.observations, steps.next_observations]), floor)
     following = frame(steps.next_observations)
@@ -27,5 +27,5 @@ def state_frame(steps: Transitions, action_set: ActionSet, floor: float) -> Whit
     if useful.all() or not useful.any():
         return frame
     basis = np.linalg.qr(root @ directions[:, useful])[0]
-    narrowed = frame.then(Frame(basis, np.zeros(useful.sum())))
-    return Whitening.with_inverse(narrowed, steps.observations)
+    narrowed = frame.then(Affine(basis, np.zeros(useful.sum())))
+    return InvertibleAffine.with_inverse(narrowed, steps.observations)

@@ -58,6 +58,12 @@ class Transitions:
         rows = np.arange(len(self))
         return rows - np.maximum.accumulate(rows * self.first_rows)
 
+    @property
+    def one_hot(self) -> bool:
+        """Whether each observation names one of several states."""
+        seen = self.observations
+        return bool(seen.shape[1] > 1 and np.isin(seen, (0, 1)).all() and (seen.sum(1) == 1).all())
+
     def triples(self) -> Array:
         """(s, a, s') a row, as the thesis's methods take them."""
         return np.hstack([self.observations, self.actions, self.next_observations])
@@ -66,10 +72,6 @@ class Transitions:
         """Each episode's first row, and its steps."""
         for first, end in pairwise([*np.flatnonzero(self.first_rows).tolist(), len(self)]):
             yield first, self[first:end]
-
-    def stretched(self, rate: float) -> Self:
-        """A first guess at steps that last so many times as long."""
-        return replace(self, next_observations=self.observations + rate * self.changes)
 
     def closed(self) -> Self:
         """The same steps, with the last one ending its episode."""

@@ -13,8 +13,8 @@ from distrl.dynamics.family import Family
 from distrl.dynamics.fitting import Z_95, Fit, best_member
 
 # Steps are unexplained if their misfit is above both the first figure and the second times the
-# largest misfit of a real member, or if their `miss` is above the third.
-_TOLERATED_MISFIT, _MISFIT_MARGIN, _HOPELESS_MISS = 0.05, 1.5, 0.6
+# largest misfit of a real member, or if their `error` is above the third.
+_TOLERATED_MISFIT, _MISFIT_MARGIN, _HOPELESS_ERROR = 0.05, 1.5, 0.6
 # A parameter is identified if its interval is at most this share of its range.
 _IDENTIFIED = 0.2
 _CONFOUNDED = 0.8
@@ -42,7 +42,7 @@ class Calibration:
         limit = max(_TOLERATED_MISFIT, _MISFIT_MARGIN * accuracy.largest_misfit)
         covariance = fit.covariance_beyond(accuracy.usual_misfit)
         covariance += fit.machine_covariance * np.outer(accuracy.widening, accuracy.widening)
-        return cls(ranges, fit, covariance, fit.misfit <= limit and fit.miss <= _HOPELESS_MISS)
+        return cls(ranges, fit, covariance, fit.misfit <= limit and fit.error <= _HOPELESS_ERROR)
 
     @property
     def interval(self) -> tuple[Array, Array]:

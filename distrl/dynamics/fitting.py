@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import approx_fprime, minimize
 
+from distrl.core import hyperparameters as hyper
 from distrl.core.arrays import Array
 from distrl.core.regression import with_constant
 from distrl.core.transitions import Transitions
@@ -19,8 +20,6 @@ Z_95 = 1.96
 _STARTS = 2000
 # The precision of a code that is uniform from -1 to 1.
 _PRIOR_PRECISION = 3.0
-# Residuals are clipped at this many of their scales, so that a contact does not bend a fit.
-LARGEST_RESIDUAL = 3.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class Fit:
         misfit: the part of the residuals that the state and the recent actions predict, as a share
             of the change, for the sensor where that is largest. Noise adds nothing to it.
         systematic: the same part, as a sum of squared scales over all steps and sensors.
-        miss: the mean size of the residuals, as a share of the changes' own spread.
+        error: the mean size of the residuals, as a share of the changes' own spread.
     """
 
     code: Array
@@ -41,7 +40,7 @@ class Fit:
     machine_covariance: Array
     misfit: float
     systematic: float
-    miss: float
+    error: float
 
     def covariance_beyond(self, usual_misfit: float) -> Array:
         """The code's covariance, widened for any misfit beyond `usual_misfit`.
@@ -102,7 +101,7 @@ def best_member(machine: Machine, steps: Transitions, rng: np.random.Generator) 
         return np.linalg.inv(slopes.T @ precision @ slopes + _PRIOR_PRECISION * np.eye(size))
 
     counted = min(1, USUAL_STEPS / len(residuals))
-    clipped = residuals.clip(-LARGEST_RESIDUAL * scales, LARGEST_RESIDUAL * scales)
+    clipped = residuals.clip(-hyper.LARGEST_RESIDUAL * scales, hyper.LARGEST_RESIDUAL * scales)
     predicted = validated_ridge(with_constant(evidence.inputs), clipped)[1]
     gained = (clipped**2 - (clipped - predicted) ** 2).mean(0).clip(0)
     # A sensor that hardly moved in these steps is judged by how it moves in the family.
@@ -113,7 +112,7 @@ def best_member(machine: Machine, steps: Transitions, rng: np.random.Generator) 
         covariance(counted / evidence.spreads**2),
         misfit=float((np.sqrt(gained) / spreads).max()),
         systematic=float(len(residuals) * (gained / (clipped**2).mean(0).clip(1e-12)).sum()),
-        miss=float((np.abs(residuals).mean(0) / spreads).mean()),
+        error=float((np.abs(residuals).mean(0) / spreads).mean()),
     )
 
 

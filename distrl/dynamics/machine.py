@@ -1,7 +1,8 @@
 """The machine: a deep source layer, and a factored three-way RBM on top of it.
 
-Its inputs are a step's standardised state, its action's features, and the recent past. Its outputs
-are the step's standardised change and reward. Its hidden layer says which task this is.
+Its inputs are a step's standardised state, its action's features, averages of the earlier actions,
+and the earlier steps of any stacked observation. Its outputs are the step's standardised change and
+reward. Its hidden layer says which task this is.
 """
 
 from dataclasses import dataclass, replace
@@ -9,21 +10,17 @@ from itertools import pairwise
 
 import numpy as np
 
+from distrl.core import hyperparameters as hyper
 from distrl.core.actions import ActionSet
+from distrl.core.affine import Affine, InvertibleAffine, side_by_side, standardising
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, Whitening, standardising
+from distrl.core.memory import Memory
 from distrl.core.regression import with_constant
 from distrl.core.transitions import Transitions
 from distrl.dynamics.three_way import SharedHiddenRBM
 
-# The recent past is the earlier actions and changes, averaged with these rates of decay. A rate of
-# 0 gives the last one alone. They stand in for what no sensor shows, such as a lagging actuator.
-ACTION_DECAYS, CHANGE_DECAYS = (0.0, 0.5, 0.8, 0.95), (0.0, 0.8)
-# In deviations. No input or output goes further, so that one jolt cannot throw a rollout off.
-LARGEST_CHANGE = 12.0
-# The width of the three deep layers: for the smallest tasks, and for large ones.
-_WIDTHS = (64, 160)
-_HIDDEN_UNITS, _SMALL_WIDTH = 32, 64
+# Of the networks for a member's code and for the endings.
+_SMALL_WIDTH = 64
 
 
 @dataclass(frozen=True)
@@ -41,8 +38,8 @@ class Machine:
     """
 
     action_set: ActionSet
-    states: Whitening
-    outputs: Whitening
+    states: InvertibleAffine
+    outputs: InvertibleAffine
     rest: Array
     layers: tuple[Array, ...]
     rbm: SharedHiddenRBM
@@ -57,24 +54,25 @@ class Machine:
     ) -> "Machine":
         """Scaled for those steps. With a code of no size it models one task, and not a family."""
         sensors, running = steps.observations.shape[1], going_on(steps)
-        width = round(np.interp(action_set.workload(sensors), (0, 1), _WIDTHS))
+        width = round(np.interp(action_set.workload(sensors), (0, 1), hyper.WIDTHS))
         rest = action_set.features(
             np.clip([np.zeros(len(action_set.controls))], *action_set.bounds)
         )
-        inputs = sensors + (1 + len(ACTION_DECAYS)) * rest.size
+        inputs = sensors + (1 + len(hyper.ACTION_DECAYS)) * rest.size
         first, *deep, source, target = _random_layers([inputs, *[width] * 4, sensors + 1], rng)
-        (gates,) = _random_layers([_HIDDEN_UNITS, width], rng)
+        (gates,) = _random_layers([hyper.HIDDEN_UNITS, width], rng)
+        first[sensors + rest.size : -1] *= bool(code_size)
         gates[:-1], gates[-1] = gates[:-1] * bool(code_size), 1
         return cls(
             action_set,
             standardising(steps.observations),
             standardising(np.column_stack([running.changes, running.rewards])),
             rest[0],
-            (with_unused_changes(first, sensors), *deep),
+            (first, *deep),
             SharedHiddenRBM(source, gates, target[:-1]),
-            np.zeros(_HIDDEN_UNITS),
+            np.zeros(hyper.HIDDEN_UNITS),
             np.zeros((width + 1, sensors + 1), np.float32),
-            _random_layers([code_size, _SMALL_WIDTH, _SMALL_WIDTH, _HIDDEN_UNITS], rng),
+            _random_layers([code_size, _SMALL_WIDTH, _SMALL_WIDTH, hyper.HIDDEN_UNITS], rng),
             never_ending(_random_layers([sensors, _SMALL_WIDTH, _SMALL_WIDTH, 1], rng)),
         )
 
@@ -82,15 +80,46 @@ class Machine:
     def sensors(self) -> int:
         return self.states.size
 
+    @property
+    def unstacked_inputs(self) -> int:
+        return self.sensors + (1 + len(hyper.ACTION_DECAYS)) * len(self.rest)
+
+    @property
+    def memory(self) -> Memory:
+        """The layout of the stacked observations that it reads."""
+        earlier = len(self.layers[0]) - 1 - self.unstacked_inputs
+        return Memory(self.sensors, self.action_set).of_inputs(self.sensors + earlier, False)
+
+    def remembering(self, length: int) -> "Machine":
+        """The same machine, with weights of zero for the steps of that memory that it lacks."""
+        added = max(0, length - self.memory.length) * self.memory.slot
+        first = np.insert(self.layers[0], np.full(added, -1), 0, axis=0)
+        return replace(self, layers=(first, *self.layers[1:]))
+
+    @property
+    def earlier_steps(self) -> Affine:
+        """From a stacked observation to each earlier step's standardised change and action."""
+        memory, sensors, scale = self.memory, self.sensors, self.outputs.matrix[:-1, :-1]
+        controls = standardising(np.array(self.action_set.bounds))
+        slot = side_by_side(Affine.linear(-scale), controls, Affine(np.eye(1), -np.ones(1)))
+        whole = side_by_side(Affine.linear(np.zeros((sensors, 0))), *[slot] * memory.length)
+        later = np.reshape(memory.copies_of(tuple(range(sensors))), (-1, sensors))[:-1]
+        for step, rows in enumerate(later):
+            whole.matrix[rows, step * memory.slot : step * memory.slot + sensors] = scale
+        return whole
+
     def inputs(self, steps: Transitions) -> Array:
         """One row for each of the steps, which must be in order."""
         actions = self.action_set.features(steps.actions)
-        changes = (steps.changes @ self.outputs.matrix[:-1, :-1]).clip(
-            -LARGEST_CHANGE, LARGEST_CHANGE
-        )
-        past = decayed(actions - self.rest, steps.ages, ACTION_DECAYS)
-        columns = self.states(steps.observations), actions, past
-        return np.hstack([*columns, decayed(changes, steps.ages, CHANGE_DECAYS)], dtype=np.float32)
+        columns = [self.states(steps.observations), actions, self.averages(steps)]
+        if self.memory.length:
+            earlier = self.earlier_steps(self.memory.stack(steps).observations)
+            columns.append(earlier.clip(-hyper.LARGEST_CHANGE, hyper.LARGEST_CHANGE))
+        return np.hstack(columns, dtype=np.float32)
+
+    def averages(self, steps: Transitions) -> Array:
+        moves = self.action_set.features(steps.actions) - self.rest
+        return decayed(moves, steps.ages, hyper.ACTION_DECAYS)
 
     def targets(self, steps: Transitions) -> Array:
         return self.outputs(np.column_stack([steps.changes, steps.rewards]))
@@ -104,18 +133,23 @@ class Machine:
 
         A step lasts `rate` of the machine's own, and its reward is the mean of theirs.
         """
-        inputs, count = self.inputs(steps), int(np.ceil(rate))
+        inputs, count = self.inputs(steps), max(1, round(rate))
+        states, actions, averages, _ = np.hsplit(
+            inputs, [self.sensors, self.sensors + len(self.rest), self.unstacked_inputs]
+        )
         total = np.zeros((len(steps), self.sensors + 1))
         for _ in range(count):
             outputs = self.mean(inputs)
             total += outputs * np.append(np.full(self.sensors, rate), 1) / count
-            inputs[:, : self.sensors] += rate / count * outputs[:, :-1] @ self.states.matrix
+            states += rate / count * outputs[:, :-1] @ self.states.matrix
+            moves = np.tile(actions - self.rest, len(hyper.ACTION_DECAYS))
+            averages += (moves - averages) * (1 - np.repeat(hyper.ACTION_DECAYS, len(self.rest)))
         return total
 
     def mean(self, inputs: Array) -> Array:
         """The target layer's mean given the hidden layer, in the task's own units."""
         outputs = self.source_layer(inputs) @ self.rbm.translation(self.hidden).astype(np.float32)
-        return self.outputs.inverse(outputs.clip(-LARGEST_CHANGE, LARGEST_CHANGE))
+        return self.outputs.inverse(outputs.clip(-hyper.LARGEST_CHANGE, hyper.LARGEST_CHANGE))
 
     def ends(self, reached: Array) -> Array:
         """Whether the task terminates at each of those observations."""
@@ -140,22 +174,17 @@ class Machine:
             predicted[row] = observation + self.mean(inputs[row : row + 1])[0, :-1]
         return predicted
 
-    def carried(self, like: "Machine", view: Frame, actions: Frame, outputs: Frame) -> "Machine":
-        """The same machine for another task with continuous controls, in the frames of `like`.
+    def carried(self, like: "Machine", view: Affine, actions: Affine, outputs: Affine) -> "Machine":
+        """The same machine for another task, in the units of `like`. It must have no memory.
 
-        `view` and `actions` take that task's observations and actions to this one's, and `outputs`
-        takes this one's change and reward to that one's. They become part of the outer layers.
+        `view` takes that task's observations to this one's, `actions` does so for the features of
+        its actions, and `outputs` takes this one's change and reward to that one's. They become
+        part of the outer layers.
         """
-        ours, theirs = (standardising(np.array(m.action_set.bounds)) for m in (self, like))
         states = like.states.inverse.then(view).then(self.states)
-        controls = theirs.inverse.then(actions).then(ours)
-        changes = (
-            like.outputs.inverse.matrix[:-1, :-1] @ view.matrix @ self.outputs.matrix[:-1, :-1]
+        inputs = side_by_side(
+            states, actions, *[Affine.linear(actions.matrix)] * len(hyper.ACTION_DECAYS)
         )
-        blocks = [controls.matrix] * (1 + len(ACTION_DECAYS)) + [changes] * len(CHANGE_DECAYS)
-        matrix = _block_diagonal(states.matrix, *blocks)
-        offset = np.concatenate([states.offset, controls.offset])
-        inputs = Frame(matrix, np.pad(offset, (0, matrix.shape[1] - len(offset))))
         return replace(
             self,
             action_set=like.action_set,
@@ -184,30 +213,16 @@ def decayed(values: Array, ages: Array, decays: tuple[float, ...]) -> Array:
     return np.hstack(list(averages))
 
 
-def with_unused_changes(first_layer: Array, sensors: int) -> Array:
-    """The layer with weights of zero for the earlier changes, which come last among the inputs."""
-    return np.insert(first_layer, [-1] * len(CHANGE_DECAYS) * sensors, 0, axis=0)
-
-
 def never_ending(ending_layers: tuple[Array, ...]) -> tuple[Array, ...]:
     last = np.zeros_like(ending_layers[-1])
     last[-1] = -1
     return *ending_layers[:-1], last
 
 
-def behind(frame: Frame, layer: Array) -> Array:
+def behind(frame: Affine, layer: Array) -> Array:
     """The layer, fed through `frame`."""
     rows = [frame.matrix @ layer[:-1], frame.offset @ layer[:-1] + layer[-1]]
     return np.vstack(rows, dtype=np.float32)
-
-
-def _block_diagonal(*blocks: Array) -> Array:
-    """SciPy has this, but a GPU machine may have torch and NumPy alone."""
-    ends = np.cumsum([block.shape[1] for block in blocks])
-    margins = [
-        (end - block.shape[1], ends[-1] - end) for block, end in zip(blocks, ends, strict=True)
-    ]
-    return np.vstack([np.pad(b, ((0, 0), m)) for b, m in zip(blocks, margins, strict=True)])
 
 
 def _random_layers(sizes: list[int], rng: np.random.Generator) -> tuple[Array, ...]:

@@ -1,67 +1,69 @@
 """A machine as a simulator of the target, which learners can differentiate through."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from distrl.core import hyperparameters as hyper
 from distrl.core.actions import ActionSet
+from distrl.core.affine import Affine, InvertibleAffine, side_by_side, standardising, varying
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, Whitening, standardising
+from distrl.core.goals import Goal, discovery_reward
 from distrl.core.memory import Memory
 from distrl.core.samples import Experience
 from distrl.core.transitions import Transitions
-from distrl.dynamics.family import endings_of
-from distrl.dynamics.machine import ACTION_DECAYS, CHANGE_DECAYS, LARGEST_CHANGE, Machine, going_on
-from distrl.dynamics.training import affine, deep
+from distrl.dynamics.invariants import Invariants
+from distrl.dynamics.machine import Machine, behind, going_on
+from distrl.dynamics.tensors import affine, as_layer, as_tensor, deep
+from distrl.dynamics.training import fine_tune
 
-_MOST_ROWS = 6000
-# Rollouts draw the hidden layer around the inferred one, this many deviations of its prior away.
-_HIDDEN_SPREAD, _HIDDEN_DRAWS = 0.08, 8
-# Rollouts add noise of this many times the typical error, which is measured on fitted steps.
-_NOISE = 2.0
-# A step is novel if its source layer lies further out than this share of the known steps do. The
-# first is for transferred samples, which reach further than the target will.
-_KNOWN_SHARE_OF_SAMPLES, _KNOWN_SHARE_OF_STEPS = 0.75, 0.99
-# In a forecast, novelty n leaves exp(-_DISCOUNT n) of a step's gain over the worst pace. Past the
-# second figure, the rollout is truncated for uncertainty.
-_DISCOUNT, MOST_NOVELTY = 2.0, 3.0
-
-
-def tensor(array: Array) -> Tensor:
-    return torch.tensor(array, dtype=torch.float32)
+_MOST_ROWS, _REMEMBERED_ENDINGS = 6000, 256
+_HIDDEN_DRAWS = 8
 
 
 @dataclass(frozen=True)
 class Simulator:
-    """A state is the standardised stacked observation, and then the machine's recent past.
+    """A state is the standardised stacked observation, and then the averages of earlier actions.
 
     Attributes:
         real, transferred: the states of real steps, and of transferred samples.
         draws: the hidden layers that rollouts choose among.
         noise: the deviation of the noise on each standardised output.
+        sensor_noise: turns standard normal draws into the sensors' noise, if the steps had it taken
+            out.
         moving: a mask of the sensors that change within an episode, unlike a set-point.
+        one_hot: whether an observation names a state, so that a prediction gives each one's odds.
+        invariants: the identities that the standardised sensors obey, if there are any.
         novelty: takes the source layer to a vector whose length is 1 at the edge of what is known.
+        frontier: while nothing is known of the goal, the bounds past which a rollout has found it.
         endings: steps that terminated; real ones if there are any.
         worst_pace: the mean reward of the worst real episode, if that is a cost.
+        discount: how strongly a forecast discounts the reward of a novel step.
+        hopeful: whether a rollout that is lost goes on at its last reward, and not the worst pace.
     """
 
     machine: Machine
     memory: Memory
     horizon: int
-    frame: Whitening
-    starts: Array
     real: Array
     transferred: Array
+    starts: Array
     draws: Array
     noise: Array
+    sensor_noise: Array | None
     moving: Array
-    novelty: Frame
+    one_hot: bool
+    invariants: Invariants | None
+    novelty: Affine
+    frontier: Array | None
     endings: Transitions
     reward_range: tuple[float, float]
     worst_pace: float
+    discount: float = hyper.NOVELTY_DISCOUNT
+    hopeful: bool = False
 
     @classmethod
     def of(
@@ -72,37 +74,51 @@ class Simulator:
         memory: Memory,
         rng: np.random.Generator,
     ) -> "Simulator":
-        steps, frame = experience.steps, _state_frame(machine, memory)
-        parts = [steps, *filter(None, [samples])]
+        """`machine` reads the stacked observations that `memory` lays out."""
+        steps, parts = experience.steps, [experience.steps, *filter(None, [samples])]
         chosen = [rng.permutation(len(part))[:_MOST_ROWS] for part in parts]
         inputs = [machine.inputs(part)[rows] for part, rows in zip(parts, chosen, strict=True)]
-        states = [
-            frame(memory.situated(part).observations[rows]).astype(np.float32)
-            for part, rows in zip(parts, chosen, strict=True)
-        ]
-        for own, rows in zip(states, inputs, strict=True):
-            own[:, memory.size :] = rows[:, machine.sensors + memory.controls :]
-        fitted = steps[chosen[0]]
+        real, transferred = (states_of(machine, part) for part in (steps, parts[-1]))
+        fitted, known = steps[chosen[0]], Transitions.concatenate(parts)
         errors = machine.targets(fitted) - machine.outputs(machine.mean(inputs[0]))
         errors = errors[~fitted.terminated | fitted.terminated.all()]
-        moves = _HIDDEN_SPREAD * rng.standard_normal((_HIDDEN_DRAWS // 2, len(machine.hidden)))
-        rewards = np.concatenate([going_on(part).rewards for part in parts])
+        moves = hyper.HIDDEN_SPREAD * rng.standard_normal((_HIDDEN_DRAWS // 2, len(machine.hidden)))
+        rewards, noisy = going_on(known).rewards, experience.sensor_noise
+        ended = steps if steps.terminated.any() else known
         return cls(
             machine=machine,
             memory=memory,
             horizon=experience.horizon,
-            frame=frame,
-            starts=frame(memory.situated(steps).observations[steps.first_rows]),
-            real=states[0],
-            transferred=states[-1],
+            real=real[chosen[0]],
+            transferred=transferred[chosen[-1]],
+            starts=real[steps.first_rows],
             draws=machine.hidden + np.vstack([moves, -moves]),
-            noise=_NOISE * np.median(np.abs(errors), axis=0),
-            moving=np.logical_or(steps.changes.any(0), _readings_change(parts[-1])),
+            noise=hyper.ROLLOUT_NOISE * np.median(np.abs(errors), axis=0) * (not steps.one_hot),
+            sensor_noise=None if noisy is None else noisy @ machine.states.matrix,
+            moving=steps.changes.any(0) | (_moves(parts[-1]) & ~varying(steps.observations)),
+            one_hot=steps.one_hot,
+            invariants=Invariants.find(real[:, : machine.sensors].astype(float)),
             novelty=_novelty([machine.source_layer(rows)[:, :-1] for rows in inputs]),
-            endings=endings_of(steps if steps.terminated.any() else parts[-1]),
+            frontier=_frontier(machine, steps, known),
+            endings=ended[ended.terminated][-_REMEMBERED_ENDINGS:],
             reward_range=(float(rewards.min()), float(rewards.max() + 0.2 * np.ptp(rewards))),
             worst_pace=min(0.0, _worst_pace(steps)),
         )
+
+    @classmethod
+    def learned(cls, experience: Experience, updates: int, rng: np.random.Generator) -> "Simulator":
+        """From the real steps alone, and without a memory."""
+        start = Machine.untrained(experience.steps, experience.action_set, 0, rng)
+        machine = fine_tune(start, experience.steps, updates, rng)
+        return cls.of(machine, experience, None, machine.memory, rng)
+
+    def exploring(self) -> "Simulator":
+        """Where nothing is known to end an episode, unknown states that look good are sought."""
+        return self if self.endings else replace(self, discount=0.0, hopeful=True)
+
+    @cached_property
+    def frame(self) -> InvertibleAffine:
+        return _state_frame(self.machine)
 
     @property
     def action_set(self) -> ActionSet:
@@ -140,81 +156,90 @@ class Simulator:
         return self._tensors.ending_rewards[apart.argmin(1)]
 
     def sensed(self, states: Array, rng: np.random.Generator) -> Array:
-        return states
+        if self.sensor_noise is None:
+            return states
+        noise = rng.standard_normal((len(states), len(self.sensor_noise))) @ self.sensor_noise
+        return states + np.pad(noise, ((0, 0), (0, states.shape[1] - noise.shape[1])))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def step(
         self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array, Array]:
         """As `Dynamics`. Unless `steps_left` is 0, a novel step earns less."""
         draws = torch.from_numpy(rng.integers(_HIDDEN_DRAWS, size=len(states)))
-        outcome = self.advance(
-            tensor(states), tensor(self.action_set.features(actions)), rng, draws
-        )
+        features = self.action_set.features(actions)
+        inputs = (torch.from_numpy(each.astype(np.float32)) for each in (states, features))
+        outcome = self._tensors.advance(next(inputs), next(inputs), rng, draws)
         following, rewards, going, novelty = (part.numpy() for part in outcome)
         ended, rewards = going < 0.5, rewards.astype(float)
-        lost = (novelty > MOST_NOVELTY) & ~ended
+        reached = following[:, : self.machine.sensors]
+        if self.invariants:
+            reached += self.invariants.correction(reached)
+        lost = (novelty > hyper.MOST_NOVELTY) & ~ended
         if steps_left:
             floor = np.minimum(rewards, self.worst_pace)
-            rewards = floor + (rewards - floor) * np.exp(-_DISCOUNT * novelty)
+            rewards = floor + (rewards - floor) * np.exp(-self.discount * novelty)
         if ended.any():
-            rewards[ended] = self.terminal_rewards(tensor(following[ended])).numpy()
-        rewards[lost] = self.worst_pace * steps_left
+            rewards[ended] = self.terminal_rewards(torch.from_numpy(following[ended])).numpy()
+        rewards[lost] = (rewards[lost] if self.hopeful else self.worst_pace) * steps_left
+        if self.frontier is not None:
+            lost = ((reached < self.frontier[0]) | (reached > self.frontier[1])).any(1) | lost
+            rewards[lost] = discovery_reward(self.reward_range[0])
         return following, rewards, ended | lost, lost
 
 
 class _Tensors:
     """A simulator's arrays as tensors, arranged so that a step takes few operations."""
 
+    @torch.inference_mode(False)
     def __init__(self, simulator: Simulator) -> None:
         machine, memory, outputs = simulator.machine, simulator.memory, simulator.machine.outputs
         self._sizes = machine.sensors, memory.size - machine.sensors
+        first = behind(_inputs_of_states(machine), machine.layers[0])
         self._layers, self._ending = (
-            [tensor(layer) for layer in layers]
-            for layers in (machine.layers, machine.ending_layers)
+            [as_tensor(layer) for layer in layers]
+            for layers in ((first, *machine.layers[1:]), machine.ending_layers)
         )
-        # Where no weights read the earlier changes, they are left out of the arithmetic.
-        self._read = len(machine.layers[0]) - 1 - len(CHANGE_DECAYS) * machine.sensors
-        self._reads_changes = bool(machine.layers[0][self._read : -1].any())
-        if not self._reads_changes:
-            self._layers[0] = torch.cat([self._layers[0][: self._read], self._layers[0][-1:]])
-        self._source, self._target = map(tensor, machine.rbm.weights[::2])
-        self._gates = tensor(machine.rbm.gates(simulator.draws))
-        self._noise, self._rest = tensor(simulator.noise), tensor(machine.rest)
+        self._source, self._target = map(as_tensor, machine.rbm.weights[::2])
+        self._gates = as_tensor(machine.rbm.gates(simulator.draws))
+        self._noise, self._rest = as_tensor(simulator.noise), as_tensor(machine.rest)
         per_unit = np.append(np.diag(machine.states.matrix) * simulator.moving, 1)
-        self._scale = tensor(np.diag(outputs.inverse.matrix) * per_unit)
-        self._shift = tensor(outputs.inverse.offset * per_unit)
-        spreads = np.diag(machine.states.inverse.matrix)
-        self._to_change = tensor(spreads * np.diag(outputs.matrix)[:-1])
-        self._novelty = tensor(np.vstack([simulator.novelty.matrix, simulator.novelty.offset]))
-        sizes = [memory.controls] * len(ACTION_DECAYS) + [machine.sensors] * len(CHANGE_DECAYS)
-        self._decays = tensor(np.repeat(ACTION_DECAYS + CHANGE_DECAYS, sizes))
+        self._scale = as_tensor(np.diag(outputs.inverse.matrix) * per_unit)
+        self._shift = as_tensor(outputs.inverse.offset * per_unit)
+        self._novelty = as_layer(simulator.novelty)
+        self._decays = as_tensor(np.repeat(hyper.ACTION_DECAYS, len(machine.rest)))
+        controls = standardising(np.array(machine.action_set.bounds))
+        self._as_remembered = as_layer(machine.action_set.from_features.then(controls))
         self._room = memory.max_change and 2 * memory.max_change
         self._reward_range = simulator.reward_range
-        self.ending_states = tensor(machine.states(simulator.endings.next_observations))
-        self.ending_rewards = tensor(simulator.endings.rewards)
+        self._named = machine.states if simulator.one_hot else None
+        self.ending_states = as_tensor(machine.states(simulator.endings.next_observations))
+        self.ending_rewards = as_tensor(simulator.endings.rewards)
 
     def advance(
         self, states: Tensor, controls: Tensor, rng: np.random.Generator, draws: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        now, slots, past = torch.split(states, [*self._sizes, len(self._decays)], dim=1)
+        now, slots, averages = torch.split(states, [*self._sizes, len(self._decays)], dim=1)
         if self._room:
             flag = now.shape[1] + controls.shape[1]
             last, begun = slots[:, now.shape[1] : flag], slots[:, flag : flag + 1] > 0.5
             controls = controls.clamp(last - self._room, last + self._room).where(begun, controls)
-        inputs = torch.cat([now, controls, past], dim=1)
-        activity = deep(self._layers, inputs if self._reads_changes else inputs[:, : self._read])
+        activity = deep(self._layers, torch.cat([states, controls], dim=1))
         outputs = (affine(activity, self._source) * self._gates[draws]) @ self._target
         noise = torch.from_numpy(rng.standard_normal(outputs.shape, np.float32))
-        outputs = outputs.clamp(-LARGEST_CHANGE, LARGEST_CHANGE).addcmul(self._noise, noise)
+        outputs = outputs.clamp(-hyper.LARGEST_CHANGE, hyper.LARGEST_CHANGE).addcmul(
+            self._noise, noise
+        )
         outputs = self._shift.addcmul(outputs, self._scale)
         changes, rewards = torch.split(outputs, [now.shape[1], 1], dim=1)
-        latest = [controls - self._rest] * len(ACTION_DECAYS)
-        latest += [changes * self._to_change] * len(CHANGE_DECAYS)
-        parts = [reached := now + changes, torch.cat(latest, dim=1).lerp(past, self._decays)]
+        reached = now + changes
+        if self._named:
+            reached = _drawn_state(reached, self._named, rng)
+        moves = (controls - self._rest).repeat(1, len(hyper.ACTION_DECAYS))
+        parts = [reached, moves.lerp(averages, self._decays)]
         if slots.shape[1]:
-            moved_on = torch.cat([now, controls, torch.ones_like(rewards), slots], dim=1)
-            parts.insert(1, moved_on[:, : slots.shape[1]])
+            newest = [now, affine(controls, self._as_remembered), torch.ones_like(rewards)]
+            parts.insert(1, torch.cat([*newest, slots], dim=1)[:, : slots.shape[1]])
         going = torch.ones(len(now))
         if len(self.ending_rewards):
             going = affine(deep(self._ending[:-1], reached), self._ending[-1])[:, 0].neg().sigmoid()
@@ -222,18 +247,55 @@ class _Tensors:
         return torch.cat(parts, dim=1), rewards[:, 0].clamp(*self._reward_range), going, novelty
 
 
-def _state_frame(machine: Machine, memory: Memory) -> Whitening:
-    """From a stacked observation to the state of an episode that has no past."""
-    controls, flag = standardising(np.array(machine.action_set.bounds)), Frame.linear(np.eye(1))
-    parts = [machine.states, *[machine.states, controls, flag] * memory.length]
-    scales = np.concatenate([np.diag(part.matrix) for part in parts])
-    offset = np.concatenate([part.offset for part in parts])
-    past = (0, len(machine.layers[0]) - 1 - machine.sensors - memory.controls)
-    back = Frame(np.pad(np.diag(1 / scales), (past, (0, 0))), -offset / scales)
-    return Whitening(np.pad(np.diag(scales), ((0, 0), past)), np.pad(offset, past), back)
+def states_of(machine: Machine, steps: Transitions) -> Array:
+    """A simulator's state before each of the steps, which must be in order."""
+    states = _state_frame(machine)(machine.memory.stack(steps).observations)
+    states[:, machine.memory.size :] = machine.averages(steps)
+    return states.astype(np.float32)
 
 
-def _novelty(layers: list[Array]) -> Frame:
+def _state_frame(machine: Machine) -> InvertibleAffine:
+    """From a stacked observation to the state of an episode that has had no actions."""
+    controls, flag = standardising(np.array(machine.action_set.bounds)), Affine.linear(np.eye(1))
+    whole = side_by_side(machine.states, *[machine.states, controls, flag] * machine.memory.length)
+    scales, averages = np.diag(whole.matrix), (0, len(hyper.ACTION_DECAYS) * len(machine.rest))
+    back = Affine(np.pad(np.diag(1 / scales), (averages, (0, 0))), -whole.offset / scales)
+    return InvertibleAffine(
+        np.pad(whole.matrix, ((0, 0), averages)), np.pad(whole.offset, averages), back
+    )
+
+
+def _inputs_of_states(machine: Machine) -> Affine:
+    """From a state, and an action's features after it, to the machine's inputs."""
+    frame, features = _state_frame(machine), len(machine.rest)
+    earlier, size = frame.inverse.then(machine.earlier_steps), frame.size
+    read = np.r_[: machine.sensors, size : size + features, machine.memory.size : size]
+    matrix = [np.eye(size + features)[:, read], np.pad(earlier.matrix, ((0, features), (0, 0)))]
+    return Affine(np.hstack(matrix), np.pad(earlier.offset, (len(read), 0)))
+
+
+def _drawn_state(
+    predicted: Tensor, standardised: InvertibleAffine, rng: np.random.Generator
+) -> Tensor:
+    """One state of a finite task. Squaring the odds keeps small errors from adding up to one."""
+    odds = standardised.inverse(predicted.numpy()).clip(1e-9) ** 2
+    drawn = (odds / rng.exponential(size=odds.shape)).argmax(1)
+    return as_tensor(standardised(np.eye(odds.shape[1])[drawn]))
+
+
+def _frontier(machine: Machine, real: Transitions, known: Transitions) -> Array | None:
+    """A task whose steps only cost can have its goal nowhere but beyond the known states."""
+    goal = Goal.of(real, machine.action_set)
+    if known.terminated.any() or not (goal.unseen and goal.ending_is_good):
+        return None
+    if np.ptp(known.rewards) > np.ptp(real.rewards) + abs(np.median(real.rewards)):
+        return None
+    states = machine.states(np.vstack([known.observations, known.next_observations]))
+    margin = np.where(varying(states), hyper.FRONTIER * np.ptp(states, axis=0), 0.5)
+    return np.array([states.min(0) - margin, states.max(0) + margin])
+
+
+def _novelty(layers: list[Array]) -> Affine:
     """The Mahalanobis distance from the known steps. Real ones count for at least a third."""
     real, *transferred = layers
     repeats = max([1, *(len(part) // (2 * len(real)) for part in transferred)])
@@ -241,14 +303,19 @@ def _novelty(layers: list[Array]) -> Frame:
     covariance = np.cov(known.T)
     floor = 1e-3 * max(np.trace(covariance) / len(covariance), 1e-6)
     matrix = np.linalg.cholesky(np.linalg.inv(covariance + 10 * floor * np.eye(len(covariance))))
-    share = _KNOWN_SHARE_OF_SAMPLES if transferred else _KNOWN_SHARE_OF_STEPS
-    matrix /= np.quantile(np.linalg.norm((known - known.mean(0)) @ matrix, axis=1), share) or 1
-    return Frame(matrix, -known.mean(0) @ matrix)
+    share = hyper.KNOWN_SHARE_OF_SAMPLES if transferred else hyper.KNOWN_SHARE_OF_STEPS
+    distances = np.linalg.norm((known - known.mean(0)) @ matrix, axis=1)
+    # No real step may be near the limit, however rare it is, as the first of an episode can be.
+    matrix /= (
+        max(np.quantile(distances, share), distances[: len(real)].max() / hyper.MOST_NOVELTY) or 1
+    )
+    return Affine(matrix, -known.mean(0) @ matrix)
 
 
-def _readings_change(steps: Transitions) -> Array:
+def _moves(steps: Transitions) -> Array:
     """Predicted changes are never exactly zero, so a sensor's own readings are compared."""
-    return np.asarray(np.diff(steps.observations, axis=0)[~steps.first_rows[1:]].any(0))
+    changes = np.abs(np.diff(steps.observations, axis=0)[~steps.first_rows[1:]])
+    return np.asarray((changes > 1e-9 * np.abs(steps.observations).max(0)).any(0))
 
 
 def _worst_pace(steps: Transitions) -> float:

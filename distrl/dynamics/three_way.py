@@ -15,8 +15,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distrl.core.affine import Affine
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class SharedHiddenRBM:
         """(source units, target units): the linear map that the hidden layer selects."""
         return (self.source_weights * self.gates(hidden)) @ self.target_weights
 
-    def before(self, readout: Frame) -> "SharedHiddenRBM":
+    def before(self, readout: Affine) -> "SharedHiddenRBM":
         """With its target layer passed through `readout`. A constant factor holds the offset."""
         source, hidden = (
             np.column_stack([weights, np.eye(len(weights))[:, -1]]).astype(np.float32)

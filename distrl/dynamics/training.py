@@ -12,20 +12,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from distrl.core import hyperparameters as hyper
 from distrl.core.arrays import Array
 from distrl.core.transitions import Transitions
-from distrl.dynamics.machine import CHANGE_DECAYS, Machine, never_ending
+from distrl.dynamics.devices import best_device
+from distrl.dynamics.machine import Machine, never_ending
+from distrl.dynamics.tensors import Adam, affine, as_tensor, deep, torch_generator
 from distrl.dynamics.three_way import SharedHiddenRBM
-from distrl.rbm.devices import best_device
-from distrl.rbm.training import Adam, as_tensor, torch_generator
 
-_FAMILY_BATCH, _FAMILY_RATE, _MUON_RATE = 1024, 5e-3, 0.02
+_FAMILY_BATCH = 1024
 _BATCH, _ENDINGS_IN_BATCH = 256, 32
-# Errors past this many deviations count linearly, so that contacts do not swamp the rest. A
-# family's parameters show in the small ones.
-_FAMILY_HUBER, _HUBER = 0.01, 0.05
-# The prior of the hidden layer is this much wider than its spread over the members.
-_PRIOR_WIDTH = 2.0
 
 
 def train_family(
@@ -43,8 +39,7 @@ def train_family(
     device, kept = best_device(), ~steps.terminated | steps.terminated.all()
     generator = torch_generator(rng, device)
     inputs, targets, row_codes = (
-        as_tensor(rows[kept], device)
-        for rows in (_blind_to_changes(start, start.inputs(steps)), start.targets(steps), codes)
+        as_tensor(rows[kept], device) for rows in (start.inputs(steps), start.targets(steps), codes)
     )
     layers, code_layers, (source, gates, target, spread) = (
         _leaves(arrays, device)
@@ -60,11 +55,13 @@ def train_family(
         hidden = affine(hidden, code_layers[-1]) * bool(codes.shape[1])
         errors = (affine(activity, source) * affine(hidden, gates)) @ target - targets[rows]
         sizes = errors.detach().abs().clamp(min=1e-6).log()
-        missed = functional.smooth_l1_loss(errors, torch.zeros_like(errors), beta=_FAMILY_HUBER)
+        missed = functional.smooth_l1_loss(
+            errors, torch.zeros_like(errors), beta=hyper.FAMILY_HUBER
+        )
         return missed + functional.l1_loss(affine(activity.detach(), spread), sizes)
 
     others, strength = [*code_layers, gates, target, spread], 1 / 3 if gently else 1
-    _minimise(loss, others, [*layers, source], updates, strength * _FAMILY_RATE, strength)
+    _minimise(loss, others, [*layers, source], updates, strength * hyper.FAMILY_RATE, strength)
     trained = replace(
         start,
         layers=_arrays(layers),
@@ -80,58 +77,62 @@ def train_family(
 
 def fine_tune(
     start: Machine,
-    parts: Sequence[Transitions],
+    steps: Transitions,
     updates: int,
-    rate: float,
-    reads_changes: bool,
     rng: np.random.Generator,
+    samples: Transitions | None = None,
+    trust: Array | float = 1.0,
+    near: bool = False,
 ) -> Machine:
-    """Train on, at the present hidden layer. Each part of ordered steps fills an equal share of
-    every batch. Unless it `reads_changes`, the weights of the earlier changes stay as they are."""
-    device = best_device()
+    """Train on ordered steps, at the present hidden layer.
+
+    Any `samples` fill half of every batch, and `trust` weighs each of their outputs. A machine that
+    is already `near` the task learns slowly, so that it keeps what the steps do not show.
+    """
+    device, parts = best_device(), [steps, *filter(None, [samples])]
     generator, width = torch_generator(rng, device), len(start.layers[0]) - 1
-    tables = [as_tensor(_rows(start, part, reads_changes), device) for part in parts]
-    layers, (source, target) = (
+    tables = [as_tensor(_rows(start, part), device) for part in parts]
+    shares = np.array([np.ones(start.sensors + 1), np.broadcast_to(trust, start.sensors + 1)])
+    weights = as_tensor(shares[: len(parts)].repeat(_BATCH // len(parts), 0), device)
+    (first, *inner), (source, target) = (
         _leaves(arrays, device) for arrays in (start.layers, start.rbm.weights[::2])
     )
-    gates = as_tensor(start.rbm.gates(start.hidden), device)
+    gates, past = as_tensor(start.rbm.gates(start.hidden), device), start.sensors + len(start.rest)
+    # An absolute error fits the median, which would lose a rare reward or a finite task's odds.
+    absolute, squared = (
+        weights * as_tensor(np.append(np.full(start.sensors, share), 1), device)
+        for share in (not steps.one_hot, steps.one_hot)
+    )
 
     def loss() -> Tensor:
         rows = _drawn(tables, _BATCH, generator)
-        predicted = affine(deep(layers, rows[:, :width]), source @ (gates[:, None] * target))
-        return functional.smooth_l1_loss(predicted, rows[:, width:], beta=_HUBER)
+        predicted = affine(deep([first, *inner], rows[:, :width]), source @ (gates * target.T).T)
+        sizes = functional.smooth_l1_loss(
+            predicted, rows[:, width:], reduction="none", beta=hyper.HUBER
+        )
+        missed = (sizes * absolute.addcmul(squared, sizes)).mean()
+        if near:
+            return missed
+        return (
+            missed + hyper.PRICE_OF_THE_PAST / len(steps) ** 0.5 * first[past:-1].norm(dim=1).sum()
+        )
 
-    _minimise(loss, [*layers, source, target], [], updates, rate)
+    if near:
+        _minimise(loss, [first, *inner, source, target], [], updates, hyper.NEAR_RATE)
+    else:
+        _minimise(loss, [first, source, target], inner, updates, hyper.FAR_RATE)
     source_weights, target_weights = _arrays([source, target])
     rbm = replace(start.rbm, source_weights=source_weights, target_weights=target_weights)
-    return _with_endings(replace(start, layers=_arrays(layers), rbm=rbm), parts, updates // 2, rng)
+    tuned = replace(start, layers=_arrays([first, *inner]), rbm=rbm)
+    return _with_endings(tuned, parts, updates // 2, rng)
 
 
-def affine(activity: Tensor, layer: Tensor) -> Tensor:
-    return torch.addmm(layer[-1], activity, layer[:-1])
-
-
-def deep(layers: Sequence[Tensor], activity: Tensor) -> Tensor:
-    for layer in layers:
-        activity = functional.silu(affine(activity, layer))
-    return activity
-
-
-def _blind_to_changes(machine: Machine, inputs: Array) -> Array:
-    """From its earlier changes a network can guess the next without learning the physics, and
-    rollouts then drift."""
-    inputs[:, -len(CHANGE_DECAYS) * machine.sensors :] = 0
-    return inputs
-
-
-def _rows(machine: Machine, steps: Transitions, reads_changes: bool) -> Array:
-    inputs, targets = machine.inputs(steps), machine.targets(steps)
-    if not (reads_changes or machine.layers[0][-1 - machine.sensors : -1].any()):
-        inputs = _blind_to_changes(machine, inputs)
+def _rows(machine: Machine, steps: Transitions) -> Array:
+    targets = machine.targets(steps)
     # What an ending pays is no part of the usual reward.
     if (running := targets[~steps.terminated, -1]).size:
         targets[:, -1] = targets[:, -1].clip(running.min(), running.max())
-    return np.hstack([inputs, targets])
+    return np.hstack([machine.inputs(steps), targets])
 
 
 def _with_endings(
@@ -152,7 +153,7 @@ def _with_endings(
         odds = affine(deep(layers[:-1], batch[:, :-1]), layers[-1])
         return functional.binary_cross_entropy_with_logits(odds, batch[:, -1:])
 
-    _minimise(loss, layers, [], updates, _FAMILY_RATE)
+    _minimise(loss, layers, [], updates, hyper.FAMILY_RATE)
     return replace(machine, ending_layers=_arrays(layers))
 
 
@@ -184,7 +185,7 @@ def _minimise(
         with torch.no_grad():
             for layer, momentum, slope in zip(by_muon, momenta, slopes, strict=False):
                 direction = _orthogonalised(slope.lerp(momentum.lerp_(slope, 0.05), 0.95))
-                layer.sub_(direction, alpha=share * muon_share * _MUON_RATE)
+                layer.sub_(direction, alpha=share * muon_share * hyper.MUON_RATE)
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
@@ -212,7 +213,7 @@ def _with_standard_prior(machine: Machine, codes: Array) -> Machine:
     states = machine.hidden_of(codes[:: 1 + len(codes) // 10_000])
     centre = states.mean(0)
     variances, axes = np.linalg.eigh(np.cov(states.T))
-    back = (axes * _PRIOR_WIDTH * np.sqrt(variances.clip(0) + 1e-5 * variances.max())).T
+    back = (axes * hyper.PRIOR_WIDTH * np.sqrt(variances.clip(0) + 1e-5 * variances.max())).T
     last = machine.code_layers[-1].astype(float)
     last[-1] -= centre
     weights, bias = machine.rbm.hidden_weights[:-1], machine.rbm.hidden_weights[-1]

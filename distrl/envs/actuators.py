@@ -5,7 +5,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from distrl.core.arrays import Array
 from distrl.core.errors import InputError
+from distrl.core.transitions import Transitions
 
 # The dot keeps these names apart from any constructor's own arguments.
 PREFIX = "actuator."
@@ -18,6 +20,18 @@ def usual_ranges(controls: int) -> dict[str, tuple[float, float]]:
     separate = 1 < controls <= _MOST_SEPARATE_GAINS
     gains = [f"gain_{index}" for index in range(controls)] if separate else ["gain"]
     return {PREFIX + gain: _GAINS for gain in gains} | {PREFIX + "lag": _LAGS}
+
+
+def applied_actions(
+    values: dict[str, float], steps: Transitions, bounds: tuple[Array, Array]
+) -> Array:
+    """What `Actuators` with those arguments would make of the commands in the ordered steps."""
+    actuators, applied = _Filter(*bounds, values), np.empty_like(steps.actions)
+    for row, (command, first) in enumerate(zip(steps.actions, steps.first_rows, strict=True)):
+        if first:
+            actuators.reset()
+        applied[row] = actuators(command)
+    return applied
 
 
 def has_actuators(space: gym.Space[Any]) -> bool:
@@ -36,14 +50,28 @@ class Actuators(gym.Wrapper[Any, Any, Any, Any]):
         if not has_actuators(space := env.action_space):
             raise InputError(f"Actuator gains and lags need a Box of real actions, not {space}.")
         assert isinstance(space, gym.spaces.Box)
-        self._space, self._arguments = space, dict[str, float]()
-        self._applied = self._command = np.zeros(space.shape)
-        self.adjust(arguments)
+        self._dtype, self._filter = space.dtype, _Filter(space.low, space.high, arguments)
 
     def adjust(self, changes: dict[str, float]) -> None:
-        space, arguments = self._space, self._arguments | changes
-        self._arguments = arguments
-        names = [f"{PREFIX}gain_{index}" for index in range(space.low.size)]
+        self._filter.adjust(changes)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._filter.reset()
+        return self.env.reset(seed=seed, **({"options": options} if options else {}))
+
+    def step(self, action: Any) -> Any:
+        return self.env.step(self._filter(action).astype(self._dtype))
+
+
+class _Filter:
+    def __init__(self, low: Array, high: Array, arguments: dict[str, float]) -> None:
+        self._low, self._high, self._arguments = low, high, dict[str, float]()
+        self.adjust(arguments)
+        self.reset()
+
+    def adjust(self, changes: dict[str, float]) -> None:
+        self._arguments = arguments = self._arguments | changes
+        names = [f"{PREFIX}gain_{index}" for index in range(self._low.size)]
         for unknown in arguments.keys() - {
             *names,
             f"{PREFIX}gain",
@@ -60,16 +88,15 @@ class Actuators(gym.Wrapper[Any, Any, Any, Any]):
         self._delay = float(arguments.get(f"{PREFIX}delay", 0))
         if not 0 <= self._delay <= 1:
             raise InputError(f"{PREFIX}delay must be from 0 to 1, not {self._delay}.")
-        gains = np.reshape([float(arguments.get(name, 1)) for name in names], space.shape)
+        gains = np.reshape([float(arguments.get(name, 1)) for name in names], self._low.shape)
         self._gains = gains * float(arguments.get(f"{PREFIX}gain", 1))
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self._applied = self._command = np.zeros(self._space.shape)
-        return self.env.reset(seed=seed, **({"options": options} if options else {}))
+    def reset(self) -> None:
+        self._applied = self._command = np.zeros(self._low.shape)
 
-    def step(self, action: Any) -> Any:
-        space, arriving = self._space, action + self._delay * (self._command - action)
+    def __call__(self, action: Array) -> Array:
+        arriving = action + self._delay * (self._command - action)
         self._command = np.array(action, float)
         wanted = self._lag * self._applied + (1 - self._lag) * self._gains * arriving
-        self._applied = wanted.clip(space.low, space.high)
-        return self.env.step(self._applied.astype(space.dtype))
+        self._applied = wanted.clip(self._low, self._high)
+        return self._applied

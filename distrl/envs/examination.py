@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.stats import mannwhitneyu
 
+from distrl.core.affine import standardising
 from distrl.core.clocks import Clocks
-from distrl.core.frames import standardising
 from distrl.core.transitions import Transitions
 from distrl.envs.lanes import Copies
 

@@ -364,12 +364,16 @@ class Addition:
         table: FiniteModel | None,
         workers: Workers,
         seconds: float,
+        cheap: bool = False,
     ) -> EntryManifest:
-        """Fit the models of a task that took so many seconds to solve, and write its entry."""
+        """Fit the models of a task that took so many seconds to solve, and write its entry.
+
+        Its family is sampled only if its steps are `cheap`.
+        """
         started = time.monotonic() - seconds
         prepared = self._prepare(task, solution, table, workers)
         return self._write(
-            task, self._with_machine(prepared, task, solution, False, workers), started, ""
+            task, self._with_machine(prepared, task, solution, cheap, workers), started, ""
         )
 
     def _with_machine(

@@ -14,9 +14,9 @@ import pandas as pd
 from distrl.alignment.probe import Probe
 from distrl.alignment.source import Source
 from distrl.alignment.unchanged import may_be_the_same, same_shape
+from distrl.core.affine import Affine
 from distrl.core.episodes import History
 from distrl.core.errors import InputError
-from distrl.core.frames import Frame
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
@@ -27,9 +27,6 @@ from distrl.logs.log import Log
 from distrl.logs.matching import with_sensors
 from distrl.logs.names import certain_order, order_by_name
 from distrl.logs.steps import same_step
-from distrl.loop.episodes import EpisodeRequest, Episodes, one_lane
-from distrl.loop.ledger import Ledger
-from distrl.loop.recorded_steps import FEWEST_ROWS
 from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_steps, named, resampled
 from distrl.operations.families import can_simulate
@@ -43,6 +40,9 @@ from distrl.store.calibrations import write_calibration
 from distrl.store.entries import Entry
 from distrl.store.manifests import RequestManifest
 from distrl.store.tasks import outline
+from distrl.transfer.episodes import EpisodeRequest, Episodes, one_lane
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.recorded_steps import FEWEST_ROWS
 
 _FIRST_FORMAT_WITH_STEPS = 3
 
@@ -177,7 +177,7 @@ class Calibrating:
         if ledger.remaining and ledger.may_act_at_random and self._same_shape:
             seen = Probe.of_target(_experience(ledger, order), None, rng)
             if self.same_sensors or may_be_the_same(source, seen):
-                frame = Frame.linear(np.eye(len(order))[:, order])
+                frame = Affine.linear(np.eye(len(order))[:, order])
                 policy = straying(source.policy.behind(frame), ledger.action_set, rng)
                 while ledger.remaining:
                     yield EpisodeRequest(one_lane(policy), "explore", source.name)
@@ -189,9 +189,9 @@ class Calibrating:
         source = study.calibratable(self.simulator) if self.simulator else source
         given = _experience(ledger, order), self._same_shape, self.same_sensors, seed
         placement = workers.submit(place, source, *given).result()
-        if self.simulator and source.family and not placement.calibration.mapped:
+        if self.simulator and not placement.calibration.mapped:
             steps, first = placement.steps, placement.calibration
-            closer = study.closer(source.family, self.simulator, first, steps.actions)
+            closer = study.closer(source.trained, self.simulator, first, steps.actions)
             source = replace(source, family=closer)
             placement = workers.submit(Placement.of, source, steps, seed, False).result()
         calibration = placement.calibration

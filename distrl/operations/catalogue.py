@@ -17,6 +17,7 @@ import numpy as np
 from safetensors import SafetensorError
 
 from distrl.alignment.probe import Probe
+from distrl.alignment.protocols import Measure
 from distrl.alignment.signature import unlikeness
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
@@ -24,15 +25,19 @@ from distrl.core.errors import InputError, did_you_mean
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.core.workers import Workers
-from distrl.distances.drbdist import DRBDist
-from distrl.distances.protocol import Measure
-from distrl.ranking.prediction import OwnReturn
-from distrl.ranking.scores import UNSOLVED_PENALTY, SharedSource
+from distrl.ranking.drbdist import DRBDist
+from distrl.ranking.scores import SharedSource
+from distrl.sources.stand_in import own_family
 from distrl.store.entries import Entry, read_entry
 from distrl.store.files import write_whole
+from distrl.store.machines import MACHINE, decode_family
 from distrl.store.manifests import EntryManifest
 from distrl.store.shelf import Shelf, digest, each_whole
-from distrl.store.tensors import decode_arrays, encode_arrays
+from distrl.store.tensors import decode_arrays, encode_arrays, encode_model
+
+# A source that never learned its task is screened as if its signature were this much further off.
+_UNSOLVED = 3.0
+_STAND_IN_UPDATES = 1500
 
 
 def chosen_names(shelf: Shelf, only: Sequence[str], exclude: Sequence[str]) -> list[str]:
@@ -98,23 +103,43 @@ class Catalogue:
         manifests = [manifest for manifest in self.manifests if manifest.name in wanted]
         signatures = [manifest.signature for manifest in manifests]
         distances = np.zeros(len(manifests)) if probe is None else unlikeness(probe, signatures)
-        distances += [UNSOLVED_PENALTY * (manifest.solved is False) for manifest in manifests]
+        distances += [_UNSOLVED * (manifest.solved is False) for manifest in manifests]
         nearest = np.sort(np.argsort(distances, kind="stable")[: self._settings.shortlist])
         with self._lock:
             entries = each_whole(self.entry, [manifests[index].name for index in nearest])
             new = [entry for entry in entries if entry.source.name not in self._shared]
+            new = self._with_machines(new, workers)
             shared = [workers.share(entry.source) for entry in new]
             jobs = [self._prepare(*pair, workers) for pair in zip(new, shared, strict=True)]
             for entry, source, job in zip(new, shared, jobs, strict=True):
                 prepared = (
                     job if isinstance(job, dict) else self._keep(entry.manifest, job.result())
                 )
-                known = entry.manifest
-                own = OwnReturn(known.mean_return, known.max_episode_steps)
                 self._shared[entry.source.name] = SharedSource(
-                    entry.source, known.content_hash, source, workers.share(prepared), own
+                    entry.source, entry.manifest.content_hash, source, workers.share(prepared)
                 )
             return [self._shared[entry.source.name] for entry in entries]
+
+    def _with_machines(self, entries: list[Entry], workers: Workers) -> list[Entry]:
+        """An older entry may have none. It is given one of its own samples, which is cached."""
+        families, jobs = {entry.source.name: entry.source.family for entry in entries}, {}
+        for entry in (entry for entry in entries if not entry.source.family):
+            source, file = entry.source, self._shelf.cache_file(entry.manifest, MACHINE)
+            try:
+                stored = {MACHINE: file.read_bytes()}
+                families[source.name] = decode_family(stored, source.action_set, source.samples)
+            except (OSError, SafetensorError):
+                rng = generator(0, entry.manifest.content_hash)
+                given = source.samples, source.action_set, _STAND_IN_UPDATES, rng
+                jobs[source.name] = file, workers.submit(own_family, *given, trainer=True)
+        for name, (file, job) in jobs.items():
+            families[name] = job.result()
+            with suppress(OSError):
+                write_whole(file, encode_model(job.result()), self._shelf.path)
+        return [
+            Entry(entry.manifest, replace(entry.source, family=families[entry.source.name]))
+            for entry in entries
+        ]
 
     def _prepare(
         self, entry: Entry, source: Source, workers: Workers

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from distrl.alignment.action_map import ActionMap
 from distrl.alignment.hints import node_names
-from distrl.alignment.task_map import ActionMap
 from distrl.core.arrays import Array
-from distrl.loop.transfer import Loop
+from distrl.transfer.loop import Loop
 
 _SENSORS_NAMED = 3
 _NOTABLE = 0.25
@@ -15,8 +15,8 @@ _NOTABLE = 0.25
 def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
     """For the sources of the result, or else for the one that ranked first."""
     sensors, actions, sureness = [], [], []
-    if ranking := loop.selection.ranking:
-        leader, observations = loop.race.leader(), loop.ledger.steps.observations
+    if ranking := loop.choice.ranking:
+        leader, observations = loop.selection.leader(), loop.ledger.steps.observations
         used = [ranked for ranked in ranking.sources if ranked.source in loop.sources]
         for ranked in used or ranking.sources[:1]:
             source, phi = ranking.shared[ranked.source].source, leader.phi or ranked.maps[0]

@@ -18,12 +18,12 @@ from distrl.logs.matching import at_step, in_order, with_sensors
 from distrl.logs.names import are_placeholders, certain_order
 from distrl.logs.reading import is_log
 from distrl.logs.steps import same_step
-from distrl.loop.recorded_steps import joined, log_history, require_rewards
 from distrl.operations.context import announced
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import resolve
 from distrl.store.histories import read_history
 from distrl.store.journal import REQUEST, read_request
+from distrl.transfer.recorded_steps import joined, log_history, require_rewards
 
 # The arguments that set a simulator's step, in folders that did not record the step itself.
 _STEP_ARGUMENTS = "dt", "time_step", "frame_skip"

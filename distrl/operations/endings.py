@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from distrl.core.episodes import Episode
-from distrl.loop.ledger import Ledger
+from distrl.transfer.ledger import Ledger
 
 
 def ending_counts(ledger: Ledger, episodes: Iterable[Episode]) -> dict[str, int]:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from distrl.core.affine import Affine
 from distrl.core.arrays import Array
 from distrl.core.endings import Ending
 from distrl.core.episodes import Episode, History
 from distrl.core.errors import InputError
-from distrl.core.frames import Frame
 from distrl.core.memory import Memory
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.workers import Progress
@@ -21,7 +21,6 @@ from distrl.envs.task import Recipe
 from distrl.envs.user_code import changed_files
 from distrl.envs.watchdog import watched
 from distrl.logs.names import order_by_name
-from distrl.loop.ledger import Ledger
 from distrl.operations.endings import ending_counts, success_rate
 from distrl.operations.resolve import (
     Resolved,
@@ -33,6 +32,7 @@ from distrl.operations.resolve import (
 from distrl.store.journal import REQUEST
 from distrl.store.manifests import ENTRY, StoredTask
 from distrl.store.policies import StoredPolicy
+from distrl.transfer.ledger import Ledger
 
 
 def evaluate(
@@ -111,13 +111,13 @@ def evaluate(
     }
 
 
-def _by_name(env: CheckedEnv, stored: StoredPolicy, memory: Memory) -> Frame:
+def _by_name(env: CheckedEnv, stored: StoredPolicy, memory: Memory) -> Affine:
     """Puts the task's sensors in the policy's order."""
     owners = f"'{env.name}'", f"the policy of '{stored.name}'"
     order = order_by_name(sensor_names(env), stored.task.sensor_names, owners)[0]
     columns = np.arange(memory.size)
     columns[list(memory.copies_of(tuple(sorted(order))))] = memory.copies_of(tuple(order))
-    return Frame.linear(np.eye(memory.size)[:, columns])
+    return Affine.linear(np.eye(memory.size)[:, columns])
 
 
 def _require_unmistakable(entry: StoredPolicy) -> None:

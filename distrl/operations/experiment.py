@@ -15,9 +15,9 @@ from distrl.core.workers import Workers
 from distrl.envs.checked import CheckedEnv, scalars
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import MAX_TIME_LIMIT, Task
-from distrl.loop.trial import Trial
 from distrl.operations.transferring import Transfer
 from distrl.store.runs import RUN, Run
+from distrl.transfer.trial import Trial
 
 
 class Rig(gym.Env[Any, Any]):

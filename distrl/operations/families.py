@@ -20,7 +20,7 @@ from distrl.logs.names import certain_order
 from distrl.operations.data import conformed, named
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import Resolved
-from distrl.sources.discovery import find_parameters
+from distrl.sources.discovery import Found, actuator_ranges, find_parameters
 from distrl.sources.retraining import train_in
 from distrl.sources.study import Study, check_ends, members_of, spread_codes
 from distrl.store.manifests import EntryManifest
@@ -57,13 +57,13 @@ def with_machine(
 ) -> Source:
     """The source with the machine of the family that is found in its simulator.
 
-    A task that cannot be varied gets a machine of its own `steps`.
+    Where the task cannot be varied, a machine of its own `steps` stands in for the simulator.
     """
     source = study.source
-    if source.table:
-        return source
-    if not (task and can_be_varied(task)):
-        return replace(source, family=study.of_steps(steps))
+    if source.table or not (task and can_be_varied(task)):
+        actuators = actuator_ranges(source.action_set) if source.action_set.continuous else {}
+        found = Found(Ranges(actuators))
+        return replace(source, family=study.of_steps(steps, found), ranges=found.ranges)
     recipe = task.task
     assert isinstance(recipe, Recipe)
     found = study.workers.submit(find_parameters, recipe, fixed, study.settings).result()

@@ -19,11 +19,11 @@ from distrl.envs.task import Recipe
 from distrl.envs.watchdog import Result, watched
 from distrl.logs.log import Log
 from distrl.logs.names import listed, order_by_name
-from distrl.loop.recorded_steps import require_enough, require_rewards
-from distrl.loop.rounds import Privileges
 from distrl.operations.resolve import Resolved
 from distrl.store.manifests import EntryManifest, StoredTask
 from distrl.store.tasks import files_used, outline, stored_log, stored_task
+from distrl.transfer.recorded_steps import require_enough, require_rewards
+from distrl.transfer.rounds import Privileges
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from distrl.core.workers import Progress
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.watchdog import pulse
 from distrl.logs.log import Log
-from distrl.loop.episodes import Episodes, Result
-from distrl.loop.ledger import Ledger
 from distrl.store.claims import claimed
 from distrl.store.files import check_empty, fresh_folder, write_whole, writing_to
 from distrl.store.histories import read_history, write_history
 from distrl.store.journal import JOURNAL, REQUEST, open_journal, read_request
 from distrl.store.manifests import RequestManifest, encode_manifest
 from distrl.store.runs import RUN
+from distrl.transfer.episodes import Episodes, Result
+from distrl.transfer.ledger import Ledger
 
 
 @contextmanager

@@ -7,18 +7,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from distrl.alignment.protocols import Measure
 from distrl.core.endings import Ending
 from distrl.core.errors import InputError
-from distrl.core.methods import method_name
+from distrl.core.methods import MEASURES, method_name
 from distrl.core.settings import Settings
 from distrl.core.workers import Progress, Workers, silent
-from distrl.distances import MEASURES
-from distrl.distances.protocol import Measure
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
 from distrl.logs.log import Log
-from distrl.loop.ledger import Ledger
-from distrl.loop.rounds import Privileges, cleaned_experience
 from distrl.operations.catalogue import Catalogue
 from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_history
@@ -31,6 +28,8 @@ from distrl.store.entries import Entry
 from distrl.store.manifests import RequestManifest
 from distrl.store.rankings import write_ranking
 from distrl.store.tasks import outline
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.rounds import Privileges, cleaned_experience
 
 MAX_PAIRWISE = 300
 

@@ -12,7 +12,6 @@ from distrl.core.workers import Progress, Workers
 from distrl.envs.task import Recipe
 from distrl.envs.usage import data_digest
 from distrl.logs.log import Log
-from distrl.loop.recorded_steps import fingerprint
 from distrl.operations.families import FamilyPlan, was_simulated, with_machine
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import Resolved
@@ -21,6 +20,7 @@ from distrl.sources.study import Study
 from distrl.store.entries import Entry, Solved
 from distrl.store.manifests import FORMAT_VERSION, EntryManifest
 from distrl.store.shelf import digest
+from distrl.transfer.recorded_steps import fingerprint
 
 # The settings that play no part in an entry's solution.
 _OF_FITTING = {
@@ -109,7 +109,7 @@ class Refitting:
     fixed: Sequence[str] = ()
 
     def solved(self, workers: Workers) -> Entry:
-        """The entry with its smooth model and its signature fitted again."""
+        """The entry with its model for affine maps and its signature fitted again."""
         manifest = self._manifest()
         parts = self.held.parts | {"sensor_names": tuple(manifest.task.sensor_names)}
         source, signature = workers.submit(refit_source, parts, self.seed).result()

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from distrl.loop.standings import Contestant
-from distrl.loop.transfer import Loop
 from distrl.operations.correspondence import correspondence_tables
 from distrl.operations.endings import ending_counts, ending_notes, success_rate
-from distrl.ranking.scores import NOTHING_CLOSE, PREDICTION, WEIGHTS, Ranking
+from distrl.ranking.scores import NOTHING_CLOSE, PREDICTION, Ranking
 from distrl.store.histories import history_tables
 from distrl.store.steps import steps_table
+from distrl.transfer.loop import Loop
+from distrl.transfer.standings import Candidate
 
 UNTRIED = "The chosen policy played no whole episode; `distrl evaluate` measures it."
 ALL_ALIKE = (
@@ -19,23 +19,24 @@ ALL_ALIKE = (
     "reset is given. They count as one episode, and say nothing about other starts."
 )
 _RANKING_COLUMNS = [
-    "source", "score", *WEIGHTS, "chance_first", "close", "comparable", "solved", "member"
+    "source", "score", "distance", "misfit", "goal_gap", "size_gap", "rehearsal_gap",
+    "chance_first", "close", "comparable", "solved", "member",
 ]  # fmt: skip
 _HELD_OUT_ROWS = 1000
 
 
 def summary(loop: Loop) -> dict[str, Any]:
-    winner, history = loop.race.leader(), loop.ledger.history
+    winner, history = loop.selection.leader(), loop.ledger.history
     returns = winner.returns
     return {
         "budget": loop.ledger.budget,
         "target_steps": history.spent,
         "data_steps": sum(episode.steps for episode in history.episodes if episode.brought),
         "devices": sorted(loop.workers.devices),
-        "simulator_calls": loop.simulator_calls,
+        "simulator_calls": loop.population.simulator_calls,
         "source_steps": loop.simulators.spent,
         "read_table": loop.privileges.table is not None,
-        "loss_bound": _loss_bound(loop.selection.ranking),
+        "loss_bound": _loss_bound(loop.choice.ranking),
         "sources": [{"name": name, "weight": weight} for name, weight in loop.sources.items()],
         "chosen": winner.name,
         "chosen_kind": winner.kind,
@@ -43,8 +44,8 @@ def summary(loop: Loop) -> dict[str, Any]:
         "mean_return": float(np.mean(returns)) if returns else None,
         "episodes": _independent(loop, winner),
         "return_basis": "race episodes" if returns else "untried",
-        "random_return": loop.race.random_return
-        if history.probes and not loop.race.guide
+        "random_return": loop.selection.random_return
+        if history.probes and not loop.selection.guide
         else None,
         "failures": len(loop.ledger.failures),
         "endings": ending_counts(loop.ledger, history.episodes),
@@ -60,14 +61,14 @@ def summary(loop: Loop) -> dict[str, Any]:
     }
 
 
-def _independent(loop: Loop, contestant: Contestant) -> int:
-    return loop.ledger.history.independent([e for e in contestant.episodes if e.complete])
+def _independent(loop: Loop, candidate: Candidate) -> int:
+    return loop.ledger.history.independent([e for e in candidate.episodes if e.complete])
 
 
-def _movement(loop: Loop, contestant: Contestant) -> float | None:
+def _movement(loop: Loop, candidate: Candidate) -> float | None:
     """The mean share of its range by which a control moved in a step of its real episodes."""
-    ledger, own = loop.ledger, {episode.episode for episode in contestant.episodes}
-    own -= contestant.dithered
+    ledger, own = loop.ledger, {episode.episode for episode in candidate.episodes}
+    own -= candidate.dithered
     episodes, steps = ledger.history.episodes, ledger.history.steps
     rows = np.repeat([e.episode in own for e in episodes], [e.steps for e in episodes])
     if not (later := np.flatnonzero(rows & ~steps.first_rows)).size:
@@ -77,20 +78,20 @@ def _movement(loop: Loop, contestant: Contestant) -> float | None:
 
 def _against_baseline(loop: Loop) -> dict[str, Any] | None:
     """The baseline's own figures, and the gain over it of the winner or of the best rival."""
-    if not (baseline := loop.race.baseline):
+    if not (baseline := loop.selection.baseline):
         return None
     gain = rival = None
-    if found := loop.race.gain_over_baseline():
-        contestant, estimate = found
+    if found := loop.selection.gain_over_baseline():
+        candidate, estimate = found
         rival = {
-            "contestant": contestant.name,
-            "episodes": len(contestant.episodes),
-            "abandoned": sum(episode.ending == "abandoned" for episode in contestant.episodes),
-            "failures": sum(map(loop.ledger.failed, contestant.episodes)),
+            "contestant": candidate.name,
+            "episodes": len(candidate.episodes),
+            "abandoned": sum(episode.ending == "abandoned" for episode in candidate.episodes),
+            "failures": sum(map(loop.ledger.failed, candidate.episodes)),
         }
         # A gain that real episodes have not borne out is only the model's word.
-        if contestant is loop.race.leader() or estimate.low <= 0:
-            gain = {"contestant": contestant.name, **estimate._asdict()}
+        if candidate is loop.selection.leader() or estimate.low <= 0:
+            gain = {"contestant": candidate.name, **estimate._asdict()}
     return {
         "mean_return": float(np.mean(baseline.returns)) if baseline.returns else None,
         "episodes": _independent(loop, baseline),
@@ -117,8 +118,8 @@ def _departure(loop: Loop) -> float | None:
     """For a log: how far the policy's actions lie from the logged ones, in the logged states."""
     if loop.ledger.env:
         return None
-    steps = (memory := loop.ledger.memory).situated(loop.ledger.history.steps)
-    actions = loop.race.leader().policy.within(memory).act(steps.observations)
+    steps = (memory := loop.ledger.memory).stack(loop.ledger.history.steps)
+    actions = loop.selection.leader().policy.within(memory).act(steps.observations)
     return float(loop.ledger.action_set.gaps(actions, steps.actions).mean())
 
 
@@ -139,7 +140,7 @@ def _loss_bound(ranking: Ranking | None) -> dict[str, Any] | None:
 
 
 def _verdict(loop: Loop) -> str:
-    names, winner = ", ".join(loop.sources), loop.race.leader()
+    names, winner = ", ".join(loop.sources), loop.selection.leader()
     if winner.kind == "baseline":
         return f"Keep the baseline: nothing clearly beat it.{_unproved(loop)}"
     if winner.kind == "corrected":
@@ -147,19 +148,19 @@ def _verdict(loop: Loop) -> str:
         return f"The baseline did better with a correction, which was learned {helped}."
     if loop.shortlist is None:
         return "The policy was learned from the target's own steps, without transfer."
+    if (leading := ", ".join(loop.leading_sources)) and loop.selection.no_better_than_probe():
+        return f"No source helped: the best policy, from {leading}, is no better than the probe."
+    if leading and not names:
+        return (
+            f"No source helped, as far as this run can show: {leading} does not explain the "
+            "target's steps, so its lead may be luck."
+        )
     if not names:
         return "No source helped: the policy was learned from the target's own steps."
-    if _no_better_than_probe(loop) and not loop.race.baseline:
-        return f"No source helped: the best policy, from {names}, is no better than the probe."
-    if _credited_by_luck(loop):
-        return (
-            f"No source helped, as far as this run can show: the lead of {names} came through a "
-            "guessed map of a distant task, so it may be luck."
-        )
-    if winner.unchanged:
+    if winner.untrained and winner.phi and winner.phi.unchanged:
         return f"The policy of {names} won, unchanged."
     if winner.kind == "seeded" and winner.policy.kind == "linear":
-        return f"The policy is a linear law, tuned on real steps from a start that {names} gave."
+        return f"The policy is a linear controller, tuned from a start that {names} gave."
     if winner.simulated:
         return f"The policy was learned in the simulator of {names}, fitted to the real steps."
     return {
@@ -169,26 +170,10 @@ def _verdict(loop: Loop) -> str:
     }[winner.kind]
 
 
-def _credited_by_luck(loop: Loop) -> bool:
-    """A guessed map of a distant source gives a learner an arbitrary start. The race has one plain
-    learner, so it cannot tell a good start from the luck that sets any two learners apart."""
-    winner, ranking = loop.race.leader(), loop.selection.ranking
-    if not ranking or any(each.close for each in ranking.sources if each.source in loop.sources):
-        return False
-    played = [c for c in loop.race.everyone if c.episodes and c.sources.keys() & loop.sources]
-    credited = played if winner.kind == "plain" else [winner]
-    return bool(credited) and all(each.phi and each.phi.guessed for each in credited)
-
-
-def _no_better_than_probe(loop: Loop) -> bool:
-    scores = loop.race.scores(loop.race.leader())
-    return bool(scores and not loop.race.guide and np.mean(scores) <= loop.race.random_score)
-
-
 def _warnings(loop: Loop) -> list[str]:
     warnings = loop.ledger.clocks.notes(loop.privileges.sensor_names)
     warnings += loop.simulators.warnings
-    if loop.selection.ranking and not loop.selection.ranking.anything_close:
+    if loop.choice.ranking and not loop.choice.ranking.anything_close:
         warnings.append(NOTHING_CLOSE)
     if loop.ledger.halted:
         warnings.append(
@@ -196,30 +181,29 @@ def _warnings(loop: Loop) -> list[str]:
             "policy is the best so far."
         )
     warnings += ending_notes(loop.ledger)
-    if loop.rounds.lacked_memory:
-        warnings.append(
-            "Earlier steps help to predict the next one, as with a delay or an unmeasured state. "
-            "--memory auto would let the policy use them."
-        )
     if not loop.ledger.env:
         warnings.append("The policy was chosen in a model of the log, and has never been tried.")
         warnings.append(departure_note(loop))
-    elif not loop.race.leader().returns:
+    elif not loop.selection.leader().returns:
         warnings.append(UNTRIED)
-    if _independent(loop, winner := loop.race.leader()) < len(winner.returns):
+    if _independent(loop, winner := loop.selection.leader()) < len(winner.returns):
         warnings.append(ALL_ALIKE)
-    means = [np.mean(scores) for scores in map(loop.race.scores, loop.race.everyone) if scores]
-    no_better = _no_better_than_probe(loop) or (means and max(means) <= loop.race.random_score)
-    if no_better and not (loop.race.baseline or loop.race.guide):
+    means = [
+        np.mean(scores) for scores in map(loop.selection.scores, loop.selection.everyone) if scores
+    ]
+    no_better = loop.selection.no_better_than_probe() or (
+        means and max(means) <= loop.selection.random_score
+    )
+    if no_better and not (loop.selection.baseline or loop.selection.guide):
         probe = "random actions" if loop.ledger.may_act_at_random else "the explore controller"
-        warnings.append(f"The race did no better than {probe}. Try a larger --budget.")
+        warnings.append(f"The candidates did no better than {probe}. Try a larger --budget.")
     return warnings
 
 
 def ranking_table(ranking: Ranking | None, library_size: int = 0) -> pd.DataFrame:
     rows = [
         {column: getattr(ranked, column) for column in _RANKING_COLUMNS}
-        | ranked.prediction
+        | dict(zip(PREDICTION, ranked.predicted, strict=True))
         | ranked.figures
         | {"content_hash": ranking.shared[ranked.source].content_hash}
         for ranked in ranking.sources
@@ -239,25 +223,25 @@ def ranking_table(ranking: Ranking | None, library_size: int = 0) -> pd.DataFram
 
 
 def tables(loop: Loop, library_size: int) -> dict[str, pd.DataFrame]:
-    leader, ledger = loop.race.leader(), loop.ledger
-    contestants = [
+    leader, ledger = loop.selection.leader(), loop.ledger
+    candidates = [
         {
-            "contestant": contestant.name,
-            "kind": contestant.kind,
-            "episodes": len(contestant.returns),
-            "steps": sum(episode.steps for episode in contestant.episodes),
-            "mean_return": np.mean(contestant.returns) if contestant.returns else np.nan,
-            "predicted_return": contestant.estimate,
-            "chosen": contestant is leader,
+            "contestant": candidate.name,
+            "kind": candidate.kind,
+            "episodes": len(candidate.returns),
+            "steps": sum(episode.steps for episode in candidate.episodes),
+            "mean_return": np.mean(candidate.returns) if candidate.returns else np.nan,
+            "predicted_return": candidate.estimate,
+            "chosen": candidate is leader,
         }
-        for contestant in loop.race.everyone
+        for candidate in loop.selection.everyone
     ]
     return {
         **history_tables(ledger.history, ledger.action_set),
         **correspondence_tables(loop),
         **_sample_tables(loop),
-        "contestants": pd.DataFrame(contestants),
-        "ranking": ranking_table(loop.selection.ranking, library_size),
+        "contestants": pd.DataFrame(candidates),
+        "ranking": ranking_table(loop.choice.ranking, library_size),
     }
 
 
@@ -266,10 +250,11 @@ def _sample_tables(loop: Loop) -> dict[str, pd.DataFrame]:
     action_set = loop.ledger.action_set
     samples = [steps_table(loop.ledger.history.steps[:0], action_set).assign(source="")]
     held_out = []
-    for name, found in loop.translations.items():
-        samples.append(steps_table(found.steps, action_set).assign(source=name))
-        every = 1 + len(found.real_changes) // _HELD_OUT_ROWS
-        real, predicted = found.real_changes[::every], found.predicted_changes[::every]
+    for name, found in loop.population.translations.items():
+        kept = found.steps.thinned(loop.methods.settings.transferred_samples)
+        samples.append(steps_table(kept, action_set).assign(source=name))
+        every = 1 + len(found.real) // _HELD_OUT_ROWS
+        real, predicted = found.real.changes[::every], found.predicted[::every, :-1]
         columns = {
             "source": name,
             "error": found.error,

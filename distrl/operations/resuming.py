@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from distrl.core.errors import InputError
+from distrl.core.methods import AUTO
 from distrl.core.secrets import public, without_addresses
 from distrl.core.settings import Settings, require_whole
-from distrl.learners import AUTO
-from distrl.loop.schedule import MAX_BUDGET
-from distrl.loop.standings import Contestant
-from distrl.loop.transfer import Loop
 from distrl.store.files import write_whole, writing_to
 from distrl.store.histories import read_history
 from distrl.store.journal import JOURNAL, read_request
 from distrl.store.learnings import read_learnings
 from distrl.store.manifests import FORMAT_VERSION, RequestManifest
 from distrl.store.runs import RUN, read_checkpoints, read_policy, read_summary
+from distrl.transfer.loop import Loop
+from distrl.transfer.schedule import MAX_BUDGET
+from distrl.transfer.standings import Candidate
 
 # These do not shape the result, and the mend for a fault may be to change them.
 _FREE = {"step_timeout", "rest", "parallel_episodes", "max_failures"}
@@ -176,16 +176,18 @@ def restore(loop: Loop, folder: Path) -> None:
     ledger, policy = loop.ledger, read_policy(folder)[0]
     if kind != "baseline":
         sources, own = {} if kind == "plain" else shares, ledger.history.raced_by(name)
-        loop.waiting.append(Contestant(name, kind, policy, sources, None, own))
-    loop.race.credited = shares
-    loop.checkpoints, loop.simulator_calls = read_checkpoints(folder), summary["simulator_calls"]
+        loop.waiting.append(Candidate(name, kind, policy, sources, None, own))
+    loop.selection.credited = shares
+    loop.checkpoints = read_checkpoints(folder)
+    loop.population.simulator_calls = summary["simulator_calls"]
     loop.simulators.spent = summary.get("source_steps", 0)
     ledger.remember(policy.layout(ledger.memory).length)
-    if loop.population:
-        loop.population.saved = read_learnings(folder, ledger.action_set)
-        for saved in loop.population.saved.values():
-            inputs = len(saved.actor_critic.frame.matrix)
-            ledger.remember(ledger.memory.of_inputs(inputs, False).length)
+    loop.population.saved = read_learnings(folder, ledger.action_set)
+    for saved in loop.population.saved.values():
+        inputs = len(saved.actor_critic.frame.matrix)
+        ledger.remember(
+            max(ledger.memory.of_inputs(inputs, False).length, saved.machine.memory.length)
+        )
 
 
 def _check_baseline(loop: Loop) -> None:

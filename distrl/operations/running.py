@@ -20,11 +20,6 @@ from distrl.envs.checked import CheckedEnv
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import pulse
 from distrl.logs.log import Log
-from distrl.loop.comparison import CURVE_EPISODES, Curve, effect, five_metrics, play_fresh
-from distrl.loop.ledger import Ledger
-from distrl.loop.methods import Methods
-from distrl.loop.simulators import Simulators
-from distrl.loop.transfer import Loop
 from distrl.operations import results
 from distrl.operations.catalogue import Catalogue
 from distrl.operations.inspection import Inspected
@@ -40,6 +35,11 @@ from distrl.store.manifests import RequestManifest
 from distrl.store.shelf import digest
 from distrl.store.tensors import encode_actor
 from distrl.store.timing import Timing, read_timing, write_timing
+from distrl.transfer.comparison import CURVE_EPISODES, Curve, effect, five_metrics, play_fresh
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.loop import Loop
+from distrl.transfer.methods import Methods
+from distrl.transfer.simulators import Simulators
 
 _CONTROL = "no-transfer"
 
@@ -104,10 +104,10 @@ class Plan:
                 yield loop
             except BaseException:
                 with suppress(InputError):
-                    if loop.race.contestants and not pulse().abandoned:
+                    if loop.selection.candidates and not pulse().abandoned:
                         store(loop)
                 raise
-            if loop.race.contestants:
+            if loop.selection.candidates:
                 store(loop)
 
     def _store(self, earlier: Timing | None, started: float, loop: Loop) -> None:
@@ -119,9 +119,8 @@ class Plan:
             "finished": loop.finished,
         }
         runs.write_tables(self.folder, results.tables(loop, len(self.request.sources)))
-        runs.write_policies(self.folder, loop.race.leader().policy, loop.checkpoints)
-        if loop.population:
-            write_learnings(self.folder, loop.population.learnings())
+        runs.write_policies(self.folder, loop.selection.leader().policy, loop.checkpoints)
+        write_learnings(self.folder, loop.population.learnings())
         on_plant = loop.ledger.plant_seconds
         write_timing(self.folder, earlier, time.monotonic() - started - on_plant, on_plant)
         measured = {
@@ -134,12 +133,17 @@ class Plan:
         """From the run's own steps and episodes: making its target a source costs no more."""
         history, summary = read_history(self.folder), runs.read_summary(self.folder)
         target, policy = self.target, runs.read_policy(self.folder)[0]
+        if policy.inputs > target.spaces.sensors:
+            raise InputError(
+                f"The policy of {self.folder} remembers earlier steps, and a source's reads the "
+                f"observation alone. Start a new run with --add-as and --data {self.folder}."
+            )
         names, ending = target.stored.sensor_names, target.stored.ending
         log = Log(target.name, "", history.steps, target.spaces, names, [], ending=ending)
         ledger = Ledger(log, 0, self.request.options["seed"], history)
         ledger.discount = self.methods.settings.discount
         solution = solution_of(ledger, policy, history.raced_by(summary["chosen"]))
-        # The policy was chosen for its returns in the race, so only later episodes measure it.
+        # The policy was chosen for its returns in the selection, so only later episodes measure it.
         measured = History()
         if (self.folder / MEASURING_JOURNAL).exists():
             replay(self.folder / MEASURING_JOURNAL, measured)

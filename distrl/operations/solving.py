@@ -8,22 +8,16 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from distrl.alignment.seeding import FTrRBM
 from distrl.core.episodes import Episode, History
+from distrl.core.methods import AUTO
 from distrl.core.privileges import FiniteModel
 from distrl.core.settings import Settings
 from distrl.core.workers import DETAIL, Progress, Samplers, Workers
-from distrl.distances.drbdist import DRBDist
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.privileged import transition_table
 from distrl.envs.task import Recipe
-from distrl.learners import AUTO
 from distrl.logs.log import Log
-from distrl.loop.distil import distil
-from distrl.loop.episodes import EpisodeRequest, Episodes
-from distrl.loop.ledger import Ledger
-from distrl.loop.methods import Methods
-from distrl.loop.transfer import Loop
-from distrl.mappings.ftrrbm import FTrRBM
 from distrl.operations.data import brought_history
 from distrl.operations.inspection import Inspected
 from distrl.operations.journalling import journalled_ledger, kept_note, replayed
@@ -33,6 +27,7 @@ from distrl.operations.rigs import live_arguments, steps_folder, task_digest
 from distrl.operations.running import Plan, solution_of
 from distrl.operations.teachers import Teacher
 from distrl.policies.actors import Actor
+from distrl.ranking.drbdist import DRBDist
 from distrl.report.wording import number
 from distrl.sources.checkpoints import Checkpoint, Checkpoints
 from distrl.sources.solution import Solution
@@ -40,6 +35,11 @@ from distrl.sources.solving import solve
 from distrl.store.histories import read_history
 from distrl.store.journal import REQUEST
 from distrl.store.manifests import RequestManifest
+from distrl.transfer.distil import distil
+from distrl.transfer.episodes import EpisodeRequest, Episodes
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.loop import Loop
+from distrl.transfer.methods import Methods
 
 _DISTILLING_STEPS = 40_000
 # A rig's policy is measured on up to so many fresh episodes. The least and the most of its steps
@@ -114,7 +114,7 @@ class Solving:
             return replace(solution, policy_returns=copy.policy_returns), table
         loop = Loop(ledger, None, self._methods, workers).run()
         logging.getLogger("distrl").warning("%s: %s", task.name, departure_note(loop))
-        return solution_of(ledger, loop.race.leader().policy, []), table
+        return solution_of(ledger, loop.selection.leader().policy, []), table
 
     @property
     def _shown(self) -> tuple[Progress, str]:

@@ -13,8 +13,8 @@ from distrl.core.arrays import Array
 from distrl.core.errors import USER_FAULTS, InputError, cause_of
 from distrl.envs.spaces import Spaces
 from distrl.envs.user_code import Code, split_attribute
-from distrl.loop.episodes import Controller
 from distrl.operations.baselines3 import load_agent, load_statistics, training_return
+from distrl.transfer.episodes import Controller
 
 
 @dataclass(frozen=True)

@@ -7,23 +7,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from distrl.agents.protocol import Learner
+from distrl.alignment.protocols import Mapping, Measure
 from distrl.core.endings import Ending
 from distrl.core.errors import InputError
 from distrl.core.memory import MAX_LENGTH
-from distrl.core.methods import choose_method
+from distrl.core.methods import AUTO, LEARNERS, MAPPINGS, MEASURES, OWN_LEARNERS, choose_method
 from distrl.core.settings import require_whole
-from distrl.distances import MEASURES
-from distrl.distances.protocol import Measure
 from distrl.envs.baseline import Baseline
 from distrl.envs.checked import Safety
-from distrl.learners import ACTOR_CRITIC, AUTO, LEARNERS
-from distrl.learners.protocol import Learner
-from distrl.loop.methods import Methods
-from distrl.loop.schedule import MAX_BUDGET, MIN_BUDGET
-from distrl.mappings import MAPPINGS
-from distrl.mappings.protocol import Mapping
 from distrl.operations.arguments import MAX_SEED, Patterns, SettingsLike, labels_from, settings_from
 from distrl.store.manifests import Labels
+from distrl.transfer.methods import Methods
+from distrl.transfer.schedule import MAX_BUDGET, MIN_BUDGET
 
 _MAX_SEEDS = 1000
 # Each flag, the flags that it cannot go with, and why.
@@ -111,11 +107,17 @@ class TransferOptions:
         return Methods(
             choose_method("measure", self.measure, MEASURES, Measure),
             choose_method("mapping", self.mapping, MAPPINGS, Mapping),
-            choose_method("learner", self.learner, LEARNERS, Learner, (AUTO, ACTOR_CRITIC)),
+            choose_method("learner", self.learner, LEARNERS, Learner, OWN_LEARNERS),
             settings,
             bool(self.same_sensors),
-            AUTO if self.memory == AUTO else int(self.memory or 0),
+            self._memory,
         )
+
+    @property
+    def _memory(self) -> int | str | None:
+        if self.memory is None:
+            return None if self.add_as is None else 0
+        return AUTO if self.memory == AUTO else int(self.memory)
 
     @cached_property
     def safety(self) -> Safety:

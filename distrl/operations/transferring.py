@@ -9,19 +9,14 @@ from pathlib import Path
 from distrl.core.episodes import History
 from distrl.core.errors import DistrlError, InputError
 from distrl.core.memory import Memory
-from distrl.core.methods import method_name
+from distrl.core.methods import LEARNERS, MAPPINGS, MEASURES, method_name
 from distrl.core.workers import Workers
-from distrl.distances import MEASURES
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.privileged import transition_table
 from distrl.envs.spaces import MAX_SENSORS
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import Turns, pulse
-from distrl.learners import AUTO, LEARNERS
 from distrl.logs.log import Log
-from distrl.loop.methods import Methods
-from distrl.loop.recorded_steps import fingerprint
-from distrl.mappings import MAPPINGS
 from distrl.operations.adding import Addition
 from distrl.operations.arguments import listed
 from distrl.operations.catalogue import Catalogue, chosen_names
@@ -49,6 +44,8 @@ from distrl.store.shelf import digest
 from distrl.store.tasks import files_used
 from distrl.store.tensors import encode_actor
 from distrl.store.timing import read_timing
+from distrl.transfer.methods import Methods
+from distrl.transfer.recorded_steps import fingerprint
 
 
 @dataclass(frozen=True)
@@ -244,7 +241,9 @@ class Transfer:
                 f"--max-action-change needs continuous controls, and '{target.name}' has a "
                 "discrete one."
             )
-        size = Memory(spaces.sensors, spaces.action_set, 0 if length == AUTO else int(length)).size
+        size = Memory(
+            spaces.sensors, spaces.action_set, length if isinstance(length, int) else 0
+        ).size
         if size > MAX_SENSORS:
             raise InputError(
                 f"With --memory {length}, a policy for '{target.name}' would read {size:,} "
@@ -269,7 +268,7 @@ class Transfer:
             "exclude": listed(given.exclude),
             "data": digest(fingerprint(brought.steps)) if brought.episodes else None,
             "max_episode_steps": target.time_limit,
-            "memory": self.methods.memory,
+            "memory": self.methods.memory or 0,
             **given.safety.recorded,
             "settings": asdict(self.methods.settings),
         }

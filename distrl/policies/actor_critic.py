@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from distrl.core.actions import ActionSet
+from distrl.core.affine import Affine, InvertibleAffine, side_by_side, standardising
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, Whitening, side_by_side, standardising
 from distrl.policies.actors import ContinuousActor
 from distrl.policies.perceptrons import Perceptrons, with_inputs
 
@@ -28,8 +28,8 @@ class ActorCritic:
         log_temperature: (1,); the log of the price of entropy.
     """
 
-    frame: Frame
-    controls: Whitening
+    frame: Affine
+    controls: InvertibleAffine
     actor: Perceptrons
     critics: Perceptrons
     log_temperature: Array
@@ -46,7 +46,7 @@ class ActorCritic:
         sensors, controls = observations.shape[1], len(action_set.controls)
         frame = standardising(observations, 1.5)
         return cls(
-            Frame(frame.matrix, frame.offset),
+            Affine(frame.matrix, frame.offset),
             standardising(np.array(action_set.bounds)),
             Perceptrons.untrained(1, [sensors, WIDTH, WIDTH, 2 * controls], False, rng),
             Perceptrons.untrained(2, [sensors + controls, WIDTH, WIDTH, 1], True, rng),
@@ -67,7 +67,7 @@ class ActorCritic:
         sizes = [network.frame.size + controls, WIDTH, WIDTH, 1]
         return cls(
             network.frame,
-            Whitening.undoing(policy.readout),
+            InvertibleAffine.undoing(policy.readout),
             Perceptrons(tuple(layers), False),
             Perceptrons.untrained(2, sizes, True, rng),
             np.log([_FIRST_TEMPERATURE], dtype=np.float32),
@@ -86,7 +86,7 @@ class ActorCritic:
         outputs = self.actor(self.frame(observations).astype(np.float32))[0]
         return self.controls.inverse(squashed(outputs, rng)[0]).clip(*action_set.bounds)
 
-    def carried(self, observations: Frame, actions: Frame, reward_gain: float) -> "ActorCritic":
+    def carried(self, observations: Affine, actions: Affine, reward_gain: float) -> "ActorCritic":
         """The same actor-critic, expressed in another task's terms.
 
         `observations` maps that task's observations to this one's, `actions` maps this task's
@@ -95,11 +95,11 @@ class ActorCritic:
         return replace(
             self,
             frame=observations.then(self.frame),
-            controls=Whitening.undoing(self.controls.inverse.then(actions)),
+            controls=InvertibleAffine.undoing(self.controls.inverse.then(actions)),
             reward_scale=self.reward_scale / reward_gain,
         )
 
-    def widened(self, extra: Frame) -> "ActorCritic":
+    def widened(self, extra: Affine) -> "ActorCritic":
         """A copy with further inputs, which `extra` standardises. Their weights start at zero."""
         actor, critics = (
             replace(net, layers=with_inputs(net.layers, self.frame.size, extra.size))

@@ -7,9 +7,9 @@ from typing import ClassVar, Self
 import numpy as np
 
 from distrl.core.actions import ActionSet
+from distrl.core.affine import Affine
 from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
-from distrl.core.frames import Frame
 from distrl.core.memory import Memory
 from distrl.policies.network import Network
 
@@ -34,7 +34,7 @@ class Actor(ABC):
         """The action for one observation, or a row of actions for each row of observations."""
         return self.decode(self.network(observations))
 
-    def behind(self, view: Frame) -> Self:
+    def behind(self, view: Affine) -> Self:
         """The same actor, fed through `view`."""
         return replace(self, network=self.network.behind(view))
 
@@ -51,15 +51,15 @@ class Actor(ABC):
         return False
 
     def layout(self, memory: Memory) -> Memory:
-        """The part of a task's situations that it reads."""
+        """The part of a task's stacked observations that it reads."""
         return memory.of_inputs(self.inputs, self.reads_advice)
 
     def within(self, memory: Memory) -> Self:
-        """The same actor on whole situations, which may hold more than it reads."""
+        """The same actor on whole stacked observations, which may hold more than it reads."""
         if self.inputs == memory.size:
             return self
         columns = memory.columns_of(self.layout(memory))
-        return self.behind(Frame.linear(np.eye(memory.size)[:, columns]))
+        return self.behind(Affine.linear(np.eye(memory.size)[:, columns]))
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class ContinuousActor(Actor):
 
     kind = "continuous"
 
-    readout: Frame
+    readout: Affine
     low: Array
     high: Array
 
@@ -104,7 +104,7 @@ class LinearActor(ContinuousActor):
 
     @classmethod
     def of(
-        cls, outputs: Frame, readout: Frame, action_set: ActionSet, advised: bool = False
+        cls, outputs: Affine, readout: Affine, action_set: ActionSet, advised: bool = False
     ) -> "LinearActor":
         network = Network(outputs, (np.eye(outputs.size),), (np.zeros(outputs.size),))
         return cls(network, readout, *action_set.bounds, advised)
@@ -113,9 +113,9 @@ class LinearActor(ContinuousActor):
     def following_advice(cls, memory: Memory) -> "LinearActor":
         """The actor that returns the baseline's action unchanged."""
         sensors, controls = memory.sensors, memory.controls
-        advice = Frame.linear(np.eye(sensors + controls, controls, -sensors))
+        advice = Affine.linear(np.eye(sensors + controls, controls, -sensors))
         unbounded = np.full(controls, np.inf)
-        actor = cls.of(advice, Frame.linear(np.eye(controls)), memory.action_set, True)
+        actor = cls.of(advice, Affine.linear(np.eye(controls)), memory.action_set, True)
         return replace(actor, low=-unbounded, high=unbounded)
 
     @property

@@ -58,8 +58,8 @@ class Dither:
         self._guide, self._action_set, self._rng = guide, action_set, rng
         self._signs = rng.choice([-1.0, 1.0], len(action_set.controls))
 
-    def __call__(self, situation: Array) -> Array:
-        action, action_set, rng = self._guide(situation), self._action_set, self._rng
+    def __call__(self, stacked: Array) -> Array:
+        action, action_set, rng = self._guide(stacked), self._action_set, self._rng
         if not action_set.continuous:
             return action_set.random(1, rng)[0] if rng.random() < 2 * _DITHER else action
         self._signs[rng.random(len(action)) < _SWITCHING] *= -1

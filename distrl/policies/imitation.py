@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from distrl.core.actions import ActionSet
+from distrl.core.affine import Affine, standardising, whitening
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, standardising, whitening
 from distrl.core.regression import ridge, with_constant
 from distrl.policies.actor_critic import WIDTH, ActorCritic, squashed
 from distrl.policies.actors import Actor, ContinuousActor, LinearActor, MenuActor
@@ -49,7 +49,7 @@ def linear_clone(observations: Array, actions: Array, action_set: ActionSet) -> 
     for _ in range(_REWEIGHINGS):
         fit = ridge(inputs, targets, 1e-9, np.ones(len(inputs)) * weights)
         weights = 1e-6 / (1e-6 + np.abs(inputs @ fit - targets).sum(1))
-    return LinearActor.of(frame.then(Frame(fit[:-1], fit[-1])), controls.inverse, action_set)
+    return LinearActor.of(frame.then(Affine(fit[:-1], fit[-1])), controls.inverse, action_set)
 
 
 def continuous_clone(
@@ -77,7 +77,7 @@ def imitate(
     `regrets` is (observations, choices): how much worse than the best each action is.
     """
     frame = whitening(observations, 0.01)
-    magnified = Frame(_MAGNIFICATION * frame.matrix, _MAGNIFICATION * frame.offset)
+    magnified = Affine(_MAGNIFICATION * frame.matrix, _MAGNIFICATION * frame.offset)
     regressor = QRegressor(magnified, regrets.shape[1], 64, rng, advantage_scale=1.0)
     framed = magnified(observations).astype(np.float32)
     targets = -np.tanh(regrets / (2 * regrets.mean() or 1.0)).astype(np.float32)
@@ -107,7 +107,7 @@ def relearned(
     values = teacher.critics(np.hstack([theirs, actions]))
     return replace(
         teacher,
-        frame=Frame(frame.matrix, frame.offset),
+        frame=Affine(frame.matrix, frame.offset),
         actor=_regressed(teacher.actor, ours, outputs.clip(-_SATURATED, _SATURATED), rng),
         critics=_regressed(teacher.critics, np.hstack([ours, actions]), values, rng),
     )

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from distrl.core.affine import Affine
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Network:
     A `radial` network has softmax in place of ReLU, which gives normalised radial basis functions.
     """
 
-    frame: Frame
+    frame: Affine
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
     radial: bool = False
@@ -36,11 +36,11 @@ class Network:
     def __call__(self, observations: Array) -> Array:
         return self.head(self.frame(observations))
 
-    def behind(self, view: Frame) -> "Network":
+    def behind(self, view: Affine) -> "Network":
         """The same network, fed through `view`."""
         return replace(self, frame=view.then(self.frame))
 
-    def before(self, readout: Frame) -> "Network":
+    def before(self, readout: Affine) -> "Network":
         """The same network, with its outputs passed through `readout`."""
         weights, bias = self.weights[-1] @ readout.matrix, readout(self.biases[-1])
         return replace(

@@ -10,8 +10,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from distrl.core.affine import Affine
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame
 from distrl.policies.network import Network
 
 # Each layer's input, and the factor by which it was normalised, if it was.
@@ -62,12 +62,12 @@ class Perceptrons:
     def __call__(self, inputs: Array) -> Array:
         return self.forward(inputs)[0]
 
-    def first(self, frame: Frame, outputs: int | None = None) -> Network:
+    def first(self, frame: Affine, outputs: int | None = None) -> Network:
         """A copy of the first member with its first `outputs` outputs, without normalisation."""
         layers = [*(layer[0] for layer in self.layers[:-1]), self.layers[-1][0, :, :outputs]]
         weights = tuple(layer[:-1].copy() for layer in layers)
         return Network(
-            Frame(frame.matrix, frame.offset), weights, tuple(layer[-1].copy() for layer in layers)
+            Affine(frame.matrix, frame.offset), weights, tuple(layer[-1].copy() for layer in layers)
         )
 
     def gradients(self, trace: Trace, slopes: Array) -> list[Array]:

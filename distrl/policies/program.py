@@ -27,7 +27,7 @@ def program_of(
 ) -> dict[str, Any]:
     """The policy, which was learned from `steps`, as a dict of plain data. Its main keys are:
 
-    layers, activations: weights and biases on a situation, and what follows each layer.
+    layers, activations: weights and biases on a stacked observation, and what follows each layer.
     menu: the actions that the last outputs score. Without one they are the action itself, which is
         then held between `low` and `high`.
     state_size, middle, advised: the slots, the action in a blank one, and whether advice follows.

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from distrl.core.affine import Affine
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame
 from distrl.policies.adam import Adam
 from distrl.policies.network import Network
 
@@ -17,14 +17,14 @@ from distrl.policies.network import Network
 class QRegressor:
     def __init__(
         self,
-        frame: Frame,
+        frame: Affine,
         choices: int,
         width: int,
         rng: np.random.Generator,
         advantage_scale: float = 0.2,
     ) -> None:
         """`advantage_scale` slows the learning of advantages, which are small beside values."""
-        self.frame = Frame(frame.matrix, frame.offset)
+        self.frame = Affine(frame.matrix, frame.offset)
         sizes = list(pairwise([frame.size, width, width, choices + 1]))
         self._shapes = [*sizes, *((outputs,) for _, outputs in sizes)]
         total = sum(int(np.prod(shape)) for shape in self._shapes)

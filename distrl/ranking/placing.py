@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distrl.alignment.phi import RECOGNISED
 from distrl.alignment.probe import Probe
-from distrl.alignment.recognition import AS_GIVEN, RATES
 from distrl.alignment.search import align
 from distrl.alignment.source import Source
 from distrl.alignment.unchanged import may_be_the_same
@@ -14,10 +12,8 @@ from distrl.core.arrays import Array
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
 from distrl.core.transitions import Transitions
-from distrl.distances.drbdist import reconstruction_error
 from distrl.dynamics.calibration import Calibration
 from distrl.dynamics.fitting import best_member
-from distrl.dynamics.machine import Machine
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 400
 TRAJECTORY_STEPS = 25
@@ -32,16 +28,14 @@ class Placement:
 
     @classmethod
     def of(cls, source: Source, steps: Transitions, seed: int, mapped: bool) -> "Placement":
-        assert source.family
         rng = generator(seed, "calibrate")
-        calibration = Calibration.of(source.family, source.ranges, steps, rng)
+        calibration = Calibration.of(source.trained, source.ranges, steps, rng)
         return cls(steps, replace(calibration, mapped=mapped))
 
     def trajectories(self, source: Source, seed: int) -> dict[str, Array]:
         """The last steps' observations: real, and as predicted from the actions alone by the
         nominal member and by the one that fits the steps before them."""
-        assert source.family
-        steps, machine = self.steps, source.family.machine
+        steps, machine = self.steps, source.trained.machine
         first = len(steps) - min(round(_HELD_OUT_SHARE * len(steps)), _MOST_HELD_OUT)
         fit = best_member(machine, steps[:first].closed(), generator(seed, "held out"))
         rows = np.arange(len(steps)) - first
@@ -80,10 +74,3 @@ def nearest_member(source: Source, steps: Transitions, seed: int) -> str:
         return ""
     values = source.ranges.values(calibration.fit.code)
     return ", ".join(f"{name}={value:.3g}" for name, value in values.items())
-
-
-def likeliest_rate(machine: Machine, steps: Transitions) -> float:
-    """How many of the machine's steps one of these lasts: 1, unless another is clearly better."""
-    errors = [reconstruction_error(machine, steps, rate) for rate in RATES]
-    clearly = AS_GIVEN * min(errors) < reconstruction_error(machine, steps)
-    return RATES[int(np.argmin(errors))] if clearly and min(errors) <= RECOGNISED else 1.0

@@ -1,87 +1,124 @@
-"""From a source's score to the return that its policy is expected to have on the target."""
+"""What each source's policy is expected to return, by playing it in the target's machine."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from distrl.alignment.phi import Phi
+from distrl.alignment.seeding import Inferred, fitted_simulator
 from distrl.alignment.source import Source
-from distrl.core.regression import usual_size
+from distrl.core.arrays import Array
+from distrl.core.memory import Memory
 from distrl.core.samples import Experience
+from distrl.core.seeds import generator
 from distrl.core.transitions import Transitions
+from distrl.dynamics.machine import going_on
+from distrl.dynamics.rollouts import Played, play_each
+from distrl.dynamics.simulator import Simulator
+from distrl.policies.actors import Actor
+from distrl.ranking.scores import RESAMPLES
 
-# At each score: the 10% quantile, the median and the 90% quantile of the share of the source's gain
-# that its mapped policy keeps. `python -m benchmarks.tuning` fits them.
-SCORES = (0.8, 2.0, 5.0)
-_SHARES = ((0.12, 0.0, -0.17), (0.77, 0.45, 0.0), (1.19, 1.07, 0.62))
+_UPDATES, _ROLLOUTS = 200, 16
 # Rewards whose sizes lie within this factor are taken to be in the same units.
 _SAME_UNITS = 4.0
 
 
 @dataclass(frozen=True)
-class OwnReturn:
-    """A source's, in episodes of at most `horizon` steps. Either may be unknown."""
+class Forecasts:
+    """The rollouts of some policies, and last those of random actions.
 
-    mean: float | None
-    horizon: int | None
-
-
-@dataclass(frozen=True)
-class Span:
-    """A target's return under the probe's actions, and with all of a source's gain on top of that.
-
-    It is `rescaled` if the two tasks' rewards seem to be in other units. `possible` holds the least
-    and the most that an episode can return, by the rewards that either task has shown.
+    Attributes:
+        scores: (policies + 1, rollouts); the returns with failures charged for.
+        returns: the same, as the task itself would pay them.
+        lost: the share of each one's rollouts that were truncated for uncertainty.
+        error: the machine's prediction error on held-out real steps.
+        possible: the least and the most that an episode can return, by the rewards that are known.
     """
 
-    floor: float = np.nan
-    ceiling: float = np.nan
-    rescaled: bool = False
-    possible: tuple[float, float] = (-np.inf, np.inf)
+    scores: Array
+    returns: Array
+    lost: Array
+    error: float
+    possible: tuple[float, float]
 
     @classmethod
-    def of(cls, source: Source, own: OwnReturn, experience: Experience, rate: float) -> "Span":
-        """One of the target's steps lasts `rate` of the source's."""
-        if own.mean is None or not (experience.rewarded and experience.probed_at_random):
-            return cls()
-        steps, horizon = experience.random_steps, own.horizon or rate * experience.horizon
-        steps, probe = _without_fines(steps), _without_fines(source.probe)
-        units = usual_size(steps.rewards) / (rate * usual_size(probe.rewards))
-        rescaled = not 1 / _SAME_UNITS < units < _SAME_UNITS
-        gain = max(0.0, own.mean - usual_return(probe, horizon)) * units**rescaled
-        if not source.model.goal.ending_is_good:
-            gain *= rate * experience.horizon / horizon
-        floor = usual_return(steps, experience.horizon)
-        theirs = _without_fines(source.samples)
-        theirs = replace(theirs, rewards=theirs.rewards * rate * units**rescaled)
-        return cls(floor, floor + gain, rescaled, _possible([steps, theirs], experience.horizon))
+    def of(
+        cls, source: Source, phi: Phi, experience: Experience, policies: Sequence[Actor], seed: int
+    ) -> "Forecasts":
+        """A trainer's job, in the machine of the source that explains the target best."""
+        rng, inferred = generator(seed, "forecast"), Inferred(source, phi, experience)
+        translation = inferred.translation(rng)
+        memory = Memory(experience.steps.observations.shape[1], experience.action_set)
+        simulator = fitted_simulator(None, inferred, translation, experience, memory, _UPDATES, rng)
+        # These policies were not trained in the machine, so they cannot have exploited it.
+        simulator = replace(simulator, discount=0.0)
+        starts = simulator.starts[np.arange(_ROLLOUTS) % len(simulator.starts)]
+        played = play_each(simulator, [*policies, None], starts, experience.horizon, rng)
+        returns = _own_returns(played, simulator, experience)
+        return cls(
+            played.charged(experience).sum(2) if simulator.frontier is None else returns,
+            returns,
+            played.lost.mean(1) * (simulator.frontier is None),
+            translation.error,
+            _possible([experience.steps, translation.steps], experience),
+        )
 
-    def predicted(self, score: float) -> list[float]:
-        """The low end of an 80% interval, the median, and the high end."""
-        shares = (np.interp(score, SCORES, quantile) for quantile in _SHARES)
-        gain = self.ceiling - self.floor
-        return [float(np.clip(self.floor + share * gain, *self.possible)) for share in shares]
+    def gaps(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """How far each policy is behind the best: 0 if level, and 1 if no better than random. The
+        second array has a column for each resampling of the rollouts."""
+        weights = np.vstack([np.ones(_ROLLOUTS), rng.exponential(size=(RESAMPLES, _ROLLOUTS))])
+        *means, random = self.scores @ weights.T / weights.sum(1)
+        best = np.max(means, axis=0)
+        gaps = np.where(best > random, (best - means) / (best - random).clip(1e-300), 1).clip(max=1)
+        return gaps[:, 0], gaps[:, 1:]
+
+    def predicted(self, place: int, phi: Phi) -> tuple[float, ...]:
+        """The low end of an 80% interval, the expected return, and the high end.
+
+        The rollouts' own spread is widened by what the machine does not know. A fitted map may also
+        be a mirror image, through which a policy does no better than random actions.
+        """
+        returns, random = self.returns[place], self.returns[-1].mean()
+        low, high = np.quantile(returns, [0.1, 0.9])
+        doubt = self.error * max(abs(self.returns.mean(1) - random))
+        low, high = low - doubt, high + doubt + self.lost[place] * (self.returns.max() - high)
+        low = low if phi.trusted else min(low, random)
+        usual = returns.mean()
+        return tuple(np.clip([min(low, usual), usual, max(high, usual)], *self.possible).tolist())
 
 
-def _possible(parts: list[Transitions], horizon: int) -> tuple[float, float]:
+def _own_returns(played: Played, simulator: Simulator, experience: Experience) -> Array:
+    """Without the price of a failure, or the reward for reaching the frontier."""
+    usual, last = float(np.median(going_on(experience.steps).rewards)), played.terminal_rewards
+    returns = played.rewards.sum(2)
+    returns += np.where(np.isclose(last, experience.rule.failure_reward, 1e-4), usual - last, 0)
+    if simulator.frontier is not None:
+        returns += played.lost * (usual - played.rewards.max(2))
+    return returns
+
+
+def _possible(parts: Sequence[Transitions], experience: Experience) -> tuple[float, float]:
     """The extremes lie in the longest episodes, or in the shortest where the task can end."""
-    running = np.concatenate([part.rewards[~part.terminated] for part in parts])
-    last = np.concatenate([part.rewards[part.terminated] for part in parts])
-    paces = np.array([running.min(), running.max()]) if running.size else np.zeros(1)
+    real, horizon = going_on(experience.steps).rewards, experience.horizon
+    steps = Transitions.concatenate(parts)
+    running = steps.rewards[~steps.terminated] if np.ptp(real) else real
+    # A reward that has kept its sign is taken to keep it.
+    paces = np.array([running.min(), running.max()]).clip(
+        0 if real.min() >= 0 else -np.inf, 0 if real.max() <= 0 else np.inf
+    )
+    last = steps.rewards[steps.terminated]
+    last = np.where(last == experience.rule.failure_reward, np.median(real), last)
     returns = np.concatenate([horizon * paces, last, *((horizon - 1) * p + last for p in paces)])
+    if experience.steps.rewards.max() < 0 and not last.size:
+        returns = np.append(returns, paces)
     return float(returns.min()), float(returns.max())
-
-
-def _without_fines(steps: Transitions) -> Transitions:
-    """The price that learners are given for a failure is no part of the task's return."""
-    running = steps.rewards[~steps.terminated]
-    return replace(steps, rewards=steps.rewards.clip(running.min() if running.size else 0))
 
 
 def random_return_by(source: Source, steps: Transitions, horizon: int) -> float:
     """The source's random return, in the rewards of a target with its sensors that took `steps`."""
-    assert source.family
     running = ~steps.terminated | steps.terminated.all()
-    ours, theirs = steps.rewards[running], source.family.machine.predict(steps)[running, -1]
+    ours, theirs = steps.rewards[running], source.trained.machine.predict(steps)[running, -1]
     scale = ours.std() / max(theirs.std(), 1e-12)
     scale = 1.0 if not scale or 1 / _SAME_UNITS < scale < _SAME_UNITS else scale
     rewards = ours.mean() + scale * (source.probe.rewards - theirs.mean())

@@ -8,20 +8,15 @@ import numpy as np
 
 from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Coordinates, Probe
-from distrl.core.arrays import Array
+from distrl.alignment.protocols import Carrier, Measure
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
 from distrl.core.workers import Progress, Result, Workers
-from distrl.distances.protocol import Carrier, Measure
-from distrl.models.simulation import shortfalls
-from distrl.models.smooth import SmoothModel
-from distrl.policies.actors import Actor
-from distrl.ranking.fitting import RESAMPLES, Fitting
-from distrl.ranking.prediction import OwnReturn, Span
-from distrl.ranking.scores import RankedSource, Ranking, Shortlist
+from distrl.ranking.fitting import Fitting
+from distrl.ranking.prediction import Forecasts
+from distrl.ranking.scores import RESAMPLES, RankedSource, Ranking, SharedSource, Shortlist
 
-_REHEARSED_SOURCES = 10
-_RESAMPLED_SOURCES = 4
+_FORECAST_SOURCES = 10
 # A recognised source with a smaller gap in goals leaves an affine map of a large task no chance.
 _SAME_GOAL = 0.3
 
@@ -49,37 +44,44 @@ def rank(
         for each, (maps, goals) in zip(held.values(), paired, strict=True)
     )
     fits = [
-        workers.submit(_fitted, e.own_return, *found, outdone, e.shared, e.prepared, *target)
-        for e, found in zip(held.values(), paired, strict=True)
+        workers.submit(_fitted, maps, outdone, each.shared, each.prepared, *target)
+        for each, (maps, _) in zip(held.values(), paired, strict=True)
     ]
     order = sorted(_gathered(fits, "Ranking sources", progress), key=_place)
-
-    # A distant source keeps the full gap beside a close one, and so can never come before it.
-    rivals = [ranked for ranked in order if ranked.close] or order
-    # The rehearsal's model is a smooth one, which has nothing to add to a better judge, and cannot
-    # tell a large task's maps apart.
-    rehearsed = [r for r in rivals if not r.well_judged and (r.unchanged or not probe.large)]
-    del rehearsed[_REHEARSED_SOURCES:]
-    gaps = {ranked.source: 0 * ranked.rehearsal_gap for ranked in rivals if ranked.well_judged}
-    if rehearsed:
-        policies = [r.carried or r.rehearsed.policy_of(held[r.source].source) for r in rehearsed]
-        found = workers.submit(_rehearse, experience, policies, seed).result().tolist()
-        gaps |= {ranked.source: gap for ranked, gap in zip(rehearsed, found, strict=True)}
-    order = [replace(r, rehearsal_gap=gaps.get(r.source, r.rehearsal_gap)) for r in order]
-    order.sort(key=_place)
-
-    leaders = [(held[m.source], m) for m in order[:_RESAMPLED_SOURCES] if m.comparable]
-    chances = np.arange(len(order)) == 0
-    # The score of a recognised source is not resampled, so a near tie between two would not show.
-    recognised = sum(ranked.maps[0].sureness is not None for _, ranked in leaders)
-    if isinstance(measure, Carrier) or not leaders or recognised > 1:
-        chances = np.full(len(order), np.nan)
-    elif len(leaders) > 1:
-        scores = [workers.submit(_resampled, m, c.shared, c.prepared, *target) for c, m in leaders]
-        firsts = np.nan_to_num([job.result() for job in scores], nan=np.inf).argmin(0)
-        chances = np.bincount(firsts, minlength=len(order)) / RESAMPLES
-    sure = [replace(m, chance_first=float(c)) for m, c in zip(order, chances, strict=True)]
+    if probe.rewarded and order[0].comparable and not isinstance(measure, Carrier):
+        order = _with_forecasts(order, held, experience, seed, workers)
+    scores = np.nan_to_num([ranked.score + ranked.swings for ranked in order], nan=np.inf)
+    chances = np.bincount(scores.argmin(0), minlength=len(order)) / RESAMPLES
+    chances *= np.nan if isinstance(measure, Carrier) or not order[0].comparable else 1
+    sure = [replace(r, chance_first=float(c)) for r, c in zip(order, chances, strict=True)]
     return Ranking(probe, sure, held)
+
+
+def _with_forecasts(
+    order: list[RankedSource],
+    held: dict[str, SharedSource],
+    experience: Experience,
+    seed: int,
+    workers: Workers,
+) -> list[RankedSource]:
+    """Play the leading policies in the machine that explains the target best."""
+    played = [ranked for ranked in order if ranked.comparable][:_FORECAST_SOURCES]
+    best = min(played, key=lambda ranked: ranked.unexplained)
+    policies = [ranked.maps[0].policy_of(held[ranked.source].source) for ranked in played]
+    given = held[best.source].shared, best.maps[0], experience, policies, seed
+    forecasts = workers.submit(Forecasts.of, *given, trainer=True).result()
+    gaps, resampled = forecasts.gaps(generator(seed, "resample"))
+    order, anything_close = (
+        [replace(r, rehearsal_gap=1.0) for r in order],
+        any(r.close for r in played),
+    )
+    for place, ranked in enumerate(played):
+        order[place] = replace(order[place], predicted=forecasts.predicted(place, ranked.maps[0]))
+        # A distant source keeps the full gap beside a close one.
+        if ranked.close or not anything_close:
+            swings = ranked.swings + resampled[place] - gaps[place]
+            order[place] = replace(order[place], rehearsal_gap=float(gaps[place]), swings=swings)
+    return sorted(order, key=_place)
 
 
 def _place(ranked: RankedSource) -> tuple[float, str]:
@@ -97,21 +99,5 @@ def _recognised(*arguments: Any) -> tuple[list[Phi], float]:
     return Fitting(*arguments).recognised()
 
 
-def _fitted(
-    own: OwnReturn, maps: list[Phi], goals: float, outdone: bool, *arguments: Any
-) -> RankedSource:
-    fitting = Fitting(*arguments)
-    ranked = fitting.ranked(maps, goals, outdone)
-    span = Span.of(fitting.source, own, fitting.experience, ranked.maps[0].rate)
-    return replace(ranked, span=span)
-
-
-def _resampled(ranked: RankedSource, *arguments: Any) -> list[float]:
-    return Fitting(*arguments).resampled(ranked)
-
-
-def _rehearse(experience: Experience, policies: list[Actor], seed: int) -> Array:
-    if not experience.rewarded:
-        return np.full(len(policies), np.nan)
-    rng = generator(seed, "rehearse")
-    return shortfalls(SmoothModel.fit(experience, None, rng), policies, rng)
+def _fitted(maps: list[Phi], outdone: bool, *arguments: Any) -> RankedSource:
+    return Fitting(*arguments).ranked(maps, outdone)

@@ -1,22 +1,22 @@
-"""Maps that pair single sensors and controls, for a source that has a machine to check them."""
+"""Maps that pair single sensors and controls, which the source's machine checks."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from distrl.alignment.action_map import ActionMap
 from distrl.alignment.angles import Angles
 from distrl.alignment.bending import Bend, Bent
 from distrl.alignment.hints import MOST_SENSORS, hints, known_places, node_names
 from distrl.alignment.known import Known
-from distrl.alignment.phi import RECOGNISED, Phi
+from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Probe
 from distrl.alignment.recognition import Recognised, recognise
-from distrl.alignment.search import around
 from distrl.alignment.source import Source
 from distrl.alignment.symmetry import Fold
-from distrl.alignment.task_map import ActionMap, with_own_sensors
+from distrl.core import hyperparameters as hyper
 from distrl.core.actions import ActionSet
-from distrl.core.frames import Frame, Whitening
+from distrl.core.affine import Affine, InvertibleAffine
 from distrl.core.regression import with_constant
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
@@ -28,7 +28,7 @@ _FEWEST_SENSORS = 6
 _FEWEST_STEPS = 100
 # Of the larger task's sensors, the share that the smaller must have.
 _SHARED = 0.7
-# Up to this miss, a large task's pairing is still a better guess than an affine map.
+# Up to this error, a large task's pairing is still a better guess than an affine map.
 _DOUBTFUL = 0.65
 # The deviation of the logs of scales that are alike, and the most that motion alone could explain.
 _ALIKE_SCALES, _WIDEST_MOTION = 0.5, 6.0
@@ -40,7 +40,7 @@ def recognised_maps(
     """The best first, and its gap in goals. There are none unless the target may be the source's
     own system or a body with twice its limbs, or the user has fixed some pairs."""
     ours, theirs = len(experience.sensor_names), len(source.sensor_names)
-    able = source.family and experience.action_set.continuous
+    able = source.action_set.continuous and experience.action_set.continuous
     steps, told = experience.random_steps, told_pairs(source, experience)
     if not (able and max(ours, theirs) <= MOST_SENSORS and (told or len(steps) >= _FEWEST_STEPS)):
         return [], np.nan
@@ -50,12 +50,12 @@ def recognised_maps(
         found = recognise(Known(source, Angles.none(theirs)), steps, probe.action_set, bonus, rng)
     if not told and (bent := _through_angles(source, steps, probe, found[:1], rng)):
         return bent
-    if not (found and (told or found[0].miss <= RECOGNISED)):
-        doubtful = found if probe.large and found and found[0].miss <= _DOUBTFUL else []
+    if not (found and (told or found[0].error <= hyper.RECOGNISED)):
+        doubtful = found if probe.large and found and found[0].error <= _DOUBTFUL else []
         found = _through_twins(source, steps, probe.action_set, rng) or doubtful
     if not found:
         return [], np.nan
-    return [_as_map(each, source, probe, rng) for each in found], _goal_gap(found[0])
+    return [_as_map(each, source, probe) for each in found], _goal_gap(found[0])
 
 
 def _through_angles(
@@ -69,12 +69,14 @@ def _through_angles(
     and the `direct` map had to change them, since it cannot turn one circle against another."""
     ours, theirs = Angles.of(steps), Angles.of(source.probe)
     wanted = ours.circles != theirs.circles or (ours.circles and direct and not direct[0].unchanged)
-    if not wanted or not _comparable(len(ours.columns), len(theirs.columns)):
+    if not (wanted and source.actor_critic) or not _comparable(
+        len(ours.columns), len(theirs.columns)
+    ):
         return None
     found, *_ = recognise(Known(source, theirs), ours.opened_steps(steps), probe.action_set, 0, rng)
     # Among few sensors, one relation that any system has, such as a speed's, would lower the mean.
-    miss = found.miss if len(theirs.columns) >= _FEWEST_SENSORS else found.worst_miss
-    if miss >= min([RECOGNISED, *(each.miss for each in direct)]):
+    error = found.error if len(theirs.columns) >= _FEWEST_SENSORS else found.worst_error
+    if error >= min([hyper.RECOGNISED, *(each.error for each in direct)]):
         return None
     bend = Bend(ours, found.observations, theirs)
     return [_as_bent_map(found, bend, source, steps, probe, rng)], _goal_gap(found)
@@ -92,14 +94,14 @@ def _through_twins(
         return []
     known, folded = Known(source, Angles.none(sensors)), fold.steps(steps, action_set)
     found, *_ = recognise(known, folded, fold.action_set, 0, rng)
-    if found.miss > _DOUBTFUL:
+    if found.error > _DOUBTFUL:
         return []
     views, back = [found.observations], found.observations.inverse.matrix
     # Another body moves more or less widely, and the fit takes that for other units. If it does so
     # for every sensor alike, the units are more likely the same.
     scales = np.log(np.abs(back[back != 0]))
     if scales.std() < _ALIKE_SCALES and abs(scales.mean()) < np.log(_WIDEST_MOTION):
-        views.insert(0, Whitening.of(Frame.linear(np.sign(back.T))))
+        views.insert(0, InvertibleAffine.of(Affine.linear(np.sign(back.T))))
     tied = replace(found, controls=found.controls @ fold.controls)
     return [replace(tied, observations=fold.sensors.followed_by(view)) for view in views]
 
@@ -118,15 +120,15 @@ def _names(task: Experience | Source) -> list[str]:
 
 
 def _goal_gap(found: Recognised) -> float:
-    return min(1, found.reward_miss / 2)
+    return min(1, found.reward_error / 2)
 
 
-def _as_map(found: Recognised, source: Source, probe: Probe, rng: np.random.Generator) -> Phi:
-    return replace(
-        around(source, probe, found.observations, rng),
+def _as_map(found: Recognised, source: Source, probe: Probe) -> Phi:
+    return Phi(
+        observations=found.observations,
         actions=ActionMap.paired(source.action_set, probe.action_set, found.controls),
-        residual=found.miss**2,
-        unchanged=found.unchanged and found.miss <= RECOGNISED,
+        error=found.error,
+        unchanged=found.unchanged and found.error <= hyper.RECOGNISED,
         rate=found.rate,
         sureness=found.sureness,
     )
@@ -145,13 +147,13 @@ def _as_bent_map(
         owners[columns] = place
     fit = np.linalg.lstsq(with_constant(seen), bend(seen))[0]
     sureness = np.append(found.sureness[owners], found.sureness[len(bend.source.columns) :])
-    linear = Whitening.of(Frame(fit[:-1], fit[-1]))
-    phi = _as_map(replace(found, observations=linear, sureness=sureness), source, probe, rng)
+    linear = InvertibleAffine.of(Affine(fit[:-1], fit[-1]))
+    phi = _as_map(replace(found, observations=linear, sureness=sureness), source, probe)
     # The target's own states cover the turns of an angle that the source's leave out.
-    own = steps[rng.integers(len(steps), size=len(source.samples) // 4)]
-    samples = with_own_sensors(bend.samples(source.samples, found.rate), bend.pairs, steps, rng)
-    states = np.vstack([samples.observations, own.observations])
+    own = seen[rng.integers(len(seen), size=len(source.samples))]
+    samples = np.where(bend.pairs.any(1), bend.back(source.samples.observations), own)
+    states = np.vstack([samples, own[: len(own) // 4]])
     assert source.actor_critic and phi.actions.frame
-    same_sensors = Frame.linear(np.eye(len(source.sensor_names)))
+    same_sensors = Affine.linear(np.eye(len(source.sensor_names)))
     teacher = source.actor_critic.carried(same_sensors, phi.actions.frame, 1.0)
     return replace(phi, bent=Bent(bend, relearned(teacher, states, bend(states), rng)))

@@ -20,9 +20,10 @@ METRICS = {
 }
 _READING_SCORES = (
     "The predicted return is that of the source's policy before any learning, with an 80% "
-    "interval. A lower score is better. It adds up the differences in dynamics (distance, misfit), "
-    "in goal and in size, and how far the source's policy trails in a model of the probe "
-    "(rehearsal). 'First' is how often the source leads when the probe is resampled."
+    "interval. A lower score is better. It adds the machine's prediction error before inference "
+    "(distance) and after it (misfit), the difference in goal, and how far the policy trails in "
+    "the target's machine (rehearsal). 'First' is how often the source leads when the probe is "
+    "resampled."
 )
 _READING_BOUNDS = (
     "Lower is better. The score is how far the worst-matched target state is from its nearest "

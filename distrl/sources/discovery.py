@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.errors import InputError, did_you_mean
 from distrl.core.ranges import MAX_PARAMETERS, Ranges
@@ -36,11 +37,15 @@ _SHARED_SPREAD, _OWN_SPREAD = 0.25, 0.15
 
 @dataclass(frozen=True)
 class Found:
-    """A simulator's parameters, the code of the task's own values, and the steps of the trials."""
+    """A task's parameters, and the steps of the trials that found them."""
 
     ranges: Ranges
-    nominal: Array
-    steps: int
+    steps: int = 0
+
+    @property
+    def nominal(self) -> Array:
+        """The code of the task's own values."""
+        return np.array([-1.0 * (low == 0) for low, _ in self.ranges.bounds.values()])
 
     @property
     def in_a_model(self) -> bool:
@@ -72,8 +77,7 @@ def find_parameters(recipe: Recipe, fixed: Collection[str], settings: Settings) 
         if not any(name.startswith(MODEL) for name in values):
             values = _effective(recipe, values, trials)
         ranges = Ranges({name: _around(value) for name, value in values.items()} | actuators)
-        nominal = np.array([-1.0 * (low == 0) for low, _ in ranges.bounds.values()])
-        return Found(ranges, nominal, trials.steps)
+        return Found(ranges, trials.steps)
 
     return watched(work, settings.step_timeout)
 
@@ -91,17 +95,24 @@ def _values(recipe: Recipe) -> tuple[dict[str, float], dict[str, tuple[float, fl
     """Everything that could be a parameter, and the actuators' ranges."""
     with recipe.build() as env:
         values, space = values_of(env.env), env.env.action_space
-        low, high = env.spaces.action_set.bounds
+        action_set = env.spaces.action_set
     if not any(name.startswith(MODEL) for name in values):
         values = _arguments(recipe) | values
     actuators = {
-        PREFIX + name: ends
-        for name, ends in _ACTUATORS.items()
-        if has_actuators(space) and PREFIX + name not in recipe.kwargs
-        # A gain means nothing where the controls do not push either way from zero.
-        if name != "gain" or ((low <= 0) & (high >= 0)).all()
+        name: ends
+        for name, ends in actuator_ranges(action_set).items()
+        if has_actuators(space) and name not in recipe.kwargs
     }
     return values, actuators
+
+
+def actuator_ranges(action_set: ActionSet) -> dict[str, tuple[float, float]]:
+    """A gain means nothing where the controls do not push either way from zero."""
+    low, high = action_set.bounds
+    around_zero = ((low <= 0) & (high >= 0)).all()
+    return {
+        PREFIX + name: ends for name, ends in _ACTUATORS.items() if name != "gain" or around_zero
+    }
 
 
 def _candidates(

@@ -5,18 +5,17 @@ from typing import Any
 import numpy as np
 from scipy.stats import ttest_ind_from_stats
 
+from distrl.agents.fitted_q import reward_scale
 from distrl.alignment.probe import Coordinates, Probe
 from distrl.alignment.signature import signature
 from distrl.alignment.source import Source
 from distrl.alignment.source_model import SourceModel
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
-from distrl.core.privileges import FiniteModel, Outline
+from distrl.core.privileges import FiniteModel, Outline, estimate_table
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
-from distrl.finite.tables import estimate_table
-from distrl.learners.fitted_q import reward_scale
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.actors import ContinuousActor, LinearActor
 from distrl.policies.imitation import continuous_clone

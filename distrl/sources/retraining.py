@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from distrl.alignment.action_map import ActionMap
 from distrl.alignment.source import Source
-from distrl.alignment.task_map import ActionMap
 from distrl.core.arrays import Array
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.settings import Settings

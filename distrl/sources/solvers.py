@@ -8,13 +8,13 @@ from functools import partial
 
 import numpy as np
 
+from distrl.agents.fitted_q import fit_q, reward_scale
+from distrl.agents.soft_actor_critic import BATCH, SoftActorCritic, draw, lookahead_for
 from distrl.core.actions import ActionSet
+from distrl.core.affine import Affine, whitening
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, whitening
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.transitions import Transitions
-from distrl.learners.fitted_q import fit_q, reward_scale
-from distrl.learners.soft_actor_critic import BATCH, SoftActorCritic, draw, lookahead_for
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.actors import Actor, MenuActor
 from distrl.policies.exploration import Explorer, leaning
@@ -71,7 +71,7 @@ class MenuSolver:
         scale: of the rewards.
     """
 
-    frame: Frame
+    frame: Affine
     parameters: Array
     scale: float
     discount: float

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from distrl.core.affine import Affine
 from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
-from distrl.core.frames import Frame
 from distrl.core.lanes import Behaviour
 from distrl.core.privileges import FiniteModel
 from distrl.core.seeds import draw_seed, generator
@@ -131,10 +131,10 @@ class _Solving:
             scores=(outcomes.scores, self._random.scores),
         )
 
-    def _actor_critic(self, patience: int, may_settle_astray: bool) -> None:
+    def _actor_critic(self, patience: int, use_restarts: bool) -> None:
         """Where no ending cuts a fall short, a learner may settle on crawling for good. Several are
         then begun, if the steps allow it, and the best goes on."""
-        starts = 1 + may_settle_astray * min(self._left // _STEPS_PER_START, _MOST_STARTS - 1)
+        starts = 1 + use_restarts * min(self._left // _STEPS_PER_START, _MOST_STARTS - 1)
         if starts == 1:
             self._course(self._begin(ActorCriticSolver), self._probe, self._left, patience)
             return
@@ -209,5 +209,5 @@ def _askew_views(policy: Actor, seed: int) -> Behaviour:
 def _askew(policy: Actor, rng: np.random.Generator) -> Actor:
     frame = policy.network.frame
     errors = rng.normal(size=(frame.size + 1, frame.size)) * _ASKEW / np.sqrt(frame.size)
-    skewed = frame.then(Frame(np.eye(frame.size) + errors[:-1], errors[-1]))
+    skewed = frame.then(Affine(np.eye(frame.size) + errors[:-1], errors[-1]))
     return replace(policy, network=replace(policy.network, frame=skewed))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 from scipy.stats import qmc
@@ -21,13 +22,15 @@ from distrl.dynamics.family import Family, short_runs
 from distrl.dynamics.fitting import USUAL_STEPS, Accuracy, best_member
 from distrl.dynamics.inference import Evidence
 from distrl.dynamics.machine import Machine
+from distrl.dynamics.training import train_family
 from distrl.envs.actuators import usual_ranges
 from distrl.envs.task import Recipe
 from distrl.logs.log import Log
 from distrl.policies.actors import Actor
 from distrl.sources.discovery import Found
+from distrl.sources.stand_in import member_steps, own_family, shifted
 from distrl.sources.survey import RANDOM_SHARE, survey
-from distrl.sources.switching import LANES, switching_survey
+from distrl.sources.switching import LANES, STEPS_PER_MEMBER, switching_survey
 
 _MEMBERS_PER_JOB = 20
 _FEWEST_STEPS_PER_MEMBER, _STEPS_PER_MEMBER, _MOST_STEPS_PER_MEMBER = 100, 600, 6000
@@ -42,6 +45,8 @@ _SWITCHING_JOBS, _HELD_OUT_BESIDE_THEM = 8, 20
 _RUN = 16
 # A machine is not trained past this many updates for each of its steps.
 _MOST_UPDATES_PER_STEP = 0.25
+# The share of the updates that goes to a machine that stands in for a simulator.
+_STAND_IN_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -106,9 +111,21 @@ class Study:
             sampled = _Sampled.of([m for m, _ in members], np.array([c for _, c in members]), 0)
         return self._trained(replace(sampled, held_out=tested), 1.0, nominal=found.nominal)
 
-    def of_steps(self, steps: Transitions) -> Family:
-        """A machine of the task alone, which cannot be varied."""
-        return self._trained(_Sampled(steps, np.zeros((len(steps), 0))), 1.0)
+    def of_steps(self, steps: Transitions, found: Found) -> Family:
+        """For a task that cannot be varied. `found` holds its actuators' ranges, if it has any."""
+        rng, updates = self._rng("samples"), self._updates(_STAND_IN_SHARE)
+        given = (
+            steps,
+            self.source.action_set,
+            max(2, min(updates, len(steps))),
+            self._rng("stand in"),
+        )
+        own = self.workers.submit(own_family, *given, trainer=True).result()
+        if found.ranges:
+            members = own.machine, steps, found, self.settings.family_members, self._rng("members")
+            sampled = self.workers.submit(_stand_in_members, *members).result()
+            own = self._trained(sampled, 1 - _STAND_IN_SHARE, nominal=found.nominal)
+        return replace(own, samples=short_runs(steps, 2 * self.settings.source_samples, _RUN, rng))
 
     def calibratable(self, recipe: Recipe) -> Source:
         """The source. If it has no parameters to fit, it is given those of its actuators."""
@@ -138,6 +155,10 @@ class Study:
         members = self._surveyed(members_of(recipe, calibration.ranges, codes), steps, actions)
         held_out = round(2 * _HELD_OUT_SHARE * count)
         return self._trained(_Sampled.of(members, codes, held_out), _CLOSER_SHARE, family.machine)
+
+    def _updates(self, share: float) -> int:
+        workload = self.source.action_set.workload(len(self.source.sensor_names))
+        return round(share * max(workload, _LEAST_EFFORT) * self.settings.family_updates)
 
     def _rng(self, *identity: str | int) -> np.random.Generator:
         return generator(self.seed, self.source.name, "family", *identity)
@@ -210,14 +231,28 @@ class Study:
         nominal: Array | None = None,
     ) -> Family:
         source, rng = self.source, self._rng("train", start is None)
-        effort = share * max(source.action_set.workload(len(source.sensor_names)), _LEAST_EFFORT)
-        updates = min(
-            effort * self.settings.family_updates, _MOST_UPDATES_PER_STEP * len(sampled.steps)
-        )
+        updates = min(self._updates(share), _MOST_UPDATES_PER_STEP * len(sampled.steps))
         return self.workers.submit(
             _family, sampled, source.probe if nominal is None else nominal, source.action_set,
             max(2, round(updates)), start, 2 * self.settings.source_samples, rng, trainer=True,
         ).result()  # fmt: skip
+
+
+def _stand_in_members(
+    machine: Machine, steps: Transitions, found: Found, count: int, rng: np.random.Generator
+) -> _Sampled:
+    # Nothing else varies, so every member's actuators may differ.
+    codes, tested = found.codes(2 * count, rng, 2.0), found.codes(_HELD_OUT_BESIDE_THEM, rng, 2.0)
+    members = [
+        member_steps(machine, states, found.ranges, code, STEPS_PER_MEMBER, rng)
+        for code, states in zip(codes, cycle([steps, steps, shifted(steps, rng)]))
+    ]
+    held_out = [
+        member_steps(machine, steps, found.ranges, c, USUAL_STEPS, rng, True) for c in tested
+    ]
+    return replace(
+        _Sampled.of(members, codes, 0), held_out=list(zip(held_out, tested, strict=True))
+    )
 
 
 def _sound_members(
@@ -252,8 +287,6 @@ def _family(
     rng: np.random.Generator,
 ) -> Family:
     """A trainer's job. The source itself is known by its code, or else by some of its steps."""
-    from distrl.dynamics.training import train_family
-
     steps, codes = sampled.steps, sampled.codes
     first = start or Machine.untrained(steps, action_set, codes.shape[1], rng)
     machine = train_family(first, steps, codes, updates, rng, gently=start is not None)

@@ -3,13 +3,14 @@
 import numpy as np
 from scipy.linalg import block_diag
 
+from distrl.core import hyperparameters as hyper
 from distrl.core.actions import ActionSet
+from distrl.core.affine import Affine, InvertibleAffine
 from distrl.core.arrays import Array
-from distrl.core.frames import Frame, Whitening, standardising
 from distrl.core.transitions import Transitions
 from distrl.dynamics.family import Family
 from distrl.dynamics.fitting import Accuracy
-from distrl.dynamics.machine import ACTION_DECAYS, Machine, behind, with_unused_changes
+from distrl.dynamics.machine import Machine, behind
 from distrl.dynamics.three_way import SharedHiddenRBM
 from distrl.store.tensors import decode_arrays, rebuild
 
@@ -34,12 +35,12 @@ def decode_family(
 def from_ensemble(arrays: dict[str, Array], prefix: str, action_set: ActionSet) -> Machine:
     """Its first member. That read a state, an action, any memory and a flag that was 1."""
     *layers, last = (layer[0] for layer in _layers(arrays, f"{prefix}layers."))
-    states, actions = (rebuild(Frame, arrays, f"{prefix}{n}.") for n in ("states", "actions"))
+    states, actions = (rebuild(Affine, arrays, f"{prefix}{n}.") for n in ("states", "actions"))
     first, controls = _flagged(layers[0], 1), len(action_set.controls)
-    actions = Frame(actions.matrix[:controls, :controls], actions.offset[:controls])
+    actions = Affine(actions.matrix[:controls, :controls], actions.offset[:controls])
     read = (
         first[: states.size + controls],
-        np.zeros((len(ACTION_DECAYS) * controls, first.shape[1])),
+        np.zeros((len(hyper.ACTION_DECAYS) * controls, first.shape[1])),
     )
     outputs = last.shape[1]
     return _machine(
@@ -61,9 +62,9 @@ def _from_family(arrays: dict[str, Array], action_set: ActionSet) -> Family:
     They read the earlier actions, a state, an action, and a flag that was 0 beside a past.
     """
     first, *deep = _layers(arrays, "machine.layers.")
-    actions, members = rebuild(Frame, arrays, "machine.shell.actions."), len(first)
+    actions, members = rebuild(Affine, arrays, "machine.shell.actions."), len(first)
     first = _flagged(np.hstack(list(first)), 0)
-    past = len(ACTION_DECAYS) * actions.size
+    past = len(hyper.ACTION_DECAYS) * actions.size
     source, gates, target = (
         arrays[f"machine.rbm.{name}_weights"] for name in ("source", "hidden", "target")
     )
@@ -92,7 +93,7 @@ def _machine(
     arrays: dict[str, Array],
     prefix: str,
     action_set: ActionSet,
-    actions: Frame,
+    actions: Affine,
     layers: list[Array],
     rbm: SharedHiddenRBM,
     *,
@@ -102,32 +103,23 @@ def _machine(
 ) -> Machine:
     """The first of `layers` reads a state, and then an action and its averages through `actions`.
     Those averages began from an action of zero."""
-    states, outputs = (rebuild(Whitening, arrays, f"{prefix}{n}.") for n in ("states", "outputs"))
-    values = _action_values(action_set)
+    states, outputs = (
+        rebuild(InvertibleAffine, arrays, f"{prefix}{n}.") for n in ("states", "outputs")
+    )
+    values = action_set.from_features
     rest = np.linalg.lstsq(values.matrix.T, -values.offset)[0]
     now = values.then(actions)
-    matrix = block_diag(np.eye(states.size), *[now.matrix] * (1 + len(ACTION_DECAYS)))
+    matrix = block_diag(np.eye(states.size), *[now.matrix] * (1 + len(hyper.ACTION_DECAYS)))
     offset = np.concatenate(
-        [np.zeros(states.size), now.offset, *[actions.offset] * len(ACTION_DECAYS)]
+        [np.zeros(states.size), now.offset, *[actions.offset] * len(hyper.ACTION_DECAYS)]
     )
-    first = with_unused_changes(behind(Frame(matrix, offset), layers[0]), states.size)
+    first = behind(Affine(matrix, offset), layers[0])
     ending, *middle, odds = (layer[0] for layer in _layers(arrays, f"{prefix}ending_layers."))
     endings = _flagged(ending, 1), *middle, odds[:, :1]
     deep = tuple(layer.astype(np.float32) for layer in (first, *layers[1:]))
     return Machine(
         action_set, states, outputs, rest, deep, rbm, hidden, spread_layer, code_layers, endings
     )
-
-
-def _action_values(action_set: ActionSet) -> Frame:
-    """From an action's features to its values."""
-    parts = [
-        Frame.linear(control.levels(0)[:, None])
-        if control.discrete
-        else standardising(np.array([[control.low], [control.high]])).inverse
-        for control in action_set.controls
-    ]
-    return Frame(block_diag(*(p.matrix for p in parts)), np.concatenate([p.offset for p in parts]))
 
 
 def _layers(arrays: dict[str, Array], prefix: str) -> tuple[Array, ...]:

@@ -1,0 +1,58 @@
+"""What everything that trains with torch shares."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.optim.adam import adam
+
+from distrl.core.affine import Affine
+from distrl.core.arrays import Array
+from distrl.core.seeds import draw_seed
+
+_ADAM: dict[str, Any] = dict(eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False, fused=True)
+
+
+def torch_generator(rng: np.random.Generator, device: torch.device) -> torch.Generator:
+    return torch.Generator(device).manual_seed(draw_seed(rng))
+
+
+def as_tensor(array: Array, device: torch.device | None = None) -> Tensor:
+    return torch.tensor(np.ascontiguousarray(array), dtype=torch.float32, device=device)
+
+
+def as_layer(frame: Affine) -> Tensor:
+    return as_tensor(np.vstack([frame.matrix, frame.offset]))
+
+
+def affine(activity: Tensor, layer: Tensor) -> Tensor:
+    """`layer` is (inputs + 1, outputs), with the biases last."""
+    return torch.addmm(layer[-1], activity, layer[:-1])
+
+
+def deep(layers: Sequence[Tensor], activity: Tensor) -> Tensor:
+    for layer in layers:
+        activity = functional.silu(affine(activity, layer))
+    return activity
+
+
+class Adam:
+    """torch's own Adam, called as a function: its class imports torch's compiler, which costs every
+    worker 2 seconds."""
+
+    def __init__(
+        self, parameters: Sequence[Tensor], betas: tuple[float, float] = (0.9, 0.999)
+    ) -> None:
+        self._parameters, self._betas = list(parameters), dict(beta1=betas[0], beta2=betas[1])
+        self._moments = [[torch.zeros_like(each) for each in parameters] for _ in range(2)]
+        self._counts = [torch.zeros((), device=each.device) for each in parameters]
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor], rate: float) -> None:
+        # The fused kernel scrambles a gradient that is not contiguous.
+        slopes, (means, squares) = [each.contiguous() for each in gradients], self._moments
+        options: dict[str, Any] = _ADAM | self._betas
+        adam(self._parameters, slopes, means, squares, [], self._counts, lr=rate, **options)

@@ -1,1 +1,0 @@
-"""The ledger, the rounds and the race: a transfer, as plain Python."""

@@ -1,1 +1,0 @@
-"""A simulator of the target, learned from its steps."""

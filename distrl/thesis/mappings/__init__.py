@@ -1,0 +1,1 @@
+"""Other ways to turn a source's samples into a target's."""

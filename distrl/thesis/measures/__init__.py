@@ -1,0 +1,1 @@
+"""Other measures of the distance between two tasks."""

@@ -1,0 +1,1 @@
+"""The ledger, the rounds and the selection: a transfer, as plain Python."""

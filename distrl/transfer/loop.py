@@ -1,0 +1,274 @@
+"""The whole loop for one target and one seed."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from distrl.agents.baseline_copy import Advised
+from distrl.alignment.seeding import can_seed
+from distrl.core import hyperparameters as hyper
+from distrl.core.episodes import BASELINE
+from distrl.core.methods import AUTO
+from distrl.core.seeds import generator
+from distrl.core.workers import Progress, Workers, silent
+from distrl.dynamics.simulator import Simulator
+from distrl.policies.actors import Actor, LinearActor
+from distrl.ranking.scores import Shortlist
+from distrl.transfer.assignments import SURVIVORS, Assignment, assignments
+from distrl.transfer.episodes import Episodes
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.memory_length import memory_need
+from distrl.transfer.methods import Methods
+from distrl.transfer.population import Fit, Population
+from distrl.transfer.rounds import Privileges, Round, cleaned_experience
+from distrl.transfer.schedule import FIRST_LOOK, Stage, probe_steps, stages
+from distrl.transfer.selection import Judge, PolicySelection
+from distrl.transfer.simulators import Simulators
+from distrl.transfer.standings import Candidate
+from distrl.transfer.support import Supported
+from distrl.transfer.tried_sources import SourceChoice, TriedSource
+
+
+@dataclass
+class Loop:
+    """One transfer run. Without a shortlist (`--no-transfer`) it has only the plain learners.
+
+    Attributes:
+        on_leader: called whenever there may be a new leader to store.
+        waiting: candidates that join the selection at its next stage.
+        checkpoints: the policy that would have been returned after each number of steps.
+        extended_at: the steps that had been spent when the budget was last raised.
+        learned_rows: the number of steps that the last round learned from.
+    """
+
+    ledger: Ledger
+    shortlist: Shortlist | None
+    methods: Methods
+    workers: Workers
+    privileges: Privileges = field(default_factory=Privileges)
+    progress: Progress = silent
+    on_leader: Callable[["Loop"], None] = lambda loop: None
+    simulators: Simulators = field(default_factory=Simulators)
+    waiting: list[Candidate] = field(default_factory=list)
+    checkpoints: dict[int, Actor] = field(default_factory=dict)
+    extended_at: int = 0
+    learned_rows: int = 0
+    finished: bool = False
+
+    def __post_init__(self) -> None:
+        ledger, methods = self.ledger, self.methods
+        ledger.discount = methods.settings.discount
+        self.selection = PolicySelection(ledger, self.workers)
+        self.choice = SourceChoice(ledger, self.shortlist, methods, self.workers, self.progress)
+        self.population = Population(offline=not ledger.budget)
+        if ledger.memory.advised:
+            itself = LinearActor.following_advice(ledger.memory)
+            played = ledger.history.raced_by(BASELINE)
+            self.waiting.append(Candidate(BASELINE, "baseline", itself, {}, episodes=played))
+        if isinstance(methods.memory, int):
+            ledger.remember(methods.memory)
+
+    @property
+    def leading_sources(self) -> dict[str, float]:
+        """The share that each source has in the leader, or in the steps that it learned from."""
+        credited, leader = self.selection.credited, self.selection.leader()
+        shares = {name: share / sum(credited.values()) for name, share in credited.items()}
+        return shares if leader.kind == "plain" else leader.sources
+
+    @property
+    def sources(self) -> dict[str, float]:
+        """Those of them whose gain was measured.
+
+        A source that explains nothing gives a learner an arbitrary start, whose lead cannot be told
+        from the luck that sets any two learners apart. Only its own policy can show a gain.
+        """
+        ranking, leader = self.choice.ranking, self.selection.leader()
+        if self.selection.no_better_than_probe():
+            return {}
+        lucky = {
+            ranked.source
+            for ranked in (ranking.sources if ranking else ())
+            if ranked.misfit >= hyper.UNEXPLAINED and not (leader.untrained and ranked.solved)
+        }
+        shares = {name: w for name, w in self.leading_sources.items() if name not in lucky}
+        return {name: share / sum(shares.values()) for name, share in shares.items()}
+
+    def run(self) -> "Loop":
+        self.ledger.follow(self.episodes())
+        return self
+
+    def episodes(self) -> Episodes[None]:
+        """The loop, as a generator of requests. It learns between episodes, never within one."""
+        ledger, selection, settings = self.ledger, self.selection, self.methods.settings
+        yield from self._probe(probe_steps(ledger.budget))
+        probed = max(min(probe_steps(ledger.budget), ledger.spent), self.extended_at)
+        # A small task's training is gathered into fewer stages, each of which has a fixed cost.
+        workload = ledger.action_set.workload(ledger.memory.sensors)
+        continuous = self.methods.has_actor_critic(ledger.action_set)
+        per_round = math.ceil(settings.practices * workload) if continuous else 1
+        # A stage whose steps are already spent is skipped, and the next one does its learning.
+        owed, opens_round = 0.0, False
+        restored = ledger.spent if self.population.saved else 0
+        for stage in stages(
+            probed, ledger.budget, ledger.horizon, settings.rounds, per_round, ledger.large
+        ):
+            owed += settings.practices / per_round * (stage.until > restored)
+            opens_round |= stage.opens_round
+            if selection.settled() or ledger.halted or ledger.spent >= stage.until:
+                continue
+            if not selection.perfect():
+                self._learn(owed, opens_round)
+                self.checkpoints = self.checkpoints or {ledger.spent: selection.leader().policy}
+                self.on_leader(self)
+            owed, opens_round = 0.0, False
+            yield from selection.run(stage)
+            self.checkpoints[ledger.spent] = selection.leader().policy
+            if ledger.remaining:
+                self.on_leader(self)
+        # A large task's latest steps are a good share of its data. On any other they are worth more
+        # as data only where no whole episode has confirmed a policy.
+        confirmed = any(candidate.returns for candidate in selection.candidates)
+        if (ledger.large or not confirmed) and self.learned_rows < ledger.history.rows:
+            self._learn(max(owed, 1), True)
+            self.checkpoints[ledger.spent] = selection.leader().policy
+        ledger.close()
+        self.finished = True
+
+    def _learn(self, effort: float, opens_round: bool) -> None:
+        """One stage: fit the machines, train the population in them, and forecast its policies."""
+        ledger, selection, population = self.ledger, self.selection, self.population
+        opens_round |= self.choice.due or not selection.candidates
+        this_round = self._begin_round(opens_round)
+        compared = selection if selection.candidates and not self.waiting else None
+        population.promote(compared.in_order() if compared else [])
+        assigned = assignments(self.choice.tried, compared, effort, opens_round)
+        simulated = self.simulators.begin(this_round, self._sources_in_order(), effort)
+
+        fits = population.fit(this_round, assigned)
+        values = opens_round and self.methods.has_action_values(ledger.memory)
+        for assignment, fit in zip(assigned, fits, strict=True):
+            population.train(this_round, assignment, fit, values)
+        judges = [self._judge(this_round, *pair) for pair in zip(assigned, fits, strict=True)]
+        best = int(np.argmin([each.error for each in judges]))
+        judge = self._for_forecasts(this_round, judges[best], fits[best].simulator)
+        if opens_round:
+            self._start_searches(this_round, judges, judge, values)
+
+        entrants = population.candidates() + self.simulators.finish(simulated, this_round.steps)
+        # A candidate that a resumed run makes again keeps the episodes of the first try.
+        again = (candidate for candidate in self.waiting if candidate.episodes)
+        joining = {candidate.name: candidate for candidate in [*self.waiting, *entrants, *again]}
+        forecaster = self.simulators.forecaster(simulated, this_round, ledger)
+        selection.admit(list(joining.values()), judge, forecaster)
+        self.waiting, self.learned_rows = [], ledger.history.rows
+
+    def _begin_round(self, opens_round: bool) -> Round:
+        ledger, workers, wanted = self.ledger, self.workers, self.methods.memory
+        ledger.rest()
+        # A large task's contacts make its past look useful, and rollouts that lean on it drift.
+        if opens_round and (wanted == AUTO or (wanted is None and not ledger.large)):
+            rng = generator(ledger.seed, "memory", ledger.history.rows)
+            need = workers.submit(memory_need, ledger.experience, rng).result()
+            ledger.remember(need.length * (need.plain or wanted == AUTO))
+        cleaned = cleaned_experience(ledger, self.privileges, workers)
+        if self.choice.due:
+            self.waiting += self.choice.rank(cleaned)
+        return Round.of(ledger, cleaned, self.privileges, self.methods, workers)
+
+    def _judge(self, this_round: Round, assignment: Assignment, fit: Fit) -> Judge:
+        sources, shared = (
+            {assignment.name: 1.0} if assignment.name else {},
+            self.workers.share(fit.simulator),
+        )
+        error = fit.error * (hyper.CLEARLY_BETTER if sources else 1)
+        return Judge(shared, fit.simulator, this_round.memory, sources, error)
+
+    def _for_forecasts(self, this_round: Round, judge: Judge, simulator: Simulator) -> Judge:
+        """With a copy of any baseline. For a log, it gives no credit for untried actions."""
+        ledger = self.ledger
+        if not ledger.env:
+            steps, rng = judge.memory.stack(ledger.steps), this_round.rng("support")
+            return replace(judge, model=Supported.of(simulator, steps, rng))
+        if not ledger.memory.advised:
+            explores = (
+                self.methods.has_action_values(ledger.memory) and not ledger.safety.protective
+            )
+            return replace(judge, model=simulator.exploring()) if explores else judge
+        given = judge.simulator, ledger.steps, ledger.advice, this_round.rng("advice")
+        advised = self.workers.submit(Advised.of, *given).result()
+        return replace(judge, model=advised, memory=ledger.memory)
+
+    def _start_searches(
+        self, this_round: Round, judges: Sequence[Judge], best: Judge, values: bool
+    ) -> None:
+        """Start the learners that begin from other candidates, or from a log's controller."""
+        ledger, population = self.ledger, self.population
+        field = [*self.waiting, *self.selection.candidates]
+        # Where an actor-critic is the only learner, it improves a policy far more than tuning does.
+        for tried in self._promising_sources():
+            if values or not can_seed(tried.source, tried.phi):
+                population.tune(this_round, best, tried, field)
+        if not ledger.env:
+            population.imitate(this_round, best)
+        elif self.methods.has_linear_controller(ledger.memory):
+            for judge in [*judges, best] if best.memory.advised else judges:
+                population.search_linear(this_round, judge, field)
+
+    def _promising_sources(self) -> list[TriedSource]:
+        """All just after a ranking, and later the best that may still beat the plain learners."""
+        tried = self.choice.tried
+        if self.waiting or not tried:
+            return list(tried.values())
+        return [tried[n] for n in self.selection.promising_sources() if n in tried][:SURVIVORS]
+
+    def _sources_in_order(self) -> list[TriedSource]:
+        """Until real episodes have ordered them, one with a trusted map is first."""
+        tried = self.choice.tried
+        if self.waiting or not self.selection.candidates:
+            return sorted(tried.values(), key=lambda each: not each.phi.trusted)
+        played = (name for candidate in self.selection.in_order() for name in candidate.sources)
+        return [tried[name] for name in dict.fromkeys([*played, *tried]) if name in tried]
+
+    def _probe(self, steps: int) -> Episodes[None]:
+        """Take the probe.
+
+        Random actions seldom reach the states that matter. With known sensors none are taken. If a
+        source's map is sure after `FIRST_LOOK` of them, its policy takes over.
+        """
+        ledger = self.ledger
+        if known := self.choice.guide():
+            self.selection.guide = known
+        # A resumed run may be past its probe.
+        if any(e.purpose != "probe" and not e.brought for e in ledger.history.episodes):
+            return
+        if known:
+            yield from ledger.probe(min(steps, FIRST_LOOK), known.policy)
+            return
+        if self.shortlist and ledger.budget and not ledger.safety.baseline:
+            yield from ledger.probe(min(steps, FIRST_LOOK))
+            if guide := self._sure_policy():
+                self.checkpoints[ledger.spent] = guide.policy
+                stage = Stage(until=steps, stop=ledger.budget, opens_round=False)
+                while ledger.remaining and (ledger.history.rows < steps or not guide.episodes):
+                    longest = stage.longest_episode(ledger.spent, ledger.budget, ledger.horizon)
+                    yield from self.selection.try_out(guide, longest)
+                    if ledger.probe_has_failed and guide.episodes[-1] in ledger.failures:
+                        break
+                return
+        yield from ledger.probe(steps)
+
+    def _sure_policy(self) -> Candidate | None:
+        """A source's policy, if its map is sure. Otherwise the ranking waits for the probe."""
+        ledger = self.ledger
+        ledger.rest()
+        if ledger.halted or not self.choice.may_know_the_target():
+            return None
+        mapped = self.choice.rank(cleaned_experience(ledger, self.privileges, self.workers))
+        if guide := next((c for c in mapped if c.phi and self.choice.is_sure(c.phi)), None):
+            self.selection.blind_to_clocks(guide)
+            self.waiting += mapped
+        else:
+            self.choice.forget()
+        return guide

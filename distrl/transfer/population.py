@@ -1,0 +1,299 @@
+"""A run's population of learners. Each round, the rollouts of fitted machines train it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from distrl.agents.gradient import Style
+from distrl.agents.soft_actor_critic import SoftActorCritic
+from distrl.alignment.phi import Phi
+from distrl.alignment.seeding import FTrRBM, Inferred, fitted_simulator
+from distrl.alignment.source import Source
+from distrl.alignment.translation import Translation, translate
+from distrl.core import hyperparameters as hyper
+from distrl.core.memory import Memory
+from distrl.core.samples import Experience
+from distrl.dynamics.errors import Errors
+from distrl.dynamics.machine import Machine
+from distrl.dynamics.simulator import Simulator
+from distrl.policies.actor_critic import ActorCritic
+from distrl.store.learnings import Learnings
+from distrl.transfer.assignments import Assignment
+from distrl.transfer.learners import Job, Learned, networks_of, run_learner
+from distrl.transfer.methods import Methods
+from distrl.transfer.rounds import Round
+from distrl.transfer.selection import Judge
+from distrl.transfer.standings import Candidate
+from distrl.transfer.tried_sources import TriedSource
+
+# The careful learner goes on from the best policy so far, and the bold one from its own last.
+CAREFUL, BOLD = Style("careful", *hyper.CAREFUL), Style("bold", *hyper.BOLD)
+_SAC = "actor-critic"
+_FEWEST_MACHINE_UPDATES = 80
+
+
+@dataclass(frozen=True)
+class LearnerState:
+    """What the learners of one source, or of none, carry from round to round.
+
+    Attributes:
+        phi: the map that they began from.
+        seen: the number of real steps that `machine` has been fitted to.
+        best: the actor-critic whose policy has done best, or else the one that they all began as.
+        latest: the last state of each actor-critic.
+    """
+
+    phi: Phi | None = None
+    machine: Machine | None = None
+    seen: int = 0
+    best: ActorCritic | None = None
+    latest: dict[str, ActorCritic | SoftActorCritic] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A machine that was fitted anew.
+
+    Attributes:
+        error: the last machine's prediction error on the steps taken since, or else the samples'.
+        first: the source's actor-critic in the target's terms, if it has one.
+    """
+
+    simulator: Simulator
+    translation: Translation | None
+    error: float
+    first: ActorCritic | None
+
+
+@dataclass(frozen=True)
+class _Learning:
+    """A learner's running job, and the candidate that its result makes."""
+
+    job: Future[Learned | None]
+    candidate: Callable[[Learned], Candidate]
+    learner: str = ""
+
+
+class Population:
+    """An `offline` run has only a log to learn from.
+
+    Attributes:
+        saved: by source, what an earlier process learned. Learners go on from that.
+        translations: the latest samples from each source.
+        simulator_calls: the steps that learners have asked of the target's own simulator.
+    """
+
+    def __init__(self, offline: bool) -> None:
+        self._offline, self.saved = offline, dict[str | None, Learnings]()
+        self.translations, self.simulator_calls = dict[str, Translation](), 0
+        self._states: dict[str | None, LearnerState] = {}
+        self._behind: dict[str, ActorCritic] = {}
+        self._running: list[_Learning] = []
+
+    def learnings(self) -> dict[str | None, Learnings]:
+        return self.saved | {
+            name: Learnings(state.best, state.machine)
+            for name, state in self._states.items()
+            if state.best and state.machine
+        }
+
+    def promote(self, in_order: Sequence[Candidate]) -> None:
+        """Make the actor-critic behind each source's best candidate the one to go on from."""
+        self._behind = {c.name: self._behind[c.name] for c in in_order if c.name in self._behind}
+        for candidate in reversed([c for c in in_order if c.name in self._behind]):
+            for name in candidate.sources:
+                if (state := self._states[name]).phi is candidate.phi:
+                    self._states[name] = replace(state, best=self._behind[candidate.name])
+
+    def fit(self, this_round: Round, assignments: Sequence[Assignment]) -> list[Fit]:
+        """Infer and fine-tune the machine of each assignment."""
+        jobs = [self._start_fit(this_round, each) for each in assignments]
+        for assignment, job in zip(assignments, jobs, strict=True):
+            state, fit = self._states[name := assignment.name], job.result()
+            machine, best = fit.simulator.machine, state.best or fit.first
+            self._states[name] = replace(state, machine=machine, seen=this_round.steps, best=best)
+            if name and fit.translation:
+                self.translations[name] = fit.translation
+        return [job.result() for job in jobs]
+
+    def train(self, this_round: Round, assignment: Assignment, fit: Fit, values: bool) -> None:
+        """Start the assignment's learners in its machine: of action `values` too, if asked."""
+        name, phi = assignment.name, assignment.phi
+        kind, sources = ("seeded", {name: 1.0}) if name else ("plain", {})
+        simulator = this_round.workers.share(fit.simulator)
+        learners = list(self._actor_critics(this_round, assignment))
+        if values and isinstance(learner := this_round.methods.learner, str):
+            guide = phi.policy_of(assignment.tried.source) if assignment.tried and phi else None
+            learners.append(("", Job.by_fitted_q, (guide, self._offline)))
+        elif values:
+            learners.append(("", Job.by_protocol, (learner, fit.translation, this_round.simulator)))
+        for style, learn, arguments in learners:
+            how = f"{style}, " * bool(style) + f"{this_round.steps:,} steps"
+            label = f"{kind} learner{_origin(sources)} ({how})"
+
+            def candidate(learned: Learned, label: str = label) -> Candidate:
+                return Candidate(label, kind, learned.policy, sources, phi)
+
+            job = _start(this_round, learn, simulator, f"{style} {name}", *arguments)
+            self._running.append(_Learning(job, candidate, style))
+
+    def tune(
+        self, this_round: Round, judge: Judge, tried: TriedSource, field: Sequence[Candidate]
+    ) -> None:
+        """Start tuning the best of the source's mapped policies."""
+        own = [c for c in field if c.kind == "mapped" and tried.name in c.sources and c.phi]
+        name = f"mapped policy from {tried.name} (tuned, {this_round.steps:,} steps)"
+
+        def candidate(learned: Learned) -> Candidate:
+            origin = own[learned.origin or 0]
+            return Candidate(name, "mapped", learned.policy, origin.sources, origin.phi)
+
+        if policies := [each.policy for each in own]:
+            job = _start(this_round, Job.by_tuning, judge.simulator, f"tune {tried.name}", policies)
+            self._running.append(_Learning(job, candidate))
+
+    def search_linear(self, this_round: Round, judge: Judge, field: Sequence[Candidate]) -> None:
+        """Start a search for a linear controller, which may begin as a copy of any candidate.
+
+        In the plain machine it copies only those that had no source, and so owes nothing to one.
+        """
+        usable = (each for each in field if each.policy.reads_advice <= judge.memory.advised)
+        sources = judge.sources
+        rivals = [each for each in usable if sources or not each.sources]
+
+        def candidate(learned: Learned) -> Candidate:
+            kind, steps = "seeded" if sources else "plain", f"{this_round.steps:,} steps"
+            name = f"{kind} learner{_origin(sources)} (linear controller, {steps})"
+            if judge.memory.advised:
+                kind, name = "corrected", f"baseline with a correction{_origin(sources)} ({steps})"
+            return Candidate(name, kind, learned.policy, sources)
+
+        given = judge.model, judge.memory, [each.policy for each in rivals]
+        job = _start(
+            this_round, Job.by_linear_search, judge.simulator, f"linear {judge.sources}", *given
+        )
+        self._running.append(_Learning(job, candidate))
+
+    def imitate(self, this_round: Round, judge: Judge) -> None:
+        """Start copying the controller that a log recorded."""
+        name = f"copy of the logged controller ({this_round.steps:,} steps)"
+        job = _start(this_round, Job.by_imitation, judge.simulator, "copy")
+        self._running.append(_Learning(job, lambda copy: Candidate(name, "plain", copy.policy, {})))
+
+    def candidates(self) -> list[Candidate]:
+        """Wait for every learner that has been started, and keep what each can go on from."""
+        candidates, running, self._running = [], self._running, []
+        for learning in running:
+            if not (learned := learning.job.result()):
+                continue
+            candidates.append(candidate := learning.candidate(learned))
+            self.simulator_calls += learned.simulator_calls
+            if learned.state:
+                state = self._states[name := next(iter(candidate.sources), None)]
+                self._behind[candidate.name] = networks = networks_of(learned.state)
+                latest = state.latest | {learning.learner: learned.state}
+                self._states[name] = replace(
+                    state, latest=latest, best=state.best if name else networks
+                )
+        return candidates
+
+    def _start_fit(self, this_round: Round, assignment: Assignment) -> Future[Fit]:
+        name, phi, methods = assignment.name, assignment.phi, this_round.methods
+        if not ((state := self._states.get(name)) and state.phi is phi):
+            saved = self.saved.pop(name, None)
+            state = (
+                LearnerState(phi, saved.machine, 0, saved.actor_critic)
+                if saved
+                else LearnerState(phi)
+            )
+        self._states[name] = state
+        updates = (
+            hyper.MACHINE_UPDATES * methods.settings.learner_updates * np.sqrt(assignment.effort)
+        )
+        return this_round.workers.submit(
+            fit_machine,
+            replace(state, best=None, latest={}),
+            assignment.tried.shared if assignment.tried else None,
+            this_round.experience,
+            this_round.memory,
+            max(_FEWEST_MACHINE_UPDATES, round(updates)),
+            methods,
+            this_round.rng("fit", name or ""),
+            trainer=True,
+        )
+
+    def _actor_critics(
+        self, this_round: Round, assignment: Assignment
+    ) -> Iterator[tuple[str, Callable[..., Learned], tuple[object, ...]]]:
+        """Gradients improve a policy that works. SAC explores better, and stays near a log."""
+        memory, settings = this_round.memory, this_round.methods.settings
+        state, seeded = self._states[assignment.name], bool(assignment.name)
+        if not this_round.methods.has_actor_critic(memory.action_set) or (
+            seeded and not state.best
+        ):
+            return
+        workload, effort = memory.action_set.workload(memory.sensors), assignment.effort
+        by_gradient = seeded and not self._offline and settings.ablation != "no-samples"
+        if by_gradient and state.best:
+            updates = effort * np.sqrt(workload) * hyper.GRADIENT_UPDATES * settings.learner_updates
+            for style in (CAREFUL, BOLD):
+                start = state.best if style is CAREFUL else state.latest.get(style.name, state.best)
+                yield (
+                    style.name,
+                    Job.by_gradient,
+                    (networks_of(start), style, max(2, round(updates))),
+                )
+        if workload < 1 or not by_gradient:
+            # Under a large budget, the training grows with the steps that it has to take in.
+            usual = workload * max(
+                hyper.SAC_UPDATES * settings.learner_updates, this_round.steps / 10
+            )
+            earlier = None if assignment.afresh else state.latest.get(_SAC, state.best)
+            given = earlier, max(2, round(effort * usual)), seeded, self._offline
+            yield _SAC, Job.by_soft_actor_critic, given
+
+
+def fit_machine(
+    state: LearnerState,
+    source: Source | None,
+    experience: Experience,
+    memory: Memory,
+    updates: int,
+    methods: Methods,
+    rng: np.random.Generator,
+) -> Fit:
+    """A trainer's job: infer the target's hidden layer, and fine-tune the machine on real steps and
+    on the samples that it then transfers."""
+    inferred, translation, settings = None, None, methods.settings
+    if source and state.phi:
+        inferred = Inferred(source, state.phi, experience, settings.ablation != "no-inference")
+        translation = (
+            inferred.translation(rng)
+            if type(methods.mapping) is FTrRBM
+            else translate(source, state.phi, experience, methods.mapping, settings, rng)
+        )
+    error, steps = translation.error if translation else 1.0, experience.steps
+    if state.machine:
+        new = slice(min(state.seen, len(steps) - 1), None)
+        error = Errors.of(state.machine.predict(steps)[new, :-1], steps[new]).mean
+    simulator = fitted_simulator(
+        state.machine, inferred, translation, experience, memory, updates, rng
+    )
+    return Fit(simulator, translation, error, inferred.first_learner() if inferred else None)
+
+
+def _start(
+    this_round: Round,
+    learner: Callable[..., Learned | None],
+    simulator: Simulator,
+    identity: str,
+    *arguments: object,
+) -> Future[Learned | None]:
+    given = simulator, this_round.experience, this_round.methods.settings, this_round.rng(identity)
+    return this_round.workers.submit(run_learner, learner, *given, *arguments)
+
+
+def _origin(sources: dict[str, float]) -> str:
+    return f" from {' + '.join(sources)}" if sources else ""

@@ -1,0 +1,396 @@
+"""The selection spends real episodes on finding the best candidate, guided by the standings."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from distrl.alignment.source import Source
+from distrl.core import hyperparameters as hyper
+from distrl.core.arrays import Array
+from distrl.core.clocks import Clocks
+from distrl.core.episodes import Episode
+from distrl.core.memory import Memory
+from distrl.core.seeds import generator
+from distrl.core.workers import Workers
+from distrl.dynamics.rollouts import Dynamics, Played, play_each
+from distrl.dynamics.simulator import Simulator
+from distrl.policies.actors import Actor, ContinuousActor, LinearActor
+from distrl.policies.exploration import Dither, Explorer, dithered
+from distrl.ranking.prediction import random_return_by
+from distrl.transfer.caution import Gain, barred, envelope, gain_interval, may_replace
+from distrl.transfer.episodes import Controller, EpisodeRequest, Episodes, one_lane
+from distrl.transfer.ledger import Ledger
+from distrl.transfer.pace import Pace
+from distrl.transfer.schedule import Stage
+from distrl.transfer.standings import Candidate, Standings, estimate, within_reach_of_the_best
+
+_VETERANS_KEPT = 8
+_SIMULATED_EPISODES = 16
+# Forecasts begin at so many of the latest real starts. A large task's model is far slower.
+_STARTS, _LARGE_TASKS_STARTS = 96, 17
+_EXPLORATION_RATE = 0.03
+# The expected best plays if no episode's information is worth this share of the spread of returns.
+_NEGLIGIBLE = 0.003
+_PERFECT_EPISODES = 10
+_STALE_SHARE = 0.01
+# The baseline plays this many episodes before any rival does, within this share of the budget.
+_BASELINE_EPISODES, _BASELINE_SHARE = 3, 0.15
+
+# Each candidate's expected reward at each step up to a horizon, from the task's usual starts.
+Forecaster = Callable[[list[Candidate], int], Array]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """The machine that forecasts the candidates' returns.
+
+    `model` is its `simulator`, or a wrapper of that. `memory` lays out the model's observations,
+    and `sources` holds each source's share in the machine. `error` is its prediction error on the
+    steps that it had not yet seen.
+    """
+
+    simulator: Simulator
+    model: Dynamics
+    memory: Memory
+    sources: dict[str, float]
+    error: float
+
+
+class PolicySelection:
+    """Chooses which candidate plays each episode, and which one leads.
+
+    `credited` holds the share of each source whose policy has clearly beaten the plain learner.
+    """
+
+    def __init__(self, ledger: Ledger, workers: Workers) -> None:
+        self._ledger, self._workers = ledger, workers
+        self._rng = generator(ledger.seed, "race", ledger.spent)
+        self.candidates: list[Candidate] = []
+        self.everyone: list[Candidate] = []
+        self.credited: dict[str, float] = {}
+        # The source whose policy took the probe. Its random steps stand in for the target's.
+        self.guide: Source | None = None
+        self._judge: Judge | None = None
+        self._forecaster: Forecaster | None = None
+        self._pace, self._unweighed = Pace(ledger.history), 0
+
+    @property
+    def random_return(self) -> float:
+        """The mean return of the probe's episodes, or of the log's if there was no probe."""
+        return self._of_probe(lambda episode: episode.episode_return)
+
+    @cached_property
+    def random_score(self) -> float:
+        """The same, with failures charged for."""
+        if self.guide:
+            return random_return_by(self.guide, self._ledger.steps, self._ledger.horizon)
+        return self._of_probe(self._ledger.score)
+
+    def _of_probe(self, value: Callable[[Episode], float]) -> float:
+        probes = self._ledger.history.probes or self._ledger.history.episodes
+        if whole := [value(episode) for episode in probes if episode.complete]:
+            return float(np.mean(whole))
+        per_step = sum(e.episode_return for e in probes) / sum(e.steps for e in probes)
+        return per_step * self._ledger.horizon
+
+    def scores(self, candidate: Candidate) -> list[float]:
+        """The returns of its whole episodes, with failures charged for."""
+        return [self._ledger.score(episode) for episode in candidate.episodes if episode.complete]
+
+    def _as_counted(self, candidate: Candidate) -> Candidate:
+        """The candidate with each episode's score in place of its return.
+
+        An episode that was abandoned to protect the plant gains nothing over the baseline: the
+        rest of it is charged at the worst pace, and no forecast completes it.
+        """
+        ledger, episodes = self._ledger, []
+        for episode in candidate.episodes:
+            score = ledger.score(episode)
+            if self.baseline and episode.ending == "abandoned":
+                score -= ledger.rule.step_cost * max(0, ledger.horizon - episode.steps)
+                episode = replace(episode, ending="truncated")
+            episodes.append(replace(episode, episode_return=score))
+        return replace(candidate, episodes=episodes)
+
+    @property
+    def baseline(self) -> Candidate | None:
+        return next((each for each in self.candidates if each.kind == "baseline"), None)
+
+    @cached_property
+    def standings(self) -> Standings:
+        field, lowest = list(map(self._as_counted, self.candidates)), -np.inf
+        if self._ledger.history.steps.rewards.max() <= 0:
+            field, lowest = within_reach_of_the_best(field, self.random_score, self._ledger.horizon)
+        standings = estimate(field, max(self.random_score, lowest))
+        for candidate, mean in zip(self.candidates, standings.means, strict=True):
+            candidate.estimate = float(mean)
+        return standings
+
+    def admit(
+        self, newcomers: list[Candidate], judge: Judge, forecaster: Forecaster | None = None
+    ) -> None:
+        """Add the newcomers, keep the most promising veterans, and forecast for all of them.
+
+        Forecasts come from `forecaster` if there is one, and otherwise from `judge`. A learner's
+        policy that never played is dropped unless it leads, since the learner has newer ones.
+        """
+        kept = []
+        if self.candidates:
+            hopes = self.standings.means + self.standings.deviations
+            ordered = [self.candidates[i] for i in np.argsort(-hopes, kind="stable")]
+            kept = [self.leader(), *filter(None, [self.baseline])]
+            kept += [c for c in ordered if c.episodes or c.kind == "mapped"]
+        veterans = list({veteran.name: veteran for veteran in kept}.values())[:_VETERANS_KEPT]
+        self._judge, self._forecaster = judge, forecaster
+        for newcomer in newcomers:
+            self.blind_to_clocks(newcomer)
+        self._forecast(veterans + newcomers)
+        self.everyone += newcomers
+
+    def blind_to_clocks(self, candidate: Candidate) -> None:
+        layout = candidate.policy.layout(self._ledger.memory)
+        clocks = Clocks(layout.copies_of(self._ledger.clocks.sensors))
+        candidate.policy = candidate.policy.ignoring(clocks)
+
+    def _forecast(self, candidates: list[Candidate]) -> None:
+        judge = self._judge
+        assert judge
+        ledger, starts = self._ledger, self._ledger.starts(judge.memory)
+        policies = [candidate.policy.within(judge.memory) for candidate in candidates]
+        most = _LARGE_TASKS_STARTS if ledger.large else _STARTS
+        first, rng = max(0, len(starts) - most), generator(ledger.seed, "predict", ledger.spent)
+        if self._forecaster:
+            usual = self._forecaster(candidates, ledger.horizon)[:, None, None]
+            usual = usual.repeat(len(starts) - first, axis=1)
+            nothing = np.zeros(usual.shape[:3])
+            played = Played(usual, nothing, nothing + np.nan, nothing)
+        else:
+            job = self._workers.submit(_forecasts, judge.model, policies, starts[first:], rng)
+            played = job.result()
+        experience = ledger.experience
+        outcomes = played.charged(experience), played.lost, played.failed(experience), played.moves
+        may_fall = (
+            ledger.large and not self._forecaster and not np.isnan(played.terminal_rewards).all()
+        )
+        fallen = 1 - np.exp(
+            -hyper.UNSEEN_FAILURES * judge.error * np.linspace(0, 1, ledger.horizon)
+        )
+        for candidate, rewards, lost, failed, moves in zip(candidates, *outcomes, strict=True):
+            candidate.forecast, candidate.first_forecast = rewards.mean(1), first
+            if may_fall and not (candidate.untrained or candidate.kind == "baseline"):
+                candidate.forecast -= fallen * candidate.forecast.clip(0)
+            candidate.lost, candidate.moves = lost.mean(1), moves.mean()
+            candidate.failing = failed.mean()
+        self.candidates = candidates
+        self._reweigh()
+
+    def run(self, stage: Stage) -> Episodes[None]:
+        ledger, before, until = self._ledger, self._ledger.spent, stage.until
+        while ledger.remaining and ledger.spent < until and not self.settled():
+            chosen = self._next()
+            longest = stage.longest_episode(ledger.spent, ledger.budget, ledger.horizon)
+            floors = self._pace.floors(self._hopeless_return(), ledger.horizon)
+            if until < ledger.budget and self._should_explore(chosen):
+                yield EpisodeRequest(
+                    self._straying(chosen), "explore", chosen.name, longest, floors
+                )
+            else:
+                yield from self.try_out(chosen, longest, floors)
+        ledger.rest()
+        self._reweigh()
+        if ledger.spent > before and not (self.perfect() or ledger.large):
+            self._forecast(self.candidates)
+        for candidate in self.candidates:
+            if (
+                candidate.episodes
+                and self._chance([c is candidate for c in self.candidates]) > hyper.CREDITED
+            ):
+                self.credited |= candidate.sources
+
+    def try_out(
+        self, candidate: Candidate, longest: int, floors: Array | None = None
+    ) -> Episodes[None]:
+        """Play one episode of the candidate.
+
+        An episode that is sure to be cut cannot measure the policy's return. A continuous policy
+        may then be dithered, because a model needs to see other actions than the policy's own.
+        """
+        ledger, policy = self._ledger, candidate.policy.within(self._ledger.memory)
+        sure_cut = longest < ledger.horizon and not ledger.goal.ends
+        dither = sure_cut and ledger.may_act_at_random and isinstance(policy, ContinuousActor)
+        dither &= not ledger.safety.protective
+        controller = dithered(policy, hyper.DITHER, self._rng) if dither else policy.act
+        if dither:
+            candidate.dithered.add(len(ledger.history.episodes))
+        request = EpisodeRequest(controller, "race", candidate.name, longest, floors)
+        if candidate is self.baseline:
+            request = replace(request, floors=None)
+        elif self.baseline:
+            request = replace(request, envelope=envelope(ledger.steps))
+        candidate.episodes.append((yield request))
+        # Estimating the standings is slow, and one episode among very many changes them little.
+        self._unweighed += 1
+        if self._unweighed > len(ledger.history.episodes) * _STALE_SHARE:
+            self._reweigh()
+
+    def _straying(self, candidate: Candidate) -> Controller:
+        """The candidate's policy with exploration added.
+
+        Random actions that are held for several steps explore best, but a protected plant or a
+        linear controller gets only dither.
+        """
+        ledger, act = self._ledger, candidate.policy.within(self._ledger.memory).act
+        if ledger.safety.protective or isinstance(candidate.policy, LinearActor):
+            return Dither(act, ledger.action_set, self._rng)
+        return one_lane(Explorer(ledger.action_set, self._rng, act, _EXPLORATION_RATE))
+
+    def _reweigh(self) -> None:
+        self._unweighed = 0
+        vars(self).pop("standings", None)
+
+    def _next(self) -> Candidate:
+        """The candidate whose next episode would be the most informative.
+
+        The last episodes favour the expected winner, so that real episodes confirm the result.
+        """
+        standings, ledger = self.standings, self._ledger
+        if (baseline := self.baseline) and len(baseline.episodes) < _BASELINE_EPISODES:
+            played = sum(episode.steps for episode in baseline.episodes)
+            if played < _BASELINE_SHARE * ledger.budget - ledger.horizon * bool(played):
+                return baseline
+        allowed = self._allowed()
+        worth = np.where(allowed, standings.worth_of_an_episode(), -np.inf)
+        latest = [e.steps for e in ledger.history.episodes[-3:] if e.purpose != "probe"]
+        if self.perfect() or worth.max() < _NEGLIGIBLE * standings.scale:
+            return self._best_of(allowed)
+        ending = ledger.remaining <= 2 * np.mean(latest or ledger.horizon)
+        return self.candidates[int((worth + ending * standings.means).argmax())]
+
+    def _should_explore(self, candidate: Candidate) -> bool:
+        """Whether one more plain episode of this candidate would teach the learners little."""
+        if not self._ledger.may_act_at_random:
+            return False
+        if self._ledger.goal.unseen:
+            return bool(candidate.episodes)
+        just_explored = self._ledger.history.episodes[-1].purpose == "explore"
+        return len(candidate.episodes) >= 2 and not just_explored and not self.perfect()
+
+    def _hopeless_return(self) -> float:
+        standings, tried = self.standings, np.array([bool(c.episodes) for c in self.candidates])
+        lows = standings.means - 2 * np.hypot(standings.deviations, standings.luck)
+        return float(lows[tried].max(initial=-np.inf) - hyper.HOPELESS_EPISODE * standings.scale)
+
+    def no_better_than_probe(self) -> bool:
+        """Whether the leader's episodes show no gain on a probe that no controller took."""
+        scores, guided = self.scores(self.leader()), self.guide or self.baseline
+        return bool(scores and not guided and np.mean(scores) <= self.random_score)
+
+    def perfect(self) -> Candidate | None:
+        """A candidate whose every episode earned the best reward ever seen at every step of the
+        horizon, so that none can be better."""
+        ceiling = self._pace.ceiling(self._ledger.horizon)
+        unbeatable = [c for c in self.candidates if c.returns and min(c.returns) >= ceiling]
+        unbeatable = [c for c in unbeatable if min(self.scores(c)) >= ceiling]
+        return max(unbeatable, key=lambda candidate: len(candidate.returns), default=None)
+
+    def settled(self) -> bool:
+        """Whether further steps would be wasted."""
+        perfect = self.perfect()
+        return perfect is not None and len(perfect.returns) >= _PERFECT_EPISODES
+
+    def _allowed(self) -> Array:
+        best, protective = self.standings.means.max(), self._ledger.safety.protective
+        if protective:
+            failures = Counter(episode.contestant for episode in self._ledger.failures)
+            for each in self.candidates:
+                each.failed = min(1, failures[each.name] / max(1, len(each.episodes)))
+        return ~barred(self.candidates, protective, best, self.random_score)
+
+    def leader(self) -> Candidate:
+        """The candidate that the run would return now."""
+        field, allowed = self.candidates, self._allowed()
+        if baseline := self.baseline:
+            whole = min(self._ledger.horizon, _BASELINE_SHARE * self._ledger.budget)
+            allowed &= may_replace(baseline, field, self.standings, whole)
+        return self._best_of(allowed)
+
+    def _best_of(self, allowed: Array) -> Candidate:
+        """The allowed candidate with the highest lower bound on its return, less a charge for
+        moving the controls.
+
+        The bound is lower for an untried candidate, and for one whose source is not credited.
+        """
+        standings, field = self.standings, self.candidates
+        untried = np.array([not candidate.episodes for candidate in field])
+        unproved = np.array([bool(c.sources.keys() - self.credited.keys()) for c in field])
+        doubts = standings.deviations + 1e-6 * standings.scale
+        cautious = standings.means - (1 + 2 * untried + unproved / 2) * doubts
+        moves = np.minimum([c.moves for c in field], hyper.MOST_CHARGED_MOVE)
+        cautious -= hyper.CHARGE_FOR_MOVING * standings.scale * moves
+        if (perfect := self.perfect()) and allowed[self._place(perfect)]:
+            return perfect
+        return field[int(np.where(allowed, cautious, -np.inf).argmax())]
+
+    def _place(self, candidate: Candidate) -> int:
+        return [each is candidate for each in self.candidates].index(True)
+
+    def gain_over_baseline(self) -> tuple[Candidate, Gain] | None:
+        """The leader, or the best tried rival if the baseline leads, with its gain."""
+        tried = np.array([bool(c.episodes) and c.kind != "baseline" for c in self.candidates])
+        if not ((baseline := self.baseline) and baseline.episodes and tried.any()):
+            return None
+        rival = self._best_of(tried) if self.leader() is baseline else self.leader()
+        return rival, gain_interval(rival, baseline, self.candidates, self.standings)
+
+    def _chance(self, among: list[bool]) -> float:
+        """The chance that the best of `among` beats random actions and all that had no source."""
+        plain = np.array([not candidate.sources for candidate in self.candidates])
+        return self.standings.chance_to_beat(np.array(among), plain, self.random_score)
+
+    def in_order(self) -> list[Candidate]:
+        """The candidates by expected return, the best first."""
+        return [self.candidates[i] for i in np.argsort(-self.standings.means, kind="stable")]
+
+    def chances(self) -> dict[str, float]:
+        """Each source's chance of beating the plain learner, ordered by their best policies."""
+        names = dict.fromkeys(name for candidate in self.in_order() for name in candidate.sources)
+        return {name: self._chance([name in c.sources for c in self.candidates]) for name in names}
+
+    def promising_sources(self) -> list[str]:
+        """The sources that could still beat the plain learner, the best first."""
+        blind = self._ledger.goal.unseen
+        return [
+            name for name, chance in self.chances().items() if blind or chance >= hyper.PROMISING
+        ]
+
+    def rivals(self, source: str, other: str) -> bool:
+        """Whether the first source's best policy could still beat the other's."""
+        ours, theirs = (
+            np.array([name in c.sources for c in self.candidates]) for name in (source, other)
+        )
+        return self.standings.chance_to_beat(ours, theirs, self.random_score) >= hyper.PROMISING
+
+    def plain_is_stuck(self) -> bool:
+        """Whether the plain learners' two latest policies have not clearly beaten the rest."""
+        latest = [c.name for c in self.everyone if c.kind == "plain"][-2:]
+        new = np.array([c.name in latest for c in self.candidates])
+        old = np.array([c.kind == "plain" for c in self.candidates]) & ~new
+        return (
+            bool(old.any())
+            and self.standings.chance_to_beat(new, old, -np.inf) < 1 - hyper.PROMISING
+        )
+
+    def plain_is_beaten(self) -> bool:
+        return max(self.chances().values(), default=0) > hyper.CREDITED
+
+
+def _forecasts(
+    model: Dynamics, policies: list[Actor], starts: Array, rng: np.random.Generator
+) -> Played:
+    """Each policy's rollouts in the model, with the leading axes (policies, starts, repeats)."""
+    repeats = 1 + _SIMULATED_EPISODES // len(starts)
+    played = play_each(model, policies, model.frame(starts).repeat(repeats, 0), model.horizon, rng)
+    return Played(*(p.reshape(len(p), len(starts), repeats, *p.shape[2:]) for p in played))
