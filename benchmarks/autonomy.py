@@ -133,9 +133,7 @@ def run(target, label, seed):
     make = target.plain if arm.known else partial(target.disguised, seed)
     options = arm.options | ({"same_sensors": True, "source": target.body} if arm.known else {})
     if label == _HOSTILE:
-        # It has no version of the target's body, nor a body that folds into it.
-        folding = ["Hopper-v5"] * (target.body == "Walker2d-v5")
-        options["exclude"] = [target.body.replace("-v5", "*"), *folding]
+        options["exclude"] = target.body.replace("-v5", "*")
     task, started = distrl.Task(make, name=name), time.process_time()
     summary = (
         sources.library().transfer(task, budget=arm.budget, seed=seed, out=out, **options).summary

@@ -112,3 +112,5 @@ def test_a_discrete_task_finds_its_own_copy_first_and_close(empty):
         table = empty.rank(distrl.Task(task.env, task.kwargs))
         assert (table.source[0], table.close[0], table.close[2]) == (task.name, True, False)
         assert table.score[0] < table.score[1] - 0.5
+    # Only the goal pays, and the rewards of the other steps give no scale.
+    assert 0 <= empty.rank(tasks[1], source="firm").predicted_high[0] <= 1.5

@@ -57,6 +57,9 @@ def test_a_delay_gets_a_memory_without_a_flag(empty):
     costs = [cost(distrl.load_policy(run)) for run in (remembering, blind)]
     assert costs[0] < costs[1] < cost(PI())
     assert blind.summary["action_movement"] < 0.05
+    with pytest.raises(distrl.InputError, match="remember earlier steps"):
+        empty.transfer(PLANT, out=remembering.path, extend=200, add_as="plant", **options)
+    assert distrl.load_run(remembering.path).target_steps == remembering.target_steps
 
     policy = distrl.load_policy(remembering)
     played, state = episodes(policy, count=2), None
@@ -68,6 +71,13 @@ def test_a_delay_gets_a_memory_without_a_flag(empty):
     policy.predict([30, 50])
     with pytest.warns(match="no state"):
         policy.predict([30, 50])
+
+
+def test_a_learner_that_is_not_distrls_own_gets_no_memory_unasked(empty):
+    options = {"budget": 300, "no_transfer": True, "settings": QUICK}
+    assert empty.transfer(PLANT, learner="lspi", **options).summary["memory"] == 0
+    with pytest.raises(distrl.InputError, match="single observations"):
+        empty.transfer("distrl/SingleMass-v0", learner="fvi", memory=2, **options)
 
 
 def test_the_stored_policy_takes_the_actions_that_were_raced(empty):

@@ -9,8 +9,9 @@ import pytest
 import torch
 from scipy.signal import lfilter
 
+from distrl.core.hyperparameters import ACTION_DECAYS
 from distrl.core.settings import Settings
-from distrl.dynamics.machine import ACTION_DECAYS, decayed
+from distrl.dynamics.machine import decayed
 from distrl.thesis.mappings.affine import linear_correction
 from distrl.thesis.mappings.machines import machine_correction, regress
 from distrl.thesis.rbm.belief_network import BeliefNetwork

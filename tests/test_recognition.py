@@ -190,33 +190,14 @@ def test_a_missing_speed_is_estimated_from_the_past(chains, rng):
     assert run.summary["memory"] >= 2
 
 
-class Twins(gym.Env):
-    """Two chains side by side, which are paid for their mean."""
-
-    observation_space = gym.spaces.Box(-np.inf, np.inf, (16,), np.float64)
-    action_space = gym.spaces.Box(-1, 1, (6,), np.float32)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.pair, seeds = (Chain(), Chain()), self.np_random.integers(2**31, size=2).tolist()
-        return np.hstack([c.reset(seed=s)[0] for c, s in zip(self.pair, seeds, strict=True)]), {}
-
-    def step(self, action):
-        first, second = (c.step(a) for c, a in zip(self.pair, np.split(action, 2), strict=True))
-        return np.r_[first[0], second[0]], (first[1] + second[1]) / 2, False, first[3], {}
-
-
-def test_one_of_the_sources_controls_drives_both_of_a_pair(chains):
-    env = Rewired(Twins(), wiring=5)
-    source, experience = read_entry(Shelf(chains.path), "chain").source, probed(env, 3000)
-    probe = Probe.of_target(experience, None, np.random.default_rng(0))
-    (phi, *_), _ = recognised_maps(source, experience, probe, 0)
-    np.testing.assert_allclose(
-        phi.actions.frame.matrix @ env.motors.T, np.tile(np.eye(3), 2), atol=1e-9
-    )
-    assert (
-        np.sign(env.sensors @ phi.observations.matrix).round() == np.tile(np.eye(8), (2, 1))
-    ).all()
+def test_a_whole_joint_is_exchanged_or_reversed_in_one_move():
+    graph = Graph.of(probed(Chain(), 1000).steps)
+    joints, true = graph.joints(), np.eye(len(graph.kinds))
+    assert len({*joints.ravel()}) == joints.size
+    wrong = true.copy()
+    wrong[:, joints[0]], wrong[:, joints[2]] = -true[:, joints[2]], true[:, joints[0]]
+    moved = Matcher(graph, graph, 0).with_joints_moved(wrong)
+    assert any(np.array_equal(pairing, true) for pairing in moved)
 
 
 class WithNinthSensor(Chain):

@@ -45,12 +45,12 @@ def test_a_runs_page_explains_it_and_is_rebuilt_from_its_folder(browser, car_run
     for shown in (
         car_run.summary["verdict"],
         "1,000 target steps",
-        "rehearsal",
+        "(policy)",
         "velocity",
         "Jumpstart",
     ):
         assert shown in text
-    assert "miss on those held-out steps" in text
+    assert "error on those held-out steps" in text
     assert car_run.summary["comparison"]["effect"] in text
 
     page = Path(shutil.copytree(car_run.path, "moved"), "report.html")

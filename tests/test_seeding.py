@@ -8,12 +8,14 @@ from distrl.agents import dyna
 from distrl.alignment.seeding import Inferred, fitted_simulator
 from distrl.alignment.translation import Translation
 from distrl.alignment.unchanged import unchanged_map
+from distrl.core.actions import ActionSet, Control
 from distrl.core.affine import Affine
 from distrl.core.memory import Memory
 from distrl.core.settings import Settings
 from distrl.dynamics.simulator import Simulator
 from distrl.policies.actors import MenuActor
 from distrl.policies.network import Network
+from distrl.sources.stand_in import own_family
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
 from tests.conftest import mean_return, random_experience
@@ -31,6 +33,19 @@ def test_a_goal_that_only_a_fitted_map_shows_does_not_end_the_search(solved, rng
         inferred = Inferred(source, phi, real)
         model = fitted_simulator(None, inferred, inferred.translation(rng), real, memory, 20, rng)
         assert (model.frontier is None, bool(model.endings)) == (phi.trusted, phi.trusted)
+
+
+def test_an_unchanged_map_that_explains_nothing_is_trusted_only_on_the_users_word(solved):
+    source = read_entry(Shelf(solved.path), "mass").source
+    failed = replace(unchanged_map(source, source.action_set, False), error=0.9)
+    assert (failed.trusted, replace(failed, vouched_for=True).trusted) == (False, True)
+
+
+def test_a_logs_machine_ends_episodes_beyond_the_states_at_which_they_ended(rng):
+    actions = (steps := random_experience("PendulumBalance", rng).steps).actions
+    action_set = ActionSet((Control(actions.min(), actions.max(), False),))
+    machine = own_family(steps, action_set, 400, rng).machine
+    assert machine.ends(1.3 * steps.next_observations[steps.terminated]).mean() > 0.95
 
 
 def test_a_displaced_reward_in_the_samples_is_not_believed(rng):

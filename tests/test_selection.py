@@ -1,4 +1,4 @@
-"""Whom a race tries, keeps, credits and returns, given what its contestants returned."""
+"""Which candidates the selection tries, keeps, credits and returns, given their returns."""
 
 from types import SimpleNamespace
 
@@ -23,7 +23,7 @@ from distrl.transfer.standings import Candidate, estimate
 HORIZON = 200
 
 
-def contestant(kind, returns, forecast, lost=0.0, name=None):
+def candidate(kind, returns, forecast, lost=0.0, name=None):
     episodes = [Episode(0, "race", kind, HORIZON, value, "truncated", 0) for value in returns]
     sources = {} if kind == "plain" else {"source": 1.0}
     rewards = np.full((1, HORIZON), forecast / HORIZON)
@@ -38,11 +38,11 @@ def probed(env_id, steps=1000, budget=None, **physics):
     return ledger
 
 
-def finished_race(ledger, *contestants):
-    race = PolicySelection(ledger, InlineWorkers())
-    race.candidates = list(contestants)
-    ledger.follow(race.run(Stage(ledger.spent, ledger.spent, True)))
-    return race
+def finished_selection(ledger, *candidates):
+    selection = PolicySelection(ledger, InlineWorkers())
+    selection.candidates = list(candidates)
+    ledger.follow(selection.run(Stage(ledger.spent, ledger.spent, True)))
+    return selection
 
 
 @pytest.mark.parametrize(
@@ -59,60 +59,64 @@ def test_a_source_stands_by_its_chance_of_beating_the_plain_learner(
 ):
     """Random actions return about -1,200."""
     luck = np.array([-60, 0, 60])
-    race = finished_race(
+    selection = finished_selection(
         probed("Pendulum-v1"),
-        contestant("plain", -500 + luck, -500),
-        contestant("mapped", returned + luck, returned),
+        candidate("plain", -500 + luck, -500),
+        candidate("mapped", returned + luck, returned),
     )
-    assert (bool(race.promising_sources()), bool(race.credited)) == (kept, credited)
-    assert race.leader().kind == winner
+    assert (bool(selection.promising_sources()), bool(selection.credited)) == (kept, credited)
+    assert selection.leader().kind == winner
 
 
 def test_a_source_that_beats_the_plain_learner_need_not_rival_the_best_source():
     returns = {"plain": -900, "good": -200, "level": -210, "poor": -600}
-    field = [contestant("mapped", [value - 30, value + 30], value) for value in returns.values()]
+    field = [candidate("mapped", [value - 30, value + 30], value) for value in returns.values()]
     for each, name in zip(field, returns, strict=True):
         each.kind, each.sources = ("plain", {}) if name == "plain" else ("mapped", {name: 1.0})
-    race = finished_race(probed("Pendulum-v1"), *field)
-    assert race.promising_sources() == ["good", "level", "poor"]
-    assert (race.rivals("level", "good"), race.rivals("poor", "good")) == (True, False)
+    selection = finished_selection(probed("Pendulum-v1"), *field)
+    assert selection.promising_sources() == ["good", "level", "poor"]
+    assert (selection.rivals("level", "good"), selection.rivals("poor", "good")) == (True, False)
 
 
 @pytest.mark.parametrize(("latest", "stuck"), [(-200, False), (-800, True), (-1000, True)])
 def test_a_plain_learner_is_stuck_unless_its_latest_policies_lead(latest, stuck):
     values = enumerate([-800, -900, latest])
-    field = [contestant("plain", [value - 30, value + 30], value, name=n) for n, value in values]
-    race = finished_race(probed("Pendulum-v1"), *field)
-    race.everyone = field
-    assert race.plain_is_stuck() == stuck
+    field = [candidate("plain", [value - 30, value + 30], value, name=n) for n, value in values]
+    selection = finished_selection(probed("Pendulum-v1"), *field)
+    selection.everyone = field
+    assert selection.plain_is_stuck() == stuck
 
 
 def test_standing_still_is_not_perfect_where_winning_pays():
     ledger = probed("FrozenLake-v1", is_slippery=False, reward_schedule=(1, -1, 0))
-    race = finished_race(ledger, contestant("plain", [0] * 12, 0), contestant("mapped", [1, 1], 0))
-    assert (race.leader().kind, race.settled()) == ("mapped", False)
+    selection = finished_selection(
+        ledger, candidate("plain", [0] * 12, 0), candidate("mapped", [1, 1], 0)
+    )
+    assert (selection.leader().kind, selection.settled()) == ("mapped", False)
 
 
 def test_a_run_is_settled_by_ten_episodes_at_the_ceiling():
     for count, settled in ((9, False), (10, True)):
-        race = finished_race(probed("CartPole-v1"), contestant("plain", [500] * count, 300))
-        assert (race.perfect() is not None, race.settled()) == (True, settled)
+        selection = finished_selection(
+            probed("CartPole-v1"), candidate("plain", [500] * count, 300)
+        )
+        assert (selection.perfect() is not None, selection.settled()) == (True, settled)
 
 
 def test_a_task_without_luck_is_decided_by_small_differences():
-    field = [contestant("plain", [-17, -17], -17), contestant("mapped", [-13, -13], -9000)]
+    field = [candidate("plain", [-17, -17], -17), candidate("mapped", [-13, -13], -9000)]
     assert (
-        finished_race(probed("CliffWalking-v1", max_episode_steps=200), *field).leader().kind
+        finished_selection(probed("CliffWalking-v1", max_episode_steps=200), *field).leader().kind
         == "mapped"
     )
 
 
 def test_a_confirmed_policy_outlasts_newer_ones_that_the_model_prefers():
-    good = contestant("seeded", [2700, 2650], 2900, name="good")
-    fallen = [contestant("seeded", [700 + n], 3100, name=n) for n in range(3)]
-    untried = contestant("seeded", [], 3200, name="untried")
+    good = candidate("seeded", [2700, 2650], 2900, name="good")
+    fallen = [candidate("seeded", [700 + n], 3100, name=n) for n in range(3)]
+    untried = candidate("seeded", [], 3200, name="untried")
     assert (
-        finished_race(
+        finished_selection(
             probed("CartPole-v1", max_episode_steps=5000), good, *fallen, untried
         ).leader()
         is good
@@ -121,16 +125,14 @@ def test_a_confirmed_policy_outlasts_newer_ones_that_the_model_prefers():
 
 def test_a_rare_crash_counts_in_full():
     risky, steady = [250, 250, 250, 250, -500] * 4, [200, 180, 220, 190, 210] * 4
-    means = estimate(
-        [contestant("plain", risky, 250), contestant("plain", steady, 200)], -200
-    ).means
+    means = estimate([candidate("plain", risky, 250), candidate("plain", steady, 200)], -200).means
     np.testing.assert_allclose(means, [np.mean(risky), 200], atol=70)
     assert means[0] < means[1]
 
 
 def test_a_poor_forecast_deserves_an_episode_only_where_the_model_lost_track():
-    proved = [contestant("plain", [value, value + 10], value) for value in (-50, -120, -190)]
-    doubted = [contestant("mapped", [], -300, lost) for lost in (0.0, 1.0)]
+    proved = [candidate("plain", [value, value + 10], value) for value in (-50, -120, -190)]
+    doubted = [candidate("mapped", [], -300, lost) for lost in (0.0, 1.0)]
     worth = estimate([*proved, *doubted], -200).worth_of_an_episode()
     assert worth.argmax() == 4
     assert worth[4] > 3 * worth[3]
@@ -161,10 +163,26 @@ def test_a_charge_for_leaving_the_model_does_not_outweigh_real_episodes(lost_sta
 
 
 def test_an_early_charge_does_not_flatter_an_episode_that_was_abandoned():
-    spinning = contestant("mapped", [], 0, lost=0.5)
+    spinning = candidate("mapped", [], 0, lost=0.5)
     spinning.forecast[0, 10] = -1500
     spinning.episodes.append(Episode(0, "race", "", 100, -600, "abandoned", 0))
-    assert estimate([spinning, contestant("plain", [-150], -150)], -1200).means[0] < -900
+    assert estimate([spinning, candidate("plain", [-150], -150)], -1200).means[0] < -900
+
+
+def test_a_wild_forecast_does_not_bear_itself_out_by_completing_a_cut_episode():
+    confirmed, hovering = candidate("mapped", [250], 100), candidate("seeded", [], 1500)
+    hovering.forecast[:, : HORIZON // 2] = 0.2
+    hovering.episodes = [Episode(0, "race", "seeded", HORIZON // 2, 20, "cut", 0)]
+    assert estimate([confirmed, hovering], -200).means.argmax() == 0
+
+
+def test_the_probe_is_evidence_about_the_policy_that_took_it():
+    ledger = probed("Pendulum-v1")
+    guide, trained = candidate("mapped", [], -600), candidate("seeded", [], -500)
+    assert finished_selection(ledger, guide, trained).leader() is trained
+    guide.probes = candidate("mapped", [-150, -160], 0).episodes
+    assert finished_selection(ledger, guide, trained).leader() is guide
+    assert not guide.returns
 
 
 def test_the_posterior_covers_planted_returns(rng):
@@ -172,7 +190,7 @@ def test_the_posterior_covers_planted_returns(rng):
     for _ in range(20):
         truths = rng.uniform(0, 100, 6)
         field = [
-            contestant(
+            candidate(
                 "plain", truth + 15 * rng.normal(size=rng.integers(4)), truth + 15 * rng.normal()
             )
             for truth in truths
@@ -207,31 +225,33 @@ def test_the_last_stage_has_room_for_a_whole_episode():
 @pytest.mark.parametrize(("smooth_return", "winner"), [(-215, "smooth"), (-350, "chattering")])
 def test_smoothness_settles_a_near_tie_and_no_more(smooth_return, winner):
     luck = np.array([-20, 0, 20] * 3)
-    chattering = contestant("plain", -200 + luck, -200, name="chattering")
-    smooth = contestant("plain", smooth_return + luck, smooth_return, name="smooth")
+    chattering = candidate("plain", -200 + luck, -200, name="chattering")
+    smooth = candidate("plain", smooth_return + luck, smooth_return, name="smooth")
     chattering.moves = 0.5
-    assert finished_race(probed("Pendulum-v1"), chattering, smooth).leader().name == winner
+    assert finished_selection(probed("Pendulum-v1"), chattering, smooth).leader().name == winner
 
 
 @pytest.mark.parametrize(
     ("trusted", "returned", "effort"), [(False, -1600, 0.25), (False, -150, 1), (True, -1600, 1)]
 )
 def test_only_a_doubtful_map_that_trails_trains_less(trusted, returned, effort):
-    mapped = contestant("mapped", [returned] * 3, returned)
+    mapped = candidate("mapped", [returned] * 3, returned)
     mapped.phi = SimpleNamespace(trusted=trusted)
-    race = finished_race(probed("Pendulum-v1"), mapped, contestant("plain", [-400] * 3, -400))
-    seeded, _ = assignments({"source": SimpleNamespace(source=None)}, race, 1, False)
+    selection = finished_selection(
+        probed("Pendulum-v1"), mapped, candidate("plain", [-400] * 3, -400)
+    )
+    seeded, _ = assignments({"source": SimpleNamespace(source=None)}, selection, 1, False)
     assert seeded.effort == effort
 
 
 @pytest.mark.parametrize("plain_return", [-400, -50])
 @pytest.mark.parametrize(("misfit", "helped"), [(0.95, False), (0.3, True)])
 def test_a_source_that_explains_nothing_gets_no_credit(misfit, helped, plain_return):
-    seeded = contestant("seeded", [-150] * 3, -150)
+    seeded = candidate("seeded", [-150] * 3, -150)
     seeded.policy, ledger = SimpleNamespace(kind="continuous"), probed("Pendulum-v1")
     loop = Loop(ledger, (), SimpleNamespace(settings=Settings(), memory=0), InlineWorkers())
-    loop.selection = finished_race(
-        ledger, seeded, contestant("plain", [plain_return] * 3, plain_return)
+    loop.selection = finished_selection(
+        ledger, seeded, candidate("plain", [plain_return] * 3, plain_return)
     )
     loop.selection.credited = seeded.sources
     loop.choice.ranking = SimpleNamespace(sources=[SimpleNamespace(source="source", misfit=misfit)])

@@ -15,7 +15,7 @@ from distrl.dynamics.simulator import Simulator, states_of
 from distrl.policies.actors import Actor
 from distrl.policies.imitation import clone, linear_clone
 
-# A linear copy that misses by less than this share of the range, in the median, is the law itself.
+# A linear copy whose median error is under this share of the range is the baseline itself.
 _EXACT = 1e-4
 
 
@@ -25,7 +25,7 @@ def copy_baseline(
     """A policy that predicts the baseline's next action from the next observation, the present one,
     and the baseline's present action.
 
-    That covers a law without state, and one with an integrator for each control.
+    That covers a controller without state, and one with an integrator for each control.
     """
     inside = np.flatnonzero(~steps.first_rows) - 1
     # Where every episode has one step, no next advice is ever needed.

@@ -1,8 +1,9 @@
 """A linear controller on a stacked observation, searched for in a model by CMA-ES (Hansen and
 Ostermeier, 2001).
 
-With a memory of past steps, such a law can express a PI controller, a filter and compensation for a
-delay. It settles on a set-point far more exactly than a network trained on action values.
+With a memory of past steps, such a controller can express a PI controller, a filter and
+compensation for a delay. It settles on a set-point far more exactly than a network trained on
+action values.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +22,7 @@ from distrl.dynamics.rollouts import TRAINING_HORIZON, Dynamics, play, training_
 from distrl.policies.actors import Actor, LinearActor
 
 _POPULATION, _STARTS, _FINAL_STARTS = 24, 12, 48
-_RANDOM_LAWS = 96
+_RANDOM_STARTS = 96
 _FRAME_FLOOR = 1e-3
 # With more gains than this, the search uses a diagonal covariance (sep-CMA-ES).
 _MOST_CORRELATED = 100
@@ -31,7 +32,7 @@ _OUTCLASSED = 2.0
 
 @dataclass(frozen=True)
 class LinearLearner:
-    """Learns a linear controller. If `memory` is advised, the law is added to the baseline's
+    """Learns a linear controller. If `memory` is advised, its output is added to the baseline's
     advice.
 
     Attributes:
@@ -58,9 +59,9 @@ class LinearLearner:
         )
         means = [first]
         for generation in range(1, generations + 1):
-            laws = np.array([strategy.ask() for _ in range(_POPULATION)])
-            costs = search.costs(laws, search.starts(_STARTS))
-            strategy.tell(list(zip(laws, costs.tolist(), strict=True)))
+            controllers = np.array([strategy.ask() for _ in range(_POPULATION)])
+            costs = search.costs(controllers, search.starts(_STARTS))
+            strategy.tell(list(zip(controllers, costs.tolist(), strict=True)))
             means.append(strategy.mean.copy())
             if generation == generations // 4 and costs.min() > _OUTCLASSED * to_beat:
                 break
@@ -70,7 +71,7 @@ class LinearLearner:
 
 
 class _Search:
-    """Evaluates laws in the model. A law is a flattened (features, controls) matrix.
+    """Evaluates controllers in the model. Each is a flattened (features, controls) matrix.
 
     The features are the whitened stacked observation and a constant, and each control runs from -1
     to 1.
@@ -82,7 +83,7 @@ class _Search:
         remembered = Affine.linear(np.eye(task.memory.size, task.memory.remembered))
         self._features = remembered.then(whitening(remembered(self._seen), _FRAME_FLOOR))
         self._controls = standardising(np.array(model.action_set.bounds))
-        # What the law is added to.
+        # What a controller's output is added to.
         self._base = Affine.linear(np.zeros((task.memory.size, task.memory.controls)))
         if task.memory.advised:
             advice = np.eye(task.memory.size, task.memory.controls, -task.memory.remembered)
@@ -92,39 +93,49 @@ class _Search:
         return training_starts(self._task.model, count, self._rng)
 
     def guesses(self) -> Array:
-        """Starting points: the zero law, a linear copy of each rival, and some random laws.
+        """Starting points: zero gains, a linear copy of each rival, and some random gains.
 
-        The random ones help where all laws near the others fail alike, leaving no slope to follow.
+        The random ones help where all gains near the others fail alike, leaving no slope to follow.
         """
         features = with_constant(self._features(self._seen))
-        laws = [np.zeros((features.shape[1], self._task.memory.controls))]
+        controllers = [np.zeros((features.shape[1], self._task.memory.controls))]
         for rival in self._task.rivals:
             actions = self._controls(rival.act(self._seen))
-            # An action at a bound says little about the law behind it.
+            # An action at a bound says little about the gains behind it.
             weights = np.where((np.abs(actions) < 1 - 1e-9).all(1), 1, 1e-3)
-            laws.append(ridge(features, actions - self._base(self._seen), 1e-6, weights))
-        # Random search works only with few gains, so these laws read only the present observation.
+            controllers.append(ridge(features, actions - self._base(self._seen), 1e-6, weights))
+        # Random search works only with few gains, so these read only the present observation.
         now = self._seen[:, : self._task.memory.sensors]
         present = ridge(features, with_constant(standardising(now)(now)), 1e-6, np.ones(len(now)))
-        gains = self._rng.normal(size=(_RANDOM_LAWS, present.shape[1], self._task.memory.controls))
-        drawn = present @ gains * np.geomspace(hyper.LINEAR_SPREAD, 1, _RANDOM_LAWS)[:, None, None]
-        return np.concatenate([laws, drawn]).reshape(len(laws) + _RANDOM_LAWS, -1)
+        gains = self._rng.normal(
+            size=(_RANDOM_STARTS, present.shape[1], self._task.memory.controls)
+        )
+        drawn = (
+            present @ gains * np.geomspace(hyper.LINEAR_SPREAD, 1, _RANDOM_STARTS)[:, None, None]
+        )
+        return np.concatenate([controllers, drawn]).reshape(len(controllers) + _RANDOM_STARTS, -1)
 
-    def actor(self, law: Array) -> LinearActor:
-        gains, base = law.reshape(-1, self._task.memory.controls), self._base
+    def actor(self, controller: Array) -> LinearActor:
+        gains, base = controller.reshape(-1, self._task.memory.controls), self._base
         own = self._features.then(Affine(gains[:-1], gains[-1]))
         memory = self._task.memory
         outputs = Affine(own.matrix + base.matrix, own.offset + base.offset)
         return LinearActor.of(outputs, self._controls.inverse, memory.action_set, memory.advised)
 
-    def costs(self, laws: Array, starts: Array) -> Array:
-        gains = laws.reshape(len(laws), -1, self._task.memory.controls).repeat(len(starts), 0)
+    def costs(self, controllers: Array, starts: Array) -> Array:
+        gains = controllers.reshape(len(controllers), -1, self._task.memory.controls).repeat(
+            len(starts), 0
+        )
 
         def act(stacked: Array, lanes: Array) -> Array:
             own = (with_constant(self._features(stacked))[:, None] @ gains[lanes])[:, 0]
             return self._controls.inverse((own + self._base(stacked)).clip(-1, 1))
 
-        return self._costs(act, np.tile(starts, (len(laws), 1))).reshape(len(laws), -1).mean(1)
+        return (
+            self._costs(act, np.tile(starts, (len(controllers), 1)))
+            .reshape(len(controllers), -1)
+            .mean(1)
+        )
 
     def cost_of(self, policy: Actor, starts: Array) -> float:
         return float(self._costs(lambda stacked, _: policy.act(stacked), starts).mean())

@@ -52,6 +52,13 @@ class Graph:
             np.repeat([SENSOR, CONTROL, REWARD], [sensors, controls, 1]),
         )
 
+    def joints(self) -> Array:
+        """(controls, 3): each control, the sensor that it pushes most, and that one's integral."""
+        sensors, controls = (self.kinds == SENSOR).sum(), np.flatnonzero(self.kinds == CONTROL)
+        rates, effects = np.abs(self.edges[2:4, :, :sensors])
+        speeds = effects[controls].argmax(1)
+        return np.column_stack([controls, speeds, rates[speeds].argmax(1)])
+
 
 def _layers(steps: Transitions, spans: Array) -> list[Array]:
     """How changes go with each other and with values, and each node's own effect on each change."""

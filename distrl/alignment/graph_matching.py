@@ -6,6 +6,7 @@ forgotten, and every node is assigned anew by its edges to those that remain.
 """
 
 from collections.abc import Iterator
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -36,6 +37,7 @@ class Matcher:
         self._kinds, self._hinted = source.kinds, np.broadcast_to(hints, leaning.shape).any(0)
         # More reward is better in both tasks.
         self._alone[1, -1, -1] = -_BARRED
+        self._joints = source.joints()
         self._unlike = ((_profile(target)[:, None] - _profile(source)) ** 2).sum(2)
 
     def agreement(self, pairing: Array) -> float:
@@ -69,6 +71,23 @@ class Matcher:
         distinct = {each.tobytes(): each for each in anew}.values()
         others = [*single, *sorted(distinct, key=self.agreement)[-count:]]
         return [self.pruned(each) for each in others if self.allows(each, pairing)]
+
+    def with_joints_moved(self, pairing: Array) -> list[Array]:
+        """The pairings with a whole joint reversed, or two exchanged. Similar joints have similar
+        edges, and moving only a part of one makes any pairing worse."""
+        moved = []
+        for first, second in combinations_with_replacement(self._joints, 2):
+            if first[0] == second[0] or len({*first, *second}) == 2 * len(first):
+                for signs in product((1, -1), repeat=2):
+                    moved.append(each := pairing.copy())
+                    each[:, first] = signs[0] * pairing[:, second] + 0.0
+                    each[:, second] = signs[1] * pairing[:, first] + 0.0
+        return [self.pruned(self._completed(each)) for each in moved if self.allows(each, pairing)]
+
+    def _completed(self, pairing: Array) -> Array:
+        """With the nodes that have no partner assigned to each other."""
+        taken = np.logical_or.outer(pairing.any(1), pairing.any(0))
+        return pairing + self._assigned(pairing, -3 * _BARRED * taken) * ~taken + 0.0
 
     def pruned(self, pairing: Array) -> Array:
         """Without pairs of sensors whose edges have next to nothing in common, unless a hint

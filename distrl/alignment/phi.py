@@ -25,6 +25,7 @@ class Phi:
         rate: how many of the source's steps one of the target's lasts.
         error: the share of the change that the search for the map left unexplained.
         unchanged: whether every sensor and control stands for the one in its place.
+        vouched_for: whether the user or the sensors' names say that an unchanged map is right.
         one_to_one: whether it only pairs sensors, and does not mix them.
         sureness: of each source sensor's and control's pairing, if the machine chose them.
         bent: if the true map is not affine. `observations` is then only its best linear fit.
@@ -36,6 +37,7 @@ class Phi:
     rate: float = 1.0
     error: float = 0.0
     unchanged: bool = False
+    vouched_for: bool = False
     one_to_one: bool = True
     sureness: Array | None = None
     bent: Bent | None = None
@@ -44,7 +46,8 @@ class Phi:
     @property
     def trusted(self) -> bool:
         """Whether the target is taken for the source's own system, sensor by sensor."""
-        return self.unchanged or (self.sureness is not None and self.error <= hyper.RECOGNISED)
+        paired = self.unchanged or self.sureness is not None
+        return self.vouched_for or (paired and self.error <= hyper.RECOGNISED)
 
     @property
     def guessed(self) -> bool:

@@ -21,12 +21,12 @@ from distrl.core.seeds import draw_seed
 from distrl.core.transitions import Transitions
 
 _STARTS, _ROUNDS, _EARLY = 4, 50, 200
-_FIRST_FITS, _NEIGHBOURS, _NEIGHBOURS_FITTED, _MOST_MOVES = 4, 80, 2, 8
-# After its first fits, a source that misses by more than this is another system.
+_FIRST_FITS, _NEIGHBOURS, _NEIGHBOURS_FITTED, _JOINT_MOVES_FITTED, _MOST_MOVES = 4, 80, 2, 4, 8
+# After its first fits, a source with a larger error than this is another system.
 _HOPELESS = 0.8
-# One that misses by less, but by more than the second figure, gets so many searches anew.
+# One with a smaller error, but above the second figure, gets so many searches anew.
 _FURTHER_SEARCHES, _SURELY_RIGHT = 2, 0.4
-# The order, the units and the rate as given are kept unless they miss by this many times more.
+# The order, the units and the rate as given are kept unless their error is this many times larger.
 AS_GIVEN = 1.2
 _RESAMPLES = 50
 # Beside the source's own control rate, the one of these that the steps suggest is tried.
@@ -145,7 +145,7 @@ class _Search(NamedTuple):
 def _search(
     units: Units, proposed: list[tuple[Array, Matcher]], to_beat: float, rng: np.random.Generator
 ) -> _Search:
-    """Fit the likeliest pairings. If the best misses by less than `to_beat`, try its neighbours."""
+    """Fit the likeliest pairings. If the least error is under `to_beat`, try its neighbours."""
     # Under first guesses at the units, even the true pairing predicts next to nothing.
     distinct = {pairing.tobytes(): pairing for pairing, _ in proposed}.values()
     rough = sorted((units.refined(units.guess(pairing), 1) for pairing in distinct), key=_error)
@@ -155,9 +155,14 @@ def _search(
         matcher for pairing, matcher in proposed if np.array_equal(pairing, best.pairing)
     )
     for _ in range(_MOST_MOVES if best.error < min(_HOPELESS, to_beat) else 0):
-        near = [p for p in matcher.near(best.pairing, _NEIGHBOURS, rng) if p.tobytes() not in tried]
-        fits += (new := _fit_best(units, near, best, _NEIGHBOURS_FITTED))
-        tried |= {fit.pairing.tobytes() for fit in new}
+        new = []
+        for near, count in (
+            (matcher.near(best.pairing, _NEIGHBOURS, rng), _NEIGHBOURS_FITTED),
+            (matcher.with_joints_moved(best.pairing), _JOINT_MOVES_FITTED),
+        ):
+            new += _fit_best(units, [p for p in near if p.tobytes() not in tried], best, count)
+            tried |= {fit.pairing.tobytes() for fit in new}
+        fits += new
         if (better := min([best, *new], key=_error)) is best:
             break
         best = units.refined(better, 1)
@@ -200,7 +205,7 @@ def _fit_best(units: Units, pairings: Sequence[Array], like: Fitted, count: int)
 
 
 def _wins(fits: Sequence[Fitted], rng: np.random.Generator) -> Array:
-    """The share of resampled rows on which each misses least."""
+    """The share of resampled rows on which each has the least error."""
     rows = len(fits[0].errors)
     draws = rng.integers(rows, size=(_RESAMPLES, rows))
     winners = [np.argmin([error_of(fit.errors[draw]) for fit in fits]) for draw in draws]

@@ -73,11 +73,15 @@ class Inferred:
 
     @cached_property
     def gain(self) -> float:
-        """How many times the source's reward a step of the target pays."""
-        seen = self.seen
-        expected = self.machine.predict(seen, self.phi.rate)[:, -1]
-        running = ~seen.terminated | seen.terminated.all()
-        return usual_size(going_on(seen).rewards) / usual_size(expected[running])
+        """How many times the source's reward a step of the target pays.
+
+        Where one task's steps pay nothing, the ratio would be one to the machine's own noise.
+        """
+        seen, running = self.seen, self.seen.going_on
+        if not (seen.rewards[running].any() and going_on(self.source.samples).rewards.any()):
+            return 1.0
+        expected = self.machine.predict(seen, self.phi.rate)[running, -1]
+        return usual_size(seen.rewards[running]) / usual_size(expected)
 
     @property
     def near(self) -> bool:

@@ -8,7 +8,7 @@ from distrl.alignment.probe import Coordinates, Probe
 from distrl.core.affine import whitening
 from distrl.core.arrays import Array
 from distrl.core.goals import Goal
-from distrl.core.regression import correlation, ridge, with_constant
+from distrl.core.regression import ridge, with_constant
 
 _SMOOTH_FEATURES = 64
 _SHARP_FEATURES = 32
@@ -27,7 +27,6 @@ class SourceModel:
         change_scale: (size, size); whitens Δz, so that slow directions count as much as fast.
         speed: the typical size of Δz under random behaviour.
         linear: the best linear fit of Δz on (z, u, 1) under random behaviour.
-        reward_fit: the correlation of the modelled reward with the source's own.
     """
 
     coordinates: Coordinates
@@ -37,7 +36,6 @@ class SourceModel:
     change_scale: Array
     speed: float
     linear: Array
-    reward_fit: float
 
     @classmethod
     def fit(cls, random: Probe, everything: Probe, rng: np.random.Generator) -> "SourceModel":
@@ -65,7 +63,6 @@ class SourceModel:
             change_scale,
             typical_size(random.changes),
             linear,
-            correlation(features @ rewards, everything.rewards),
         )
 
     @property

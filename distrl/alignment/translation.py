@@ -42,7 +42,7 @@ class Translation:
     @property
     def trust(self) -> Array:
         """From 0 to 1: what each sensor's change, and the reward, counts for beside a real one."""
-        running = ~self.real.terminated | self.real.terminated.all()
+        running = self.real.going_on
         rewards, predicted = self.real.rewards[running], self.predicted[running, -1]
         size = max(np.abs(rewards - rewards.mean()).mean(), _STEADY_REWARD * np.abs(rewards).mean())
         of_reward = min(1, np.abs(predicted - rewards).mean() / size) if size else 0

@@ -73,7 +73,7 @@ class Units:
         source, rng, self._known, self.rate = known.source, generator(seed), known, rate
         self._ours, self._theirs = _Scales.of(steps), _Scales.of(known.probe)
         # The machine's reward leaves out the terminal reward for ending.
-        running = steps if steps.terminated.all() else steps[~steps.terminated]
+        running = steps[steps.going_on]
         self._rows = running[rng.permutation(len(running))[:_ROWS]]
         self._controls = action_set.features(self._rows.actions)
         self._to_actions = standardising(np.array(source.action_set.bounds)).inverse

@@ -57,10 +57,6 @@ class InvertibleAffine(Affine):
         back = cls.of(frame).inverse
         return cls(back.matrix, back.offset, Affine(frame.matrix, frame.offset))
 
-    def followed_by(self, other: "InvertibleAffine") -> "InvertibleAffine":
-        there = self.then(other)
-        return InvertibleAffine(there.matrix, there.offset, other.inverse.then(self.inverse))
-
     @classmethod
     def with_inverse(cls, frame: Affine, points: Array) -> "InvertibleAffine":
         centre, framed = points.mean(0), frame(points)

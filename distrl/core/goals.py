@@ -36,6 +36,12 @@ def worth_of_going_on(running_rewards: Array) -> float:
     return 20 * float(np.quantile(running_rewards, 0.9)) if running_rewards.size else 0.0
 
 
+def reaches_a_goal(steps: Transitions) -> bool:
+    """Whether some of their endings beat going on."""
+    ended = steps.terminated
+    return bool((steps.rewards[ended] >= worth_of_going_on(steps.rewards[~ended])).any())
+
+
 @dataclass(frozen=True)
 class Goal:
     """The kind of goal that some steps show.
@@ -57,11 +63,11 @@ class Goal:
     @classmethod
     def of(cls, steps: Transitions, action_set: ActionSet) -> "Goal":
         running = steps.rewards[~steps.terminated]
-        prize = steps.rewards[steps.terminated].mean() if steps.terminated.any() else 0.0
+        ending = steps.rewards[steps.terminated].mean() if steps.terminated.any() else 0.0
         return cls(
             reward_varies=reward_varies(steps, action_set),
             ends=bool(steps.terminated.any()),
-            ending_is_good=bool(prize >= worth_of_going_on(running)),
+            ending_is_good=bool(ending >= worth_of_going_on(running)),
             steady=not (running.size and np.ptp(running)),
             pays=bool(steps.rewards.max() > 0),
         )

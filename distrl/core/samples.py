@@ -23,7 +23,6 @@ class Experience:
         simulator: the target's own simulator, for a learner that sets `needs_simulator`.
         rewarded: false for a log without rewards, which can only be ranked.
         probed: a mask of the probe's steps, if there are others too.
-        probed_at_random: false if a controller took the probe's steps, or there was no probe.
         known_pairs: the setting of that name.
         rule: how the failures among `steps` were priced.
     """
@@ -38,7 +37,6 @@ class Experience:
     rewarded: bool = True
     probed: Array | None = None
     known_pairs: dict[str, str] = field(default_factory=dict)
-    probed_at_random: bool = True
     rule: EndingRule = field(default_factory=EndingRule)
 
     @property

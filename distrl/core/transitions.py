@@ -53,6 +53,11 @@ class Transitions:
         return np.concatenate([[True], (self.terminated | self.truncated)[:-1]])
 
     @property
+    def going_on(self) -> Array:
+        """A mask of the rows that do not terminate, or of them all if there are no others."""
+        return ~self.terminated | self.terminated.all()
+
+    @property
     def ages(self) -> Array:
         """How many steps of its episode came before each."""
         rows = np.arange(len(self))

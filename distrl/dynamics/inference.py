@@ -39,7 +39,7 @@ class Evidence:
     def of(cls, machine: Machine, steps: Transitions) -> "Evidence":
         """Where sensors are noisy, a row is the mean of several steps, in which noise cancels."""
         steps = steps.thinned(_MOST_ROWS)
-        rows = np.flatnonzero(~steps.terminated | steps.terminated.all())
+        rows = np.flatnonzero(steps.going_on)
         inputs = machine.inputs(steps)[rows]
         source = machine.source_layer(inputs)
         spreads = np.exp((source @ machine.spread_layer).clip(-8, 2), dtype=float)

@@ -200,7 +200,7 @@ class Machine:
 
 def going_on(steps: Transitions) -> Transitions:
     """The steps that do not terminate, or all of them if there are no others."""
-    return steps[~steps.terminated | steps.terminated.all()]
+    return steps[steps.going_on]
 
 
 def decayed(values: Array, ages: Array, decays: tuple[float, ...]) -> Array:

@@ -81,7 +81,7 @@ class Simulator:
         real, transferred = (states_of(machine, part) for part in (steps, parts[-1]))
         fitted, known = steps[chosen[0]], Transitions.concatenate(parts)
         errors = machine.targets(fitted) - machine.outputs(machine.mean(inputs[0]))
-        errors = errors[~fitted.terminated | fitted.terminated.all()]
+        errors = errors[fitted.going_on]
         moves = hyper.HIDDEN_SPREAD * rng.standard_normal((_HIDDEN_DRAWS // 2, len(machine.hidden)))
         rewards, noisy = going_on(known).rewards, experience.sensor_noise
         ended = steps if steps.terminated.any() else known

@@ -36,7 +36,7 @@ def train_family(
 
     A machine that has been trained already goes on `gently`, and keeps its prior.
     """
-    device, kept = best_device(), ~steps.terminated | steps.terminated.all()
+    device, kept = best_device(), steps.going_on
     generator = torch_generator(rng, device)
     inputs, targets, row_codes = (
         as_tensor(rows[kept], device) for rows in (start.inputs(steps), start.targets(steps), codes)
@@ -124,7 +124,9 @@ def fine_tune(
     source_weights, target_weights = _arrays([source, target])
     rbm = replace(start.rbm, source_weights=source_weights, target_weights=target_weights)
     tuned = replace(start, layers=_arrays([first, *inner]), rbm=rbm)
-    return _with_endings(tuned, parts, updates // 2, rng)
+    # Samples without any ending say nothing of where this task's are.
+    ending = [steps, *(part for part in parts[1:] if part.terminated.any())]
+    return _with_endings(tuned, ending, updates // 2, rng)
 
 
 def _rows(machine: Machine, steps: Transitions) -> Array:

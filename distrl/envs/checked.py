@@ -36,7 +36,7 @@ class Safety:
         explore: observation to action; it acts wherever distrl would have acted at random.
         action_filter: (observation, action), or the action alone, to the action to apply.
         rest: takes nothing, and leaves the plant safe while distrl is not acting on it.
-        baseline: explores, races as itself, and stays unless it is clearly beaten.
+        baseline: explores, is a candidate itself, and stays unless it is clearly beaten.
         max_failures: the trials end at so many.
         max_action_change: how far a control may move in one step, as a share of its range.
     """

@@ -17,10 +17,11 @@ def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
     sensors, actions, sureness = [], [], []
     if ranking := loop.choice.ranking:
         leader, observations = loop.selection.leader(), loop.ledger.steps.observations
-        used = [ranked for ranked in ranking.sources if ranked.source in loop.sources]
+        used = [ranked for ranked in ranking.sources if ranked.source in loop.leading_sources]
         for ranked in used or ranking.sources[:1]:
-            source, phi = ranking.shared[ranked.source].source, leader.phi or ranked.maps[0]
-            if ranked.carried and not leader.phi:
+            own = leader.phi if ranked.source in leader.sources else None
+            source, phi = ranking.shared[ranked.source].source, own or ranked.maps[0]
+            if ranked.carried and not own:
                 continue
             # In standard deviations of each side, so that units do not matter.
             spread = phi.observations(observations).std(0) + 1e-12

@@ -148,7 +148,9 @@ class FamilyPlan:
         if lanes:
             size = source.action_set.workload(len(source.sensor_names)) ** 0.5
             steps = round(_STURDINESS_SHARE * size * settings.source_steps)
-            trained = workers.submit(train_in, lanes, source, steps, settings, rng).result()
+            trained = workers.submit(
+                train_in, lanes, source, steps, settings, *rng.spawn(1)
+            ).result()
             critics = trained.best.valued_at(settings.discount, source.samples, rng)
             source = replace(source, policy=trained.best.policy, actor_critic=critics)
             figures["member_returns"], spent = trained.returns.tolist(), trained.spent

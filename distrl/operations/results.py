@@ -228,6 +228,7 @@ def tables(loop: Loop, library_size: int) -> dict[str, pd.DataFrame]:
         {
             "contestant": candidate.name,
             "kind": candidate.kind,
+            "source": next(iter(candidate.sources), ""),
             "episodes": len(candidate.returns),
             "steps": sum(episode.steps for episode in candidate.episodes),
             "mean_return": np.mean(candidate.returns) if candidate.returns else np.nan,

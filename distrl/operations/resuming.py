@@ -16,7 +16,7 @@ from distrl.store.histories import read_history
 from distrl.store.journal import JOURNAL, read_request
 from distrl.store.learnings import read_learnings
 from distrl.store.manifests import FORMAT_VERSION, RequestManifest
-from distrl.store.runs import RUN, read_checkpoints, read_policy, read_summary
+from distrl.store.runs import RUN, read_checkpoints, read_policy, read_summary, read_table
 from distrl.transfer.loop import Loop
 from distrl.transfer.schedule import MAX_BUDGET
 from distrl.transfer.standings import Candidate
@@ -27,8 +27,8 @@ _FREE = {"step_timeout", "rest", "parallel_episodes", "max_failures"}
 _OF_AN_EXTENSION = ("extensions", "extended_at", "measured_before")
 # These say where a task's files are and which it has used, and not what the task is.
 _OF_FILES = {"code", "data", "folder", "notes", "routes", "secrets"}
-# It holds the number of an extension until the command that asked for it has succeeded.
 _NEW_DEFAULTS = {"practices", "family_updates"}
+# It holds the number of an extension until the command that asked for it has succeeded.
 _EXTENDING = ".extending"
 _SAME_ACTION = 1e-4
 # A format 1 run had none of these.
@@ -175,8 +175,10 @@ def restore(loop: Loop, folder: Path) -> None:
     shares = {source["name"]: source["weight"] for source in summary["sources"]}
     ledger, policy = loop.ledger, read_policy(folder)[0]
     if kind != "baseline":
-        sources, own = {} if kind == "plain" else shares, ledger.history.raced_by(name)
-        loop.waiting.append(Candidate(name, kind, policy, sources, None, own))
+        sources = {} if kind == "plain" else shares or _uncredited_source(folder)
+        loop.waiting.append(
+            Candidate(name, kind, policy, sources, None, ledger.history.raced_by(name))
+        )
     loop.selection.credited = shares
     loop.checkpoints = read_checkpoints(folder)
     loop.population.simulator_calls = summary["simulator_calls"]
@@ -188,6 +190,11 @@ def restore(loop: Loop, folder: Path) -> None:
         ledger.remember(
             max(ledger.memory.of_inputs(inputs, False).length, saved.machine.memory.length)
         )
+
+
+def _uncredited_source(folder: Path) -> dict[str, float]:
+    rows = read_table(folder, "contestants").to_dict("records")
+    return {row["source"]: 1.0 for row in rows if row["chosen"] and row.get("source")}
 
 
 def _check_baseline(loop: Loop) -> None:

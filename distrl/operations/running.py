@@ -133,11 +133,6 @@ class Plan:
         """From the run's own steps and episodes: making its target a source costs no more."""
         history, summary = read_history(self.folder), runs.read_summary(self.folder)
         target, policy = self.target, runs.read_policy(self.folder)[0]
-        if policy.inputs > target.spaces.sensors:
-            raise InputError(
-                f"The policy of {self.folder} remembers earlier steps, and a source's reads the "
-                f"observation alone. Start a new run with --add-as and --data {self.folder}."
-            )
         names, ending = target.stored.sensor_names, target.stored.ending
         log = Log(target.name, "", history.steps, target.spaces, names, [], ending=ending)
         ledger = Ledger(log, 0, self.request.options["seed"], history)

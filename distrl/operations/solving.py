@@ -166,7 +166,7 @@ class Solving:
         shutil.rmtree(folder, ignore_errors=True)
 
     def _learned(self, plan: Plan, opened: CheckedEnv | Log, workers: Workers) -> Solution:
-        """A run without sources, and then fresh episodes, since its race flatters the winner."""
+        """A run without sources, and then fresh episodes, since selection flatters the winner."""
         request, budget = plan.request, plan.request.options["budget"]
         if not plan.finished:
             least, most = (round(share * budget) for share in _MEASURING_SHARES)

@@ -116,7 +116,7 @@ class TransferOptions:
     @property
     def _memory(self) -> int | str | None:
         if self.memory is None:
-            return None if self.add_as is None else 0
+            return None if self.add_as is None and self.learner in OWN_LEARNERS else 0
         return AUTO if self.memory == AUTO else int(self.memory)
 
     @cached_property

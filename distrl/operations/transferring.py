@@ -39,7 +39,7 @@ from distrl.store.entries import read_entry
 from distrl.store.files import check_empty, check_writable, folder_name, fresh_folder
 from distrl.store.journal import REQUEST, read_request
 from distrl.store.manifests import Parent, RequestManifest
-from distrl.store.runs import RUN, Run, read_policy, write_request
+from distrl.store.runs import RUN, Run, read_policy, read_summary, write_request
 from distrl.store.shelf import digest
 from distrl.store.tasks import files_used
 from distrl.store.tensors import encode_actor
@@ -207,6 +207,11 @@ class Transfer:
         if options.add_as is not None:
             if targets * seeds > 1:
                 raise InputError("--add-as stores one run. Give one target and one seed.")
+            if (root / RUN).exists() and read_summary(root).get("memory"):
+                raise InputError(
+                    f"The policies of {root} remember earlier steps, and a source's reads the "
+                    f"observation alone. Start a new run with --add-as and --data {root}."
+                )
             own_entry = options.extend is None and self._already_added(root)
             if options.add_as in self.context.shelf and not own_entry:
                 raise InputError(
@@ -240,6 +245,13 @@ class Transfer:
             raise InputError(
                 f"--max-action-change needs continuous controls, and '{target.name}' has a "
                 "discrete one."
+            )
+        if getattr(self.methods.learner, "needs_simulator", False) and (
+            length or self.options.max_action_change
+        ):
+            raise InputError(
+                "This --learner asks the target's simulator about single observations, so it "
+                "cannot go with --memory or --max-action-change."
             )
         size = Memory(
             spaces.sensors, spaces.action_set, length if isinstance(length, int) else 0

@@ -43,7 +43,7 @@ def clone(
 
 
 def linear_clone(observations: Array, actions: Array, action_set: ActionSet) -> LinearActor:
-    """A linear fit by least absolute errors, which recovers a law that is sometimes overruled."""
+    """A linear fit by least absolute errors, which recovers gains that are sometimes overruled."""
     frame, controls = standardising(observations), standardising(np.array(action_set.bounds))
     inputs, targets, weights = with_constant(frame(observations)), controls(actions), 1.0
     for _ in range(_REWEIGHINGS):

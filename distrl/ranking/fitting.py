@@ -70,10 +70,12 @@ class Fitting:
         source, experience = self.source, self.experience
         if maps and maps[0].unchanged:
             return maps[0]
-        alike = may_be_the_same(source, self.probe) or named_alike(source, experience)
-        if not (self.same_sensors or alike) or (maps and told_pairs(source, experience)):
+        vouched_for = self.same_sensors or named_alike(source, experience)
+        alike = vouched_for or may_be_the_same(source, self.probe)
+        if not alike or (maps and told_pairs(source, experience)):
             return None
         phi = unchanged_map(source, experience.action_set, self.same_sensors)
+        phi = replace(phi, vouched_for=vouched_for)
         own = {
             r: self._errors(source.trained.machine, replace(phi, rate=r)).mean for r in (1, *RATES)
         }

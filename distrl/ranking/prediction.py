@@ -117,7 +117,7 @@ def _possible(parts: Sequence[Transitions], experience: Experience) -> tuple[flo
 
 def random_return_by(source: Source, steps: Transitions, horizon: int) -> float:
     """The source's random return, in the rewards of a target with its sensors that took `steps`."""
-    running = ~steps.terminated | steps.terminated.all()
+    running = steps.going_on
     ours, theirs = steps.rewards[running], source.trained.machine.predict(steps)[running, -1]
     scale = ours.std() / max(theirs.std(), 1e-12)
     scale = 1.0 if not scale or 1 / _SAME_UNITS < scale < _SAME_UNITS else scale

@@ -13,9 +13,7 @@ from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Probe
 from distrl.alignment.recognition import Recognised, recognise
 from distrl.alignment.source import Source
-from distrl.alignment.symmetry import Fold
 from distrl.core import hyperparameters as hyper
-from distrl.core.actions import ActionSet
 from distrl.core.affine import Affine, InvertibleAffine
 from distrl.core.regression import with_constant
 from distrl.core.samples import Experience
@@ -30,15 +28,13 @@ _FEWEST_STEPS = 100
 _SHARED = 0.7
 # Up to this error, a large task's pairing is still a better guess than an affine map.
 _DOUBTFUL = 0.65
-# The deviation of the logs of scales that are alike, and the most that motion alone could explain.
-_ALIKE_SCALES, _WIDEST_MOTION = 0.5, 6.0
 
 
 def recognised_maps(
     source: Source, experience: Experience, probe: Probe, seed: int
 ) -> tuple[list[Phi], float]:
     """The best first, and its gap in goals. There are none unless the target may be the source's
-    own system or a body with twice its limbs, or the user has fixed some pairs."""
+    own system, or the user has fixed some pairs."""
     ours, theirs = len(experience.sensor_names), len(source.sensor_names)
     able = source.action_set.continuous and experience.action_set.continuous
     steps, told = experience.random_steps, told_pairs(source, experience)
@@ -50,10 +46,7 @@ def recognised_maps(
         found = recognise(Known(source, Angles.none(theirs)), steps, probe.action_set, bonus, rng)
     if not told and (bent := _through_angles(source, steps, probe, found[:1], rng)):
         return bent
-    if not (found and (told or found[0].error <= hyper.RECOGNISED)):
-        doubtful = found if probe.large and found and found[0].error <= _DOUBTFUL else []
-        found = _through_twins(source, steps, probe.action_set, rng) or doubtful
-    if not found:
+    if not (found and (told or found[0].error <= (_DOUBTFUL if probe.large else hyper.RECOGNISED))):
         return [], np.nan
     return [_as_map(each, source, probe) for each in found], _goal_gap(found[0])
 
@@ -80,30 +73,6 @@ def _through_angles(
         return None
     bend = Bend(ours, found.observations, theirs)
     return [_as_bent_map(found, bend, source, steps, probe, rng)], _goal_gap(found)
-
-
-def _through_twins(
-    source: Source, steps: Transitions, action_set: ActionSet, rng: np.random.Generator
-) -> list[Recognised]:
-    """Where the target has more controls, one of the source's limbs may drive two of its own."""
-    sensors, controls = len(source.sensor_names), len(source.action_set.controls)
-    if sensors < _FEWEST_SENSORS or not controls < len(action_set.controls) <= 2 * controls:
-        return []
-    fold = Fold.of(steps, rng)
-    if len(fold.controls) != controls or not _comparable(fold.sensors.size, sensors):
-        return []
-    known, folded = Known(source, Angles.none(sensors)), fold.steps(steps, action_set)
-    found, *_ = recognise(known, folded, fold.action_set, 0, rng)
-    if found.error > _DOUBTFUL:
-        return []
-    views, back = [found.observations], found.observations.inverse.matrix
-    # Another body moves more or less widely, and the fit takes that for other units. If it does so
-    # for every sensor alike, the units are more likely the same.
-    scales = np.log(np.abs(back[back != 0]))
-    if scales.std() < _ALIKE_SCALES and abs(scales.mean()) < np.log(_WIDEST_MOTION):
-        views.insert(0, InvertibleAffine.of(Affine.linear(np.sign(back.T))))
-    tied = replace(found, controls=found.controls @ fold.controls)
-    return [replace(tied, observations=fold.sensors.followed_by(view)) for view in views]
 
 
 def _comparable(sensors: int, others: int) -> bool:

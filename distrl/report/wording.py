@@ -8,7 +8,7 @@ SCORE_PARTS = {
     "misfit": "misfit",
     "goal_gap": "goal",
     "size_gap": "size",
-    "rehearsal_gap": "rehearsal",
+    "rehearsal_gap": "policy",
 }
 BOUNDS = {"loss_bound": "bound on loss", "true_loss": "true loss"}
 METRICS = {
@@ -22,7 +22,7 @@ _READING_SCORES = (
     "The predicted return is that of the source's policy before any learning, with an 80% "
     "interval. A lower score is better. It adds the machine's prediction error before inference "
     "(distance) and after it (misfit), the difference in goal, and how far the policy trails in "
-    "the target's machine (rehearsal). 'First' is how often the source leads when the probe is "
+    "the target's machine (policy). 'First' is how often the source leads when the probe is "
     "resampled."
 )
 _READING_BOUNDS = (
@@ -41,10 +41,10 @@ def number(value: float | None) -> str:
 def evidence(summary: dict[str, Any]) -> str:
     """The episodes that a run's mean return rests on."""
     count, basis = summary["episodes"], summary["return_basis"]
-    episodes = f"{count} {basis.removesuffix('s') if count == 1 else basis}"
+    episodes = "episode" if count == 1 else "episodes"
     if basis == "fresh episodes":
-        return episodes
-    return f"{episodes}; a race flatters its winner, and `distrl evaluate` plays fresh ones"
+        return f"{count} fresh {episodes}"
+    return f"{count} {episodes} by which it was chosen; `distrl evaluate` plays fresh ones"
 
 
 def standing(solved: bool | None) -> str:

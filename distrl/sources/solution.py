@@ -34,7 +34,7 @@ class Solution:
         policy_returns: those of a user's own policy, if this one was distilled from it.
         returns: of episodes that played no part in choosing the policy.
         scores: the policy's returns and random ones, with failures charged for. They decide whether
-            it beat random, and may be those of a race.
+            it beat random, and may be those that chose it.
         clocks: the sensors that the policy ignores. They read zero in the steps.
     """
 

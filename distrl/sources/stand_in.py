@@ -19,7 +19,7 @@ from distrl.dynamics.machine import Machine, going_on
 from distrl.dynamics.training import fine_tune
 from distrl.envs.actuators import applied_actions
 
-# The linear controller counts for this much beside a real step, up to so many deviations away.
+# A linear model counts for this much beside a real step, up to so many deviations away.
 _LINEAR_TRUST, _WIDEST_SHIFT, _RUN = 0.1, 3.0, 8
 
 
@@ -29,7 +29,7 @@ def own_family(
     """A trainer's job: a family whose only member is the task that took the ordered steps."""
     start, prior = Machine.untrained(steps, action_set, 0, rng), None
     if action_set.continuous:
-        # A log shows a narrow part of its plant. Beyond it, a linear controller is the best guess.
+        # A log shows a narrow part of its plant. Beyond it, a linear model is the best guess.
         inputs, prior = with_constant(start.inputs(steps).astype(float)), shifted(steps, rng)
         outputs = np.column_stack([steps.changes, steps.rewards])
         fit = ridge(inputs, outputs, 1e-2, 1e-6 + ~steps.terminated)

@@ -243,9 +243,11 @@ def _stand_in_members(
 ) -> _Sampled:
     # Nothing else varies, so every member's actuators may differ.
     codes, tested = found.codes(2 * count, rng, 2.0), found.codes(_HELD_OUT_BESIDE_THEM, rng, 2.0)
+    beyond = shifted(steps, rng)
+    beyond = beyond[~machine.ends(beyond.observations)] or steps
     members = [
         member_steps(machine, states, found.ranges, code, STEPS_PER_MEMBER, rng)
-        for code, states in zip(codes, cycle([steps, steps, shifted(steps, rng)]))
+        for code, states in zip(codes, cycle([steps, steps, beyond]))
     ]
     held_out = [
         member_steps(machine, steps, found.ranges, c, USUAL_STEPS, rng, True) for c in tested

@@ -18,7 +18,7 @@ _ROUNDS = 4
 _EPISODES = 20
 _EXPLORATION_RATE = 0.02
 # Shares of the budget.
-_PROBING, _MEASURING, _PRACTICE = 0.1, 0.25, 0.1
+_PROBING, _MEASURING, _LEARNING = 0.1, 0.25, 0.1
 
 
 def distil(ledger: Ledger, teacher: Controller, workers: Workers) -> Episodes[Solution]:
@@ -52,7 +52,7 @@ def distil(ledger: Ledger, teacher: Controller, workers: Workers) -> Episodes[So
         rng = generator(ledger.seed, "practice", number)
         rate = _EXPLORATION_RATE * (number % 2) * ledger.may_act_at_random
         controller = one_lane(Explorer(action_set, rng, policy.act, rate))
-        until = ledger.spent + int(_PRACTICE * ledger.budget)
+        until = ledger.spent + int(_LEARNING * ledger.budget)
         while ledger.spent < until:
             yield EpisodeRequest(controller, "explore", "distilled policy", until - ledger.spent)
         policy = student()

@@ -149,8 +149,6 @@ class Ledger:
             rewarded=rewarded,
             probed=probed,
             rule=self.rule,
-            probed_at_random=any(e.contestant in ("random", "log") for e in self.history.probes)
-            and not (self.safety.explore or self.safety.baseline),
         )
 
     @property
@@ -295,10 +293,11 @@ class Ledger:
             self._goal = None
         self._progress(self._label, self.spent, self.budget)
 
-    def probe(self, steps: int, guide: Actor | None = None) -> Episodes[None]:
+    def probe(self, steps: int, guide: Actor | None = None, overrun: int = 0) -> Episodes[None]:
         """Explore until the history holds `steps` steps of probe, counting earlier ones.
 
-        With a `guide`, that policy acts in place of random actions, with a little noise.
+        With a `guide`, that policy acts in place of random actions, with a little noise. The last
+        episode may go on for an `overrun` of steps.
         """
         missing = steps - sum(episode.steps for episode in self.history.probes)
         until = min(self.budget, self.spent + missing)
@@ -312,7 +311,9 @@ class Ledger:
         # Random actions soon topple a large plant, and its steps from then on say little about it.
         longest = _LONGEST_RANDOM_EPISODE if self.large and name == "random" else until
         while self.remaining and self.spent < until and not self.probe_has_failed:
-            yield EpisodeRequest(controller, "probe", name, min(longest, until - self.spent))
+            yield EpisodeRequest(
+                controller, "probe", name, min(longest, until - self.spent) + overrun
+            )
         # Only resets distinguish a clock from a sensor that happens to have moved one way.
         while self.remaining and Clocks.in_doubt(self.history.probe_steps):
             yield EpisodeRequest(controller, "probe", name, 1)

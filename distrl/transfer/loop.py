@@ -10,6 +10,7 @@ from distrl.agents.baseline_copy import Advised
 from distrl.alignment.seeding import can_seed
 from distrl.core import hyperparameters as hyper
 from distrl.core.episodes import BASELINE
+from distrl.core.goals import reaches_a_goal
 from distrl.core.methods import AUTO
 from distrl.core.seeds import generator
 from distrl.core.workers import Progress, Workers, silent
@@ -148,9 +149,9 @@ class Loop:
 
         fits = population.fit(this_round, assigned)
         values = opens_round and self.methods.has_action_values(ledger.memory)
-        for assignment, fit in zip(assigned, fits, strict=True):
-            population.train(this_round, assignment, fit, values)
         judges = [self._judge(this_round, *pair) for pair in zip(assigned, fits, strict=True)]
+        for assignment, fit, judge in zip(assigned, fits, judges, strict=True):
+            population.train(this_round, assignment, fit, judge, values)
         best = int(np.argmin([each.error for each in judges]))
         judge = self._for_forecasts(this_round, judges[best], fits[best].simulator)
         if opens_round:
@@ -244,7 +245,9 @@ class Loop:
         if any(e.purpose != "probe" and not e.brought for e in ledger.history.episodes):
             return
         if known:
-            yield from ledger.probe(min(steps, FIRST_LOOK), known.policy)
+            # An episode that is cut short of its goal says little of what the policy is worth.
+            steps = min(steps, FIRST_LOOK)
+            yield from ledger.probe(steps, known.policy, steps * reaches_a_goal(known.samples))
             return
         if self.shortlist and ledger.budget and not ledger.safety.baseline:
             yield from ledger.probe(min(steps, FIRST_LOOK))

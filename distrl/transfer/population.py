@@ -118,11 +118,12 @@ class Population:
                 self.translations[name] = fit.translation
         return [job.result() for job in jobs]
 
-    def train(self, this_round: Round, assignment: Assignment, fit: Fit, values: bool) -> None:
-        """Start the assignment's learners in its machine: of action `values` too, if asked."""
+    def train(
+        self, this_round: Round, assignment: Assignment, fit: Fit, judge: Judge, values: bool
+    ) -> None:
+        """Start the assignment's learners in the judge's machine: of `values` too, if asked."""
         name, phi = assignment.name, assignment.phi
         kind, sources = ("seeded", {name: 1.0}) if name else ("plain", {})
-        simulator = this_round.workers.share(fit.simulator)
         learners = list(self._actor_critics(this_round, assignment))
         if values and isinstance(learner := this_round.methods.learner, str):
             guide = phi.policy_of(assignment.tried.source) if assignment.tried and phi else None
@@ -136,7 +137,7 @@ class Population:
             def candidate(learned: Learned, label: str = label) -> Candidate:
                 return Candidate(label, kind, learned.policy, sources, phi)
 
-            job = _start(this_round, learn, simulator, f"{style} {name}", *arguments)
+            job = _start(this_round, learn, judge.simulator, f"{style} {name}", *arguments)
             self._running.append(_Learning(job, candidate, style))
 
     def tune(

@@ -22,7 +22,7 @@ from distrl.policies.exploration import Dither, Explorer, dithered
 from distrl.ranking.prediction import random_return_by
 from distrl.transfer.caution import Gain, barred, envelope, gain_interval, may_replace
 from distrl.transfer.episodes import Controller, EpisodeRequest, Episodes, one_lane
-from distrl.transfer.ledger import Ledger
+from distrl.transfer.ledger import GUIDED, Ledger
 from distrl.transfer.pace import Pace
 from distrl.transfer.schedule import Stage
 from distrl.transfer.standings import Candidate, Standings, estimate, within_reach_of_the_best
@@ -107,7 +107,7 @@ class PolicySelection:
         rest of it is charged at the worst pace, and no forecast completes it.
         """
         ledger, episodes = self._ledger, []
-        for episode in candidate.episodes:
+        for episode in [*candidate.probes, *candidate.episodes]:
             score = ledger.score(episode)
             if self.baseline and episode.ending == "abandoned":
                 score -= ledger.rule.step_cost * max(0, ledger.horizon - episode.steps)
@@ -122,9 +122,11 @@ class PolicySelection:
     @cached_property
     def standings(self) -> Standings:
         field, lowest = list(map(self._as_counted, self.candidates)), -np.inf
-        if self._ledger.history.steps.rewards.max() <= 0:
+        if (steps := self._ledger.history.steps).rewards.max() <= 0:
             field, lowest = within_reach_of_the_best(field, self.random_score, self._ledger.horizon)
-        standings = estimate(field, max(self.random_score, lowest))
+        standings = estimate(
+            field, max(self.random_score, lowest), steps.rewards[steps.terminated].max(initial=0)
+        )
         for candidate, mean in zip(self.candidates, standings.means, strict=True):
             candidate.estimate = float(mean)
         return standings
@@ -147,8 +149,14 @@ class PolicySelection:
         self._judge, self._forecaster = judge, forecaster
         for newcomer in newcomers:
             self.blind_to_clocks(newcomer)
+            if self._took_the_probe(newcomer):
+                newcomer.probes = [e for e in self._ledger.history.probes if e.contestant == GUIDED]
         self._forecast(veterans + newcomers)
         self.everyone += newcomers
+
+    def _took_the_probe(self, candidate: Candidate) -> bool:
+        own = candidate.untrained and candidate.phi and candidate.phi.unchanged
+        return bool(own and self.guide and self.guide.name in candidate.sources)
 
     def blind_to_clocks(self, candidate: Candidate) -> None:
         layout = candidate.policy.layout(self._ledger.memory)
@@ -324,7 +332,7 @@ class PolicySelection:
         The bound is lower for an untried candidate, and for one whose source is not credited.
         """
         standings, field = self.standings, self.candidates
-        untried = np.array([not candidate.episodes for candidate in field])
+        untried = np.array([not (c.episodes or c.probes) for c in field])
         unproved = np.array([bool(c.sources.keys() - self.credited.keys()) for c in field])
         doubts = standings.deviations + 1e-6 * standings.scale
         cautious = standings.means - (1 + 2 * untried + unproved / 2) * doubts

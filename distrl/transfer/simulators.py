@@ -74,7 +74,8 @@ class Simulators:
             self._families[name] = study.calibratable(self.recipes[name])
             self.spent += study.spent
         source = self._families[name]
-        fit, pays_alike = workers.submit(_fitted, source, phi, this_round.experience, rng).result()
+        given = source, phi, this_round.experience, this_round.rng("calibrate")
+        fit, pays_alike = workers.submit(_fitted, *given).result()
         self.warnings = [
             f"No setting of the simulator of {name} explains the real steps, so training in it "
             "may not carry over."
@@ -142,7 +143,7 @@ def _fitted(
 ) -> tuple[Calibration, bool]:
     """The calibration, and whether the family's rewards are the target's."""
     steps = phi.to_source(experience.steps)
-    running = ~steps.terminated | steps.terminated.all()
+    running = steps.going_on
     expected, real = (
         source.trained.inferred(steps).predict(steps)[running, -1],
         steps.rewards[running],

@@ -50,6 +50,7 @@ class Candidate:
         moves: the share of its range by which a control moves in a step, in those rollouts.
         failed: the share of its real episodes that failed.
         dithered: the indices of the episodes in which noise was added to its actions.
+        probes: the probe's episodes, if it took them. They had noise, and are not reported as its.
         estimate: its expected return in the latest standings.
         untrained: whether it is a source's own policy through a map, with nothing tuned.
         simulated: whether it was learned in a source's own simulator.
@@ -68,6 +69,7 @@ class Candidate:
     moves: float = 0.0
     failed: float = 0.0
     dithered: set[int] = field(default_factory=set)
+    probes: list[Episode] = field(default_factory=list)
     estimate: float = np.nan
     untrained: bool = False
     simulated: bool = False
@@ -133,7 +135,10 @@ def within_reach_of_the_best(
     return (list(map(raised, candidates)) if floor > random_return else list(candidates)), floor
 
 
-def estimate(candidates: Sequence[Candidate], random_return: float) -> Standings:
+def estimate(
+    candidates: Sequence[Candidate], random_return: float, terminal_reward: float = 0.0
+) -> Standings:
+    """`terminal_reward` is the most that a real ending has paid."""
     totals = [candidate.forecast.sum(1) for candidate in candidates]
     seen = [episode.episode_return for c in candidates for episode in c.episodes]
     whole = [total for candidate in candidates for total in candidate.returns]
@@ -142,7 +147,7 @@ def estimate(candidates: Sequence[Candidate], random_return: float) -> Standings
     floor = min([random_return, *seen]) - (max(best - random_return, 0) or abs(random_return))
     forecasts = np.array([total.clip(floor).mean() for total in totals])
     rows = [
-        (index, *_evidence(candidate, episode, floor))
+        (index, *_evidence(candidate, episode, floor, terminal_reward))
         for index, candidate in enumerate(candidates)
         for episode in candidate.episodes[-_LATEST_EPISODES:]
     ]
@@ -173,7 +178,9 @@ def estimate(candidates: Sequence[Candidate], random_return: float) -> Standings
     )
 
 
-def _evidence(candidate: Candidate, episode: Episode, floor: float) -> tuple[float, float, float]:
+def _evidence(
+    candidate: Candidate, episode: Episode, floor: float, terminal_reward: float
+) -> tuple[float, float, float]:
     """The episode's return, completed by the forecast if it was stopped early; the forecast from
     its start less the mean forecast; and the share of the episode that was cut off."""
     # The model has not seen the start of an episode played since it made the forecast.
@@ -192,6 +199,9 @@ def _evidence(candidate: Candidate, episode: Episode, floor: float) -> tuple[flo
     played = min(1.0, episode.steps / len(rewards))
     ahead = episode.episode_return - rewards[: episode.steps].sum()
     completed = rewards.sum() + ahead * min(2, 1 / played)
+    # A wild forecast must not bear itself out: the rest pays at most twice the episode's own pace.
+    most = max(0, episode.episode_return) * 2 * (1 / played - 1) + terminal_reward
+    completed = min(completed, episode.episode_return + most)
     if rewards.sum() < floor or (trust[start] if known else trust.mean()) < _TRUSTED:
         completed = episode.episode_return / played
     unseen = (1 - played) * (episode.ending == "cut")

@@ -119,9 +119,8 @@ class SourceChoice:
         change unexplained, even where no other that was tried comes near it."""
         assert self.ranking
         first = self.ranking.sources[0]
-        return phi.unchanged or (
-            phi is first.maps[0] and phi.trusted and first.unexplained < hyper.SURE
-        )
+        best = phi.acts_as(first.maps[0]) and first.unexplained < hyper.SURE
+        return phi.trusted and (phi.unchanged or best)
 
     def rank(self, experience: Experience) -> list[Candidate]:
         """Choose the sources to try, and return their mapped policies."""
