@@ -15,7 +15,7 @@ from distrl.transfer.caution import barred
 from distrl.transfer.ledger import Ledger
 from tests.conftest import QUICK, answer, invoke
 from tests.heaters import FILE, LAWS, PI, PLANT, Heater, cost, episodes, plant
-from tests.test_selection import contestant, finished_race, probed
+from tests.test_selection import candidate, finished_selection, probed
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 ALONE = {"no_transfer": True, "settings": LAWS}
@@ -70,23 +70,23 @@ def test_a_baseline_that_cannot_be_beaten_is_kept(empty):
     [([-100], "baseline"), ([-380, -560, -470], "baseline"), ([-150, -190, -170], "plain")],
 )
 def test_the_baseline_is_given_up_only_when_clearly_beaten(returns, winner):
-    baseline = contestant("plain", [-420, -500, -580], -500, name="baseline")
+    baseline = candidate("plain", [-420, -500, -580], -500, name="baseline")
     baseline.kind = "baseline"
-    rival = contestant("plain", returns, np.mean(returns))
-    assert finished_race(probed("Pendulum-v1"), baseline, rival).leader().name == winner
+    rival = candidate("plain", returns, np.mean(returns))
+    assert finished_selection(probed("Pendulum-v1"), baseline, rival).leader().name == winner
 
 
 @pytest.mark.parametrize("flaw", ["abandoned", "cut", "failed"])
 def test_a_forecast_cannot_stand_in_for_whole_episodes_without_a_failure(flaw):
-    baseline = contestant("plain", [-480, -500, -520], -500, name="baseline")
-    baseline.kind, rival = "baseline", contestant("plain", [-100] * 12, -100)
+    baseline = candidate("plain", [-480, -500, -520], -500, name="baseline")
+    baseline.kind, rival = "baseline", candidate("plain", [-100] * 12, -100)
     if flaw == "failed":
         rival.failed = 1 / 12
     else:
         rival.episodes = [
             replace(e, steps=2, episode_return=-1, ending=flaw) for e in rival.episodes
         ]
-    assert finished_race(probed("Pendulum-v1"), baseline, rival).leader() is baseline
+    assert finished_selection(probed("Pendulum-v1"), baseline, rival).leader() is baseline
 
 
 def test_a_trip_without_a_penalty_is_a_failure_on_a_protected_plant(empty):
@@ -145,7 +145,7 @@ def test_a_failure_at_the_first_step_still_leaves_a_run(solved):
 
 
 def test_those_that_the_model_expects_to_fail_are_barred():
-    safe, early, late, lost = field = [contestant("plain", [], total) for total in (90, 5, 80, 90)]
+    safe, early, late, lost = field = [candidate("plain", [], total) for total in (90, 5, 80, 90)]
     early.failing, late.failing, lost.lost = 1.0, 1.0, np.array([0.5])
     assert barred(field, False, 100, 0).tolist() == [False, True, False, False]
     assert barred(field, True, 100, 0).tolist() == [False, True, True, True]

@@ -115,7 +115,8 @@ def test_a_run_spreads_survives_kills_and_matches_inline(
         "pole",
     ]
     assert not any(isinstance(argument, Source) for argument in sent)
-    inline = solved.transfer(COUNTING, budget=600, settings=QUICK)
+    monkeypatch.setattr(probes, "check_in", lambda folder, role: None)
+    inline = watched_transfer(probes, solved)
     for file in ("policy.safetensors", "journal.jsonl"):
         assert (run.path / file).read_bytes() == (inline.path / file).read_bytes()
 

@@ -20,6 +20,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import distrl
+from distrl.cluster.actors import ray_workers
 from distrl.cluster.inline import choose_device
 from distrl.cluster.pool import Pool
 from distrl.cluster.session import loopback_only
@@ -111,6 +112,16 @@ def test_address_joins_a_running_cluster_and_leaves_it_running(head, library):
     )
     assert json.loads(joined.stdout)[0]["source"] == "car"
     socket.create_connection(head["address"].split(":")).close()
+
+
+def test_a_job_does_not_start_ray_again_once_the_caller_has_shut_it_down():
+    with ray_workers("local", None) as workers:
+        import ray
+
+        ray.shutdown()
+        with mock.patch("ray.init") as init, pytest.raises(Exception, match="not been started"):
+            workers.submit(abs, -1).result()
+    init.assert_not_called()
 
 
 def test_an_address_where_nothing_listens_is_refused(library):

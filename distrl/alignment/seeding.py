@@ -87,7 +87,7 @@ class Inferred:
     def near(self) -> bool:
         """Whether `first_machine` already predicts the samples."""
         phi = self.phi
-        return phi.trusted and phi.observations.invertible and phi.rate == 1 and not phi.bent
+        return phi.trusted and phi.rate == 1 and not phi.bent
 
     def translation(self, rng: np.random.Generator) -> Translation:
         """The source's samples, with what the target would have done in their states.
@@ -161,7 +161,8 @@ class Inferred:
             return untrained
         parts = phi.rate * phi.observations.inverse.matrix, np.array([[self.gain]])
         outputs = side_by_side(*map(Affine.linear, parts))
-        return self.machine.carried(untrained, phi.observations, phi.actions.features, outputs)
+        like, view = untrained.remembering(phi.memory.length), phi.stacked or phi.observations
+        return self.machine.carried(like, view, phi.actions.features, outputs)
 
 
 def fitted_simulator(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, cast
+from unittest import mock
 
 from distrl.cluster.inline import choose_device, run_job
 from distrl.cluster.pool import Pool
@@ -103,6 +104,9 @@ class RayWorkers:
             private = stack.enter_context(connected(address))
             import ray
 
+            # If the caller shut Ray down first, a waiting job would start one with its defaults.
+            automatic = "ray._private.auto_init_hook.enable_auto_connect"
+            stack.enter_context(mock.patch(automatic, False))
             cpus, present = (ray.cluster_resources().get(kind, 0) for kind in ("CPU", "GPU"))
             if private and gpus and gpus > present:
                 raise InputError(

@@ -28,10 +28,6 @@ class Affine:
     def size(self) -> int:
         return len(self.offset)
 
-    @property
-    def invertible(self) -> bool:
-        return bool(np.linalg.matrix_rank(self.matrix) == max(self.matrix.shape))
-
     def then(self, other: "Affine") -> "Affine":
         return Affine(self.matrix @ other.matrix, other(self.offset))
 

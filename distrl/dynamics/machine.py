@@ -177,13 +177,24 @@ class Machine:
     def carried(self, like: "Machine", view: Affine, actions: Affine, outputs: Affine) -> "Machine":
         """The same machine for another task, in the units of `like`. It must have no memory.
 
-        `view` takes that task's observations to this one's, `actions` does so for the features of
-        its actions, and `outputs` takes this one's change and reward to that one's. They become
-        part of the outer layers.
+        `view` takes that task's stacked observations to this one's, `actions` does so for the
+        features of its actions, and `outputs` takes this one's change and reward to that one's.
+        They become part of the outer layers.
         """
-        states = like.states.inverse.then(view).then(self.states)
+        sensors, stacked = like.sensors, like.memory.size
+        now, earlier = Affine.linear(np.eye(stacked, sensors)).then(like.states), like.earlier_steps
+        read = Affine(
+            np.hstack([now.matrix, earlier.matrix]), np.append(now.offset, earlier.offset)
+        )
+        states = InvertibleAffine.of(read).inverse.then(view).then(self.states)
         inputs = side_by_side(
             states, actions, *[Affine.linear(actions.matrix)] * len(hyper.ACTION_DECAYS)
+        )
+        order = np.r_[:sensors, stacked : len(inputs.matrix), sensors:stacked]
+        # An ending is told from one observation, as if the earlier steps had been usual ones.
+        inputs, states = (
+            Affine(inputs.matrix[order], inputs.offset),
+            Affine(states.matrix[:sensors], states.offset),
         )
         return replace(
             self,

@@ -109,6 +109,8 @@ class Fitting:
         errors = [self._errors(m, phi) for m in (inferred.machine, source.trained.machine)]
         # Each source is resampled on the same runs of steps.
         swings = [e.resampled(RESAMPLES, generator(self.seed, "resample")) - e.mean for e in errors]
+        # No resampling shows how much of a distance is this machine's own error.
+        own = generator(self.seed, "own error", source.name).normal(size=RESAMPLES)
         return RankedSource(
             source=source.name,
             solved=source.solved,
@@ -119,7 +121,7 @@ class Fitting:
             goal_gap=goal_gap(inferred, self.probe),
             size_gap=size_gap(source, self.probe),
             maps=maps,
-            swings=swings[0] + swings[1] * (type(measure) is DRBDist),
+            swings=swings[0] + swings[1] * (type(measure) is DRBDist) + own * errors[0].mean / 2,
             carried=carried,
             figures=figures,
             member=nearest_member(source, inferred.seen, self.seed) if phi.trusted else "",
