@@ -54,7 +54,7 @@ def test_a_swing_up_is_carried_between_the_two_forms(empty, source, target, monk
     raced = pd.read_parquet(run.path / "contestants.parquet")
     mapped = raced[raced.contestant.str.startswith("mapped policy from source (map 1")]
     assert own > -300
-    # This may be one episode from the very bottom. A policy that fails to balance is below -650.
-    assert mapped.mean_return.iloc[0] > -500
+    # A policy that fails to balance is below -650.
+    assert empty.evaluate(run, task=Rewired(target(), wiring=2))["mean_return"] > -400
     assert mapped.predicted_return.iloc[0] > -400
     assert len(pd.read_parquet(run.path / "sensors.parquet")) == 3

@@ -33,8 +33,15 @@ def moves(run):
     return pd.read_parquet(run.path / "steps.parquet").groupby("episode").action.diff().abs()
 
 
-def test_a_sluggish_baseline_explores_races_as_itself_and_is_beaten(empty):
-    run = empty.transfer(PLANT, budget=800, memory="auto", baseline=PI, **ALONE)
+def test_a_sluggish_baseline_explores_plays_as_itself_and_is_beaten(empty):
+    run = empty.transfer(
+        PLANT,
+        budget=800,
+        memory="auto",
+        baseline=PI,
+        no_transfer=True,
+        settings=LAWS | {"rounds": 4},
+    )
     summary, steps = run.summary, pd.read_parquet(run.path / "steps.parquet")
     for row in run.episodes[
         run.episodes.contestant.str.match("baseline( with dither)?$")

@@ -159,10 +159,10 @@ def test_no_source_code_runs_without_simulate(cranes, monkeypatch, no_pages):
     assert len(pd.read_parquet(run.path / "transferred.parquet"))
 
 
-def test_a_source_without_parameters_is_given_actuators_only_with_simulate(empty, no_pages):
+def test_a_source_that_is_not_varied_has_its_actuators_calibrated(empty, no_pages):
     empty.add(CRANE, name="crane", policy=lambda seen: -seen[:1].clip(-1, 1), settings=QUICK)
-    with pytest.raises(distrl.InputError, match=r"no parameters to calibrate.*--simulate"):
-        empty.calibrate("crane", CRANE)
+    unaided = empty.calibrate("crane", CRANE)
+    assert ("actuator.gain" in by_name(unaided), unaided["source_steps"]) == (True, 0)
     settings, weak = SHORT | {"family_updates": 4000}, Task(CRANE, {"actuator.gain": 0.6})
     fit = empty.calibrate("crane", weak, simulate=True, settings=settings)
     assert by_name(fit)["actuator.gain"]["value"] == pytest.approx(0.6, rel=0.1)

@@ -49,7 +49,14 @@ def test_labels_without_an_entry_to_bear_them_are_refused(library):
 def test_a_chain_of_tasks_can_be_followed(library):
     for name, parent, force in (("middle", "car", 0.0011), ("last", "middle", 0.0012)):
         task = distrl.Task("distrl/MountainCar-v0", {"force": force})
-        library.transfer(task, budget=1000, source=parent, add_as=name, tag="chain", settings=QUICK)
+        library.transfer(
+            task,
+            budget=1000,
+            source=parent,
+            add_as=name,
+            tag="chain",
+            settings=QUICK | {"family_updates": 2000},
+        )
     last = library.show("last")
     assert (last["ancestors"], last["tags"]) == (["middle", "car"], ["chain"])
     assert last["parents"][0]["content_hash"] == library.show("middle")["content_hash"]

@@ -18,7 +18,9 @@ from distrl.core.settings import Settings
 from distrl.dynamics.errors import Errors
 from distrl.dynamics.machine import Machine
 from distrl.dynamics.simulator import Simulator, states_of
-from distrl.envs.checked import CheckedEnv
+from distrl.dynamics.training import fine_tune
+from distrl.envs.baseline import Baseline
+from distrl.envs.checked import CheckedEnv, Safety
 from distrl.operations.resolve import resolve
 from distrl.policies.actor_critic import ActorCritic
 from distrl.ranking.prediction import random_return_by
@@ -26,6 +28,7 @@ from distrl.sources.discovery import find_parameters
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
 from distrl.transfer.ledger import Ledger
+from tests import heaters
 from tests.conftest import ENVS, QUICK, answer, invoke
 from tests.test_actor_critic import Regulator
 from tests.user_envs import Chain
@@ -315,6 +318,18 @@ def test_the_simulator_steps_as_a_machine_with_a_memory_predicts(rng):
     changes = model.frame.inverse(following)[:, :4] - steps.observations
     np.testing.assert_allclose(changes, machine.predict(steps)[:, :4], atol=1e-4)
     np.testing.assert_allclose(following[inside - 1, 4:], states[inside, 4:], atol=1e-4)
+
+
+def test_a_linear_plant_is_predicted_beyond_the_actions_that_its_controller_took(rng):
+    calm, lively = (
+        Ledger(CheckedEnv(heaters.plant(), "heater", safety=Safety(baseline=baseline)), 400, 0)
+        for baseline in (Baseline.of(heaters.PI), None)
+    )
+    for ledger in (calm, lively):
+        ledger.follow(ledger.probe(400))
+    start = Machine.untrained(calm.steps, calm.action_set, 0, rng).remembering(4)
+    predicted = fine_tune(start, calm.steps, 400, rng).predict(lively.steps)[:, :-1]
+    assert Errors.of(predicted, lively.steps).mean < 0.4
 
 
 def test_noise_cancels_in_a_prediction_error_and_a_bias_does_not(rng):

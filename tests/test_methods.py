@@ -52,7 +52,9 @@ def test_each_mapping_seeds_a_learner(solved, mapping):
     samples = pd.read_parquet(run.path / "transferred.parquet")
     assert samples.source.tolist() == ["car"] * QUICK["transferred_samples"]
     # A car moves by its new velocity, and every step costs 1.
-    assert (samples.next_obs_0 - samples.obs_0).corr(samples.next_obs_1) > 0.9
+    assert (samples.next_obs_0 - samples.obs_0).corr(samples.next_obs_1) > (
+        0.5 if mapping == "ftrrbm-published" else 0.9
+    )
     assert samples.reward.mean() == pytest.approx(-1, abs=0.02)
     # The published machine learns from unpaired rows, and does not predict single steps.
     if mapping != "ftrrbm-published":

@@ -21,6 +21,9 @@ FAMILY_HUBER, HUBER = 0.01, 0.05
 # The price of each input from the past, over the root of the number of steps. Few steps can be
 # fitted by their past alone, and such a machine predicts no others.
 PRICE_OF_THE_PAST = 0.1
+# Without samples, a linear model's predictions stand in for them, up to so many deviations from the
+# real steps. They count for less by this power of the gain that nonlinear features would bring.
+LINEAR_REACH, LINEAR_STRICTNESS = 2.0, 8
 # The prior of the hidden layer is this much wider than its spread over the members.
 PRIOR_WIDTH = 2.0
 # In inference, errors follow a Student's t with these degrees of freedom, so contacts count little.

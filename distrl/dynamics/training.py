@@ -16,6 +16,7 @@ from distrl.core import hyperparameters as hyper
 from distrl.core.arrays import Array
 from distrl.core.transitions import Transitions
 from distrl.dynamics.devices import best_device
+from distrl.dynamics.linear_prior import linear_prior
 from distrl.dynamics.machine import Machine, never_ending
 from distrl.dynamics.tensors import Adam, affine, as_tensor, deep, torch_generator
 from distrl.dynamics.three_way import SharedHiddenRBM
@@ -86,14 +87,17 @@ def fine_tune(
 ) -> Machine:
     """Train on ordered steps, at the present hidden layer.
 
-    Any `samples` fill half of every batch, and `trust` weighs each of their outputs. A machine that
-    is already `near` the task learns slowly, so that it keeps what the steps do not show.
+    Any `samples` fill half of every batch, and `trust` weighs each of their outputs. Without them,
+    a linear model's predictions may do so. A machine that is already `near` the task learns slowly,
+    so that it keeps what the steps do not show.
     """
     device, parts = best_device(), [steps, *filter(None, [samples])]
     generator, width = torch_generator(rng, device), len(start.layers[0]) - 1
     tables = [as_tensor(_rows(start, part), device) for part in parts]
+    if not samples and (prior := linear_prior(start, steps, rng)):
+        tables, trust = [*tables, as_tensor(prior[0], device)], prior[1]
     shares = np.array([np.ones(start.sensors + 1), np.broadcast_to(trust, start.sensors + 1)])
-    weights = as_tensor(shares[: len(parts)].repeat(_BATCH // len(parts), 0), device)
+    weights = as_tensor(shares[: len(tables)].repeat(_BATCH // len(tables), 0), device)
     (first, *inner), (source, target) = (
         _leaves(arrays, device) for arrays in (start.layers, start.rbm.weights[::2])
     )

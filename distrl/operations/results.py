@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from distrl.core.seeds import generator
 from distrl.operations.correspondence import correspondence_tables
 from distrl.operations.endings import ending_counts, ending_notes, success_rate
 from distrl.ranking.scores import NOTHING_CLOSE, PREDICTION, Ranking
@@ -252,7 +253,7 @@ def _sample_tables(loop: Loop) -> dict[str, pd.DataFrame]:
     samples = [steps_table(loop.ledger.history.steps[:0], action_set).assign(source="")]
     held_out = []
     for name, found in loop.population.translations.items():
-        kept = found.steps.thinned(loop.methods.settings.transferred_samples)
+        kept = found.steps.sample(loop.methods.settings.transferred_samples, generator(0, name))
         samples.append(steps_table(kept, action_set).assign(source=name))
         every = 1 + len(found.real) // _HELD_OUT_ROWS
         real, predicted = found.real.changes[::every], found.predicted[::every, :-1]

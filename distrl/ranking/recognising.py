@@ -21,7 +21,8 @@ from distrl.core.seeds import generator
 from distrl.core.transitions import Transitions
 from distrl.policies.imitation import relearned
 
-# With fewer sensors the affine search finds the map, and a graph has too few edges to match.
+# Among fewer sensors, one relation that any system has, such as a speed's, lowers the mean error.
+# So every sensor must then be explained.
 _FEWEST_SENSORS = 6
 _FEWEST_STEPS = 100
 # Of the larger task's sensors, the share that the smaller must have.
@@ -41,9 +42,12 @@ def recognised_maps(
     if not (able and max(ours, theirs) <= MOST_SENSORS and (told or len(steps) >= _FEWEST_STEPS)):
         return [], np.nan
     rng, found = generator(seed, "recognise", source.name), list[Recognised]()
-    if told or (min(ours, theirs) >= _FEWEST_SENSORS and _comparable(ours, theirs)):
+    # The affine search pairs a few sensors itself, unless the target has some to spare.
+    many = min(ours, theirs) >= _FEWEST_SENSORS
+    if told or ((many or ours > theirs) and _comparable(ours, theirs)):
         bonus = hints(experience.known_pairs, _names(experience), _names(source))
         found = recognise(Known(source, Angles.none(theirs)), steps, probe.action_set, bonus, rng)
+        found = [each for each in found if told or many or each.worst_error < hyper.SURE]
     if not told and (bent := _through_angles(source, steps, probe, found[:1], rng)):
         return bent
     if not (found and (told or found[0].error <= (_DOUBTFUL if probe.large else hyper.RECOGNISED))):
@@ -67,7 +71,6 @@ def _through_angles(
     ):
         return None
     found, *_ = recognise(Known(source, theirs), ours.opened_steps(steps), probe.action_set, 0, rng)
-    # Among few sensors, one relation that any system has, such as a speed's, would lower the mean.
     error = found.error if len(theirs.columns) >= _FEWEST_SENSORS else found.worst_error
     if error >= min([hyper.RECOGNISED, *(each.error for each in direct)]):
         return None

@@ -249,29 +249,44 @@ class Loop:
             steps = min(steps, FIRST_LOOK)
             yield from ledger.probe(steps, known.policy, steps * reaches_a_goal(known.samples))
             return
-        if self.shortlist and ledger.budget and not ledger.safety.baseline:
-            yield from ledger.probe(min(steps, FIRST_LOOK))
-            if guide := self._sure_policy():
-                self.checkpoints[ledger.spent] = guide.policy
-                stage = Stage(until=steps, stop=ledger.budget, opens_round=False)
-                while ledger.remaining and (ledger.history.rows < steps or not guide.episodes):
-                    longest = stage.longest_episode(ledger.spent, ledger.budget, ledger.horizon)
-                    yield from self.selection.try_out(guide, longest)
-                    if ledger.probe_has_failed and guide.episodes[-1] in ledger.failures:
-                        break
+        if not (self.shortlist and ledger.budget) or ledger.safety.baseline:
+            yield from ledger.probe(steps)
+            return
+        yield from ledger.probe(min(steps, FIRST_LOOK))
+        if not (guide := self._sure_policy()):
+            yield from ledger.probe(steps)
+            # Policies that are trained in a large task's machine must measure up to this one.
+            if ledger.large and ledger.remaining:
+                guide = next((c for c in self._ranked() if c.phi and c.phi.trusted), None)
+        if guide:
+            yield from self._follow(guide, steps)
+
+    def _follow(self, guide: Candidate, until: int) -> Episodes[None]:
+        """Play a source's policy for at least one episode, and until there are so many steps."""
+        ledger, stage = self.ledger, Stage(until, self.ledger.budget, False, self.ledger.large)
+        self.selection.blind_to_clocks(guide)
+        self.checkpoints[ledger.spent] = guide.policy
+        while ledger.remaining and (ledger.history.rows < until or not guide.episodes):
+            longest = stage.longest_episode(ledger.spent, ledger.budget, ledger.horizon)
+            yield from self.selection.try_out(guide, longest)
+            if ledger.probe_has_failed and guide.episodes[-1] in ledger.failures:
                 return
-        yield from ledger.probe(steps)
+
+    def _ranked(self) -> list[Candidate]:
+        """Rank the sources, and let their policies wait for the selection."""
+        self.ledger.rest()
+        mapped = self.choice.rank(cleaned_experience(self.ledger, self.privileges, self.workers))
+        self.waiting += mapped
+        return mapped
 
     def _sure_policy(self) -> Candidate | None:
         """A source's policy, if its map is sure. Otherwise the ranking waits for the probe."""
-        ledger = self.ledger
-        ledger.rest()
-        if ledger.halted or not self.choice.may_know_the_target():
+        self.ledger.rest()
+        if self.ledger.halted or not self.choice.may_know_the_target():
             return None
-        mapped = self.choice.rank(cleaned_experience(ledger, self.privileges, self.workers))
-        if guide := next((c for c in mapped if c.phi and self.choice.is_sure(c.phi)), None):
-            self.selection.blind_to_clocks(guide)
-            self.waiting += mapped
-        else:
-            self.choice.forget()
-        return guide
+        before = list(self.waiting)
+        if guide := next((c for c in self._ranked() if c.phi and self.choice.is_sure(c.phi)), None):
+            return guide
+        self.waiting = before
+        self.choice.forget()
+        return None
