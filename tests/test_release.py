@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import distrl
@@ -69,7 +70,8 @@ def test_format_1_policies_take_the_actions_that_they_took(old, name):
 def test_format_1_entries_serve_as_sources(old, name, no_pages):
     settings = release_program.SETTINGS
     run = old.transfer(name, set={"gain": 1.1}, budget=200, source=name, settings=settings)
-    assert run.episodes.contestant.str.contains(f"mapped policy from {name}").any()
+    candidates = pd.read_parquet(run.path / "contestants.parquet")
+    assert candidates.contestant.str.contains(f"mapped policy from {name}").any()
 
 
 def test_an_unfinished_format_1_run_resumes(old, no_pages):
