@@ -37,8 +37,8 @@ BODIES = {
 } | {"Motor": f"{loops.__file__}:Motor"}
 # Each goes on from the nominal cheetah's learner for so many steps.
 _VERSION_STEPS = 34_000
-# Their machines get a quarter of the usual effort.
-_VERSION_SETTINGS = distrl.Settings(family_members=100, family_updates=2250)
+# Their machines, and the impostors', get a quarter of the usual effort.
+_QUARTER = {"family_members": 100, "family_updates": 2250}
 VERSIONS = {
     "HalfCheetah-heavy": {"mass": 1.6},
     "HalfCheetah-light": {"mass": 0.65},
@@ -76,7 +76,9 @@ def add(name):
     if name in BODIES:
         library().add(BODIES[name], name=name)
     elif name in IMPOSTORS:
-        library().add(IMPOSTORS[name], name=name, settings={"source_steps": _IMPOSTOR_STEPS})
+        library().add(
+            IMPOSTORS[name], name=name, settings=_QUARTER | {"source_steps": _IMPOSTOR_STEPS}
+        )
     else:
         _add_version(name)
     return []
@@ -107,7 +109,7 @@ def _add_version(name):
         best.policy, probe, steps, training.returns, random, len(steps), 0, best.actor_critic
     )
     addition, task = (
-        Addition(library()._context, _VERSION_SETTINGS, 0, True),
+        Addition(library()._context, distrl.Settings(**_QUARTER), 0, True),
         Inspected.of(recipe, SETTINGS, None),
     )
     addition.store(task, solution, None, InlineWorkers(), time.monotonic() - started, cheap=True)
