@@ -21,7 +21,7 @@ from distrl.alignment.pair import Pair
 from distrl.alignment.probe import Probe
 from distrl.alignment.protocols import Mapping, Measure
 from distrl.alignment.search import align
-from distrl.core.methods import LEARNERS, MAPPINGS, NFQ, choose_method
+from distrl.core.methods import LEARNERS, MAPPINGS, MEASURES, NFQ, choose_method
 from distrl.core.samples import Samples
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
@@ -32,7 +32,7 @@ from distrl.envs.privileged import CountedSimulator, transition_table
 from distrl.thesis.finite.tables import optimal_values
 from distrl.thesis.finite.transfer import transfer_policy
 from distrl.thesis.mappings.ftrrbm_published import PublishedFTrRBM
-from distrl.thesis.measures import MEASURES, rbdist
+from distrl.thesis.measures import rbdist
 from distrl.transfer.learners import policy_of
 from distrl.transfer.ledger import Ledger
 from distrl.transfer.loop import Loop

@@ -57,4 +57,5 @@ def test_a_swing_up_is_carried_between_the_two_forms(empty, source, target, monk
     # A policy that fails to balance is below -650.
     assert empty.evaluate(run, task=Rewired(target(), wiring=2))["mean_return"] > -400
     assert mapped.predicted_return.iloc[0] > -400
+    assert run.ranking.predicted_return[0] > -500
     assert len(pd.read_parquet(run.path / "sensors.parquet")) == 3

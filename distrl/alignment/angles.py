@@ -106,6 +106,20 @@ class Angles:
         changes[:, len(self.plain) :] = _principal(changes[:, len(self.plain) :])
         return changes
 
+    @property
+    def dials(self) -> Array:
+        """(2, sensors): each dial's lowest reading and its turn, and zeros for other sensors."""
+        dials = np.zeros((2, sum(map(len, self.columns))))
+        for dial in (angle for angle in self.found if isinstance(angle, Dial)):
+            dials[:, dial.columns[0]] = dial.low, dial.turn
+        return dials
+
+    def unwound(self, steps: Transitions) -> Transitions:
+        """The same steps, but a dial that wraps round within one goes on past its end."""
+        turns = self.dials[1]
+        wraps = np.round(steps.changes / np.where(turns, turns, np.inf))
+        return replace(steps, next_observations=steps.next_observations - wraps * turns)
+
     def opened_steps(self, steps: Transitions) -> Transitions:
         if not self.found:
             return steps

@@ -140,7 +140,12 @@ class Inferred:
             endings = known[known.terminated][:_MOST_ROWS]
             ours, others = machine.states(reached[ended]), machine.states(endings.next_observations)
             nearest = (2 * ours @ others.T - (others**2).sum(1)).argmax(1)
-            rewards[ended] = self.gain * endings.rewards[nearest]
+            paid, least = (
+                self.gain * endings.rewards[nearest],
+                self.experience.rule.least_goal_reward,
+            )
+            # A goal that costs as much as any step must not fail by the gain's own error.
+            rewards[ended] = np.where(np.isclose(paid, least, 0.1), np.maximum(paid, least), paid)
         cut = (samples.terminated | samples.truncated) & ~ended
         steps = replace(samples, rewards=rewards, terminated=ended, truncated=cut)
         return self.experience.rule.for_learning(steps)
@@ -178,9 +183,13 @@ def fitted_simulator(
 
     It goes on from the `earlier` one, or else from the source's, or else it starts untrained.
     """
-    steps, near = experience.steps, bool(inferred and (inferred.near or earlier))
     useful = translation if translation and translation.error < hyper.USELESS_SAMPLES else None
     samples, trust = (useful.steps, useful.trust) if useful else (None, 0.0)
+    # No network can learn a dial's jump, so the simulator makes it.
+    if angles := inferred.phi.bent.bend.target if inferred and inferred.phi.bent else None:
+        experience = replace(experience, steps=angles.unwound(experience.steps))
+        samples = samples and angles.unwound(samples)
+    steps, near = experience.steps, bool(inferred and (inferred.near or earlier))
     worth = hyper.SAMPLES_WORTH * experience.action_set.workload(memory.sensors) / len(steps)
     trust *= min(1, worth) ** 2
     near &= bool(useful and inferred and inferred.phi.trusted and worth >= 1)
@@ -194,4 +203,5 @@ def fitted_simulator(
     machine = fine_tune(
         machine.remembering(memory.length), steps, updates, rng, samples, trust, near
     )
-    return Simulator.of(machine, experience, samples, memory, rng)
+    simulator = Simulator.of(machine, experience, samples, memory, rng)
+    return replace(simulator, dials=angles.dials if angles else None)

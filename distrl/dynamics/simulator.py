@@ -43,6 +43,7 @@ class Simulator:
         worst_pace: the mean reward of the worst real episode, if that is a cost.
         discount: how strongly a forecast discounts the reward of a novel step.
         hopeful: whether a rollout that is lost goes on at its last reward, and not the worst pace.
+        dials: the lowest reading and the turn of each sensor that wraps round; zeros for others.
     """
 
     machine: Machine
@@ -64,6 +65,7 @@ class Simulator:
     worst_pace: float
     discount: float = hyper.NOVELTY_DISCOUNT
     hopeful: bool = False
+    dials: Array | None = None
 
     @classmethod
     def of(
@@ -213,6 +215,10 @@ class _Tensors:
         self._room = memory.max_change and 2 * memory.max_change
         self._reward_range = simulator.reward_range
         self._named = machine.states if simulator.one_hot else None
+        self._dials = None
+        if simulator.dials is not None:
+            low, turn = simulator.dials
+            self._dials = as_tensor(np.array([machine.states(low), turn @ machine.states.matrix]))
         self.ending_states = as_tensor(machine.states(simulator.endings.next_observations))
         self.ending_rewards = as_tensor(simulator.endings.rewards)
 
@@ -233,6 +239,9 @@ class _Tensors:
         outputs = self._shift.addcmul(outputs, self._scale)
         changes, rewards = torch.split(outputs, [now.shape[1], 1], dim=1)
         reached = now + changes
+        if self._dials is not None:
+            low, turn = self._dials
+            reached = reached - turn * ((reached - low) / turn.clamp(min=1e-9)).floor().detach()
         if self._named:
             reached = _drawn_state(reached, self._named, rng)
         moves = (controls - self._rest).repeat(1, len(hyper.ACTION_DECAYS))

@@ -108,6 +108,13 @@ class Inspected:
                 self._require_same_order(manifest)
         return {manifest.name: manifest.content_hash for manifest in manifests}
 
+    def require_sources(self, manifests: Sequence[EntryManifest], same_sensors: bool) -> None:
+        if not self.sources(manifests, same_sensors):
+            raise InputError(
+                f"--same-sensors needs a source with the {self.spaces.sensors} sensors and the "
+                f"actions of '{self.name}', and none has them. `distrl list` shows the sources."
+            )
+
     def _require_same_order(self, source: EntryManifest) -> None:
         ours, theirs = self.outline.sensor_names, source.task.sensor_names
         owners = f"'{self.name}'", f"the source '{source.name}'"

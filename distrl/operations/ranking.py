@@ -62,11 +62,7 @@ class Query:
         return target.sources(self.catalogue.manifests, self.same_sensors)
 
     def rank(self, target: Inspected, probe_steps: int) -> pd.DataFrame:
-        if not self._sources(target):
-            raise InputError(
-                f"--same-sensors needs a source with the {target.spaces.sensors} sensors and the "
-                f"actions of '{target.name}', and none has them. `distrl list` shows the sources."
-            )
+        target.require_sources(self.catalogue.manifests, self.same_sensors)
         target.check([self.measure], self.catalogue.manifests, self.settings)
         with self.context.workers() as workers:
             work = target.hosted(partial(self._probe_and_rank, target, probe_steps, workers))

@@ -230,11 +230,8 @@ class Transfer:
         target.require_rewards()
         self._check_controls(target)
         methods.check_learner(target.outline)
-        if catalogue and not target.sources(catalogue.manifests, self.methods.same_sensors):
-            raise InputError(
-                f"--same-sensors needs a source with the {target.spaces.sensors} sensors and the "
-                f"actions of '{target.name}', and none has them. `distrl list` shows the sources."
-            )
+        if catalogue:
+            target.require_sources(catalogue.manifests, methods.same_sensors)
         used = [methods.learner, *([methods.measure, methods.mapping] if catalogue else [])]
         target.check(used, catalogue.manifests if catalogue else [], methods.settings)
         return target

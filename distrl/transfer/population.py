@@ -278,6 +278,7 @@ def fit_machine(
     error, steps = translation.error if translation else 1.0, experience.steps
     if state.machine:
         new = slice(min(state.seen, len(steps) - 1), None)
+        steps = state.phi.bent.bend.target.unwound(steps) if state.phi and state.phi.bent else steps
         error = Errors.of(state.machine.predict(steps)[new, :-1], steps[new]).mean
     simulator = fitted_simulator(
         state.machine, inferred, translation, experience, memory, updates, rng
