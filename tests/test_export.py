@@ -16,6 +16,7 @@ from distrl.core.memory import Memory
 from distrl.envs.baseline import Baseline
 from distrl.envs.spaces import Spaces
 from distrl.exports.c_file import c_file
+from distrl.exports.labels import Labels
 from distrl.exports.onnx_file import onnx_file
 from distrl.exports.python_file import python_file
 from distrl.logs.reading import read_log
@@ -65,9 +66,9 @@ def test_every_export_takes_the_policys_actions_over_whole_episodes(
     actor, law = random_actor(kind, memory, rng), lambda seen: 298 + 3 * seen[:2]
     baseline, program = law if advised else None, program_of(actor, spaces, limit)
     names = ["a */ b", "c ??/", "d\n#error é"]
-    Path("law.c").write_text(c_file(program, "law", names))
-    Path("law.onnx").write_bytes(onnx_file(program, names))
-    Path("law.py").write_text(python_file(program))
+    Path("law.c").write_text(c_file(program, "law", Labels(names)))
+    Path("law.onnx").write_bytes(onnx_file(program, Labels(names)))
+    Path("law.py").write_text(python_file(program, Labels()))
     (plain := runpy.run_path("law.py")["policy"]).baseline = baseline
     compiled = Compiled("law.c", baseline, memory.controls)
     policy = distrl.Policy(actor, spaces, limit, baseline and Baseline(baseline))

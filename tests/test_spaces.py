@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import distrl
 from distrl.core.affine import Affine
 from distrl.envs.spaces import Spaces
+from distrl.exports.labels import Labels
 from distrl.exports.python_file import python_file
 from distrl.policies.actors import MenuActor
 from distrl.policies.network import Network
@@ -80,7 +81,7 @@ def test_an_exported_policy_acts_as_the_loaded_one(observed, acted, radial):
     frame = Affine(rng.normal(size=(ours.sensors, 3)), np.zeros(3))
     network = Network(frame, weights, tuple(w[0] for w in weights), radial)
     actor = MenuActor(network, ours.action_set.menu)
-    Path("exported.py").write_text(python_file(program_of(actor, ours, None)))
+    Path("exported.py").write_text(python_file(program_of(actor, ours, None), Labels()))
     exported = runpy.run_path("exported.py")["policy"]
     for observation in observations:
         np.testing.assert_equal(exported(observation), Policy(actor, ours)(observation))

@@ -1,13 +1,13 @@
 """An ONNX model. It computes in 64 bits, and its rows have 32 wherever that loses nothing."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from distrl.exports.labels import Labels
 from distrl.policies.runtime import NOT_FINITE, OK, OUT_OF_RANGE
 
 _OPSET, _IR_VERSION = 17, 8
@@ -58,9 +58,7 @@ class _Graph:
         return self("Cast", least, to=TensorProto.BOOL)
 
 
-def onnx_file(
-    program: dict[str, Any], sensor_names: Sequence[str], step_seconds: float | None = None
-) -> bytes:
+def onnx_file(program: dict[str, Any], labels: Labels) -> bytes:
     """The policy as a serialised ONNX model from `observation` to `action` and `status`.
 
     A policy with a memory or a limit on changes also takes `state`, which is zeros at the start of
@@ -100,8 +98,7 @@ def onnx_file(
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
     )
-    labels = {"sensor_names": list(sensor_names), "step_seconds": step_seconds}
-    helper.set_model_props(model, {key: json.dumps(value) for key, value in labels.items()})
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in vars(labels).items()})
     return model.SerializeToString()
 
 

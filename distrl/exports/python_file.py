@@ -3,10 +3,10 @@
 import ast
 import inspect
 import pprint
-from collections.abc import Sequence
 from typing import Any
 
 from distrl.core import codec
+from distrl.exports.labels import Labels
 from distrl.policies import runtime
 
 _HEADER = '''"""A policy exported by distrl. It needs NumPy alone.
@@ -25,14 +25,12 @@ predict, reset = policy.predict, policy.reset
 """
 
 
-def python_file(
-    program: dict[str, Any], sensor_names: Sequence[str] = (), step_seconds: float | None = None
-) -> str:
+def python_file(program: dict[str, Any], labels: Labels) -> str:
     code = []
     for module in (codec, runtime):
         source = inspect.getsource(module)
         lines = source.splitlines()[ast.parse(source).body[0].end_lineno :]
         code += [line for line in lines if not line.startswith("from distrl")]
-    values = {"SENSOR_NAMES": list(sensor_names), "STEP_SECONDS": step_seconds, "PROGRAM": program}
+    values = {name.upper(): value for name, value in vars(labels).items()} | {"PROGRAM": program}
     data = [f"{name} = {pprint.pformat(value, compact=True)}" for name, value in values.items()]
     return "\n".join([_HEADER.rstrip(), *code, "\n", *data, _FOOTER])

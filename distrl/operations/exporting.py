@@ -8,6 +8,7 @@ import pandas as pd
 
 from distrl.core.errors import InputError
 from distrl.exports.c_file import c_file
+from distrl.exports.labels import Labels
 from distrl.exports.python_file import python_file
 from distrl.logs.minari_data import write_minari
 from distrl.policies.program import program_of
@@ -53,14 +54,14 @@ def export(stored: StoredPolicy, file: Path) -> None:
 
 def _policy(stored: StoredPolicy, file: Path) -> bytes:
     program = program_of(stored.actor, stored.spaces, stored.max_change, **stored.learned())
-    names, seconds = stored.task.sensor_names, stored.task.step_seconds
+    labels = Labels.of(stored)
     if file.suffix.lower() == ".py":
-        return python_file(program, names, seconds).encode()
+        return python_file(program, labels).encode()
     if file.suffix.lower() == ".c":
-        return c_file(program, file.stem, names, seconds).encode()
+        return c_file(program, file.stem, labels).encode()
     from distrl.exports.onnx_file import onnx_file
 
-    return onnx_file(program, names, seconds)
+    return onnx_file(program, labels)
 
 
 def _samples(stored: StoredPolicy) -> pd.DataFrame:

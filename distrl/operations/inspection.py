@@ -20,7 +20,7 @@ from distrl.envs.watchdog import Result, watched
 from distrl.logs.log import Log
 from distrl.logs.names import listed, order_by_name
 from distrl.operations.resolve import Resolved
-from distrl.store.manifests import EntryManifest, StoredTask
+from distrl.store.manifests import TASK_LABELS, EntryManifest, StoredTask
 from distrl.store.tasks import files_used, outline, stored_log, stored_task
 from distrl.transfer.recorded_steps import require_enough, require_rewards
 from distrl.transfer.rounds import Privileges
@@ -82,7 +82,8 @@ class Inspected:
         """Text that changes with the task or its code, and not with how far it has run."""
         code = self.task.code if isinstance(self.task, Recipe) else None
         files = {name: masked(text) for name, text in code.files.items()} if code else {}
-        return repr((self.described.model_dump(exclude={"code", "data", "routes"}), files))
+        known = self.described.model_dump(exclude={"code", "data", "routes", *TASK_LABELS})
+        return repr((known, files))
 
     @property
     def name(self) -> str:

@@ -18,7 +18,7 @@ from distrl.operations.resolve import Resolved
 from distrl.sources.preparing import refit_source
 from distrl.sources.study import Study
 from distrl.store.entries import Entry, Solved
-from distrl.store.manifests import FORMAT_VERSION, EntryManifest
+from distrl.store.manifests import FORMAT_VERSION, TASK_LABELS, EntryManifest
 from distrl.store.shelf import digest
 from distrl.transfer.recorded_steps import fingerprint
 
@@ -144,6 +144,6 @@ class Refitting:
             now = self.task.stored
             known: dict[str, Any] = {"step_seconds": now.step_seconds or old.task.step_seconds}
             if len(now.sensor_names) == len(old.task.sensor_names):
-                known["sensor_names"] = now.sensor_names
+                known |= now.model_dump(include={"sensor_names", *TASK_LABELS})
             update |= {"task": old.task.model_copy(update=known), "format_version": FORMAT_VERSION}
         return old.model_copy(update=update)

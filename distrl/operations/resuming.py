@@ -15,7 +15,7 @@ from distrl.store.files import write_whole, writing_to
 from distrl.store.histories import read_history
 from distrl.store.journal import JOURNAL, read_request
 from distrl.store.learnings import read_learnings
-from distrl.store.manifests import FORMAT_VERSION, RequestManifest, is_finished
+from distrl.store.manifests import FORMAT_VERSION, TASK_LABELS, RequestManifest, is_finished
 from distrl.store.runs import RUN, read_checkpoints, read_policy, read_summary, read_table
 from distrl.transfer.loop import Loop
 from distrl.transfer.schedule import MAX_BUDGET
@@ -67,7 +67,7 @@ def same_request(
         now.options.update({key: stored.options.get(key) for key in ("budget", *_OF_AN_EXTENSION)})
     changes = [
         *_differences(
-            stored.task.model_dump(exclude=_OF_FILES),
+            stored.task.model_dump(exclude=_OF_FILES | TASK_LABELS),
             now.task.model_dump() | {"kwargs": public(now.task.kwargs)},
         ),
         *_differences(_ADDED | stored.options, now.options),

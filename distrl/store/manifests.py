@@ -14,6 +14,8 @@ from distrl.core.secrets import masked, public, secret_keys
 FORMAT_VERSION = 3
 # Before a name, this says that the library's entry is meant, and no id or file.
 ENTRY = "entry:"
+# These fields of a task only label it. One that gains them is still the same task.
+TASK_LABELS = {"control_names", "units", "set_points"}
 SUMMARY_KEYS = [
     "name", "env", "kwargs", "observation_dim", "actions", "mean_return", "random_return", "solved",
     "evaluated", "policy_return", "return_lost", "content_hash", "policy_kind", "members", "vary",
@@ -37,6 +39,9 @@ class StoredTask(pydantic.BaseModel, frozen=True):
         notes: how a log was read, or what was noticed about an environment.
         step_seconds: how long a step lasts, if the environment or the log's time column says so.
         ending: what the user said that a termination means.
+        control_names: one for each control, or none if the task does not name them.
+        units: those that are known, by the name of a sensor or a control.
+        set_points: for each sensor that is tracked, the sensor that holds its set point.
     """
 
     env: str
@@ -52,6 +57,9 @@ class StoredTask(pydantic.BaseModel, frozen=True):
     folder: str = pydantic.Field(default="", exclude=True)
     step_seconds: float | None = None
     ending: Literal["goal", "failure"] | None = None
+    control_names: list[str] = []
+    units: dict[str, str] = {}
+    set_points: dict[str, str] = {}
 
     @property
     def runs_code(self) -> bool:
@@ -124,7 +132,8 @@ class EntryManifest(Labels, Manifest, frozen=True):
     upload: str = pydantic.Field(default="", pattern=r"^[0-9a-f-]*$", exclude_if=lambda u: not u)
 
     def details(self) -> dict[str, Any]:
-        task = self.task.model_dump(include={"env", "kwargs", "secrets", "sensor_names", "notes"})
+        shown = {"env", "kwargs", "secrets", "sensor_names", "notes", *TASK_LABELS}
+        task = self.task.model_dump(include=shown)
         brought, kept = self.policy_return, self.mean_return
         derived = {
             "name": masked(self.name),

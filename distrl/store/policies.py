@@ -1,5 +1,6 @@
 """The policy of a run or of a library entry."""
 
+import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,18 +22,22 @@ from distrl.store.shelf import Shelf
 from distrl.store.steps import decode_steps, table_steps
 from distrl.store.tensors import decode_actor
 
+_POLICY = "policy.safetensors"
+
 
 @dataclass(frozen=True)
 class StoredPolicy:
     """It was learned on the `task` called `name`.
 
     Attributes:
+        hash: the SHA-256 of its `policy.safetensors`, as `sha256sum` prints it.
         options: a run's. An entry has only `settings` and `action_filter`.
         entry_steps: an entry's probe and samples. A run's steps are read when they are needed.
     """
 
     path: Path
     actor: Actor
+    hash: str
     spaces: Spaces
     name: str
     task: StoredTask
@@ -55,17 +60,19 @@ class StoredPolicy:
                     f"that name.{did_you_mean(str(path), shelf.names())}"
                 )
         (actor, spaces), request = read_policy(path), read_request(path)
-        return cls(path, actor, spaces, request.target, request.task, request.options)
+        digest = hashlib.sha256((path / _POLICY).read_bytes()).hexdigest()
+        return cls(path, actor, digest, spaces, request.target, request.task, request.options)
 
     @classmethod
     def _of_entry(cls, shelf: Shelf, name: str) -> "StoredPolicy":
         manifest, files = shelf.read(name)
         spaces = Spaces.from_description(manifest.task.spaces)
-        actor = decode_actor(files["policy.safetensors"], spaces.action_set)
+        actor = decode_actor(files[_POLICY], spaces.action_set)
         options = {"settings": manifest.settings, "action_filter": manifest.action_filter}
         parts = [decode_steps(files[f"{part}.parquet"]) for part in ("probe", "samples")]
         steps = Transitions.concatenate(parts)
-        return cls(shelf.path / name, actor, spaces, name, manifest.task, options, steps)
+        digest = hashlib.sha256(files[_POLICY]).hexdigest()
+        return cls(shelf.path / name, actor, digest, spaces, name, manifest.task, options, steps)
 
     @property
     def filtered(self) -> bool:

@@ -11,10 +11,11 @@ from distrl.core.places import absolute, routes
 from distrl.core.privileges import Outline
 from distrl.core.secrets import public, secret_keys
 from distrl.envs.checked import CheckedEnv
-from distrl.envs.description import sensor_names, step_seconds
+from distrl.envs.description import labels, sensor_names, step_seconds
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
 from distrl.logs.log import Log
+from distrl.logs.names import are_placeholders
 from distrl.store.manifests import StoredTask
 
 
@@ -35,6 +36,7 @@ def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
         sensor_names=sensor_names(env),
         step_seconds=step_seconds(env.env),
         ending=recipe.ending,
+        **labels(env),
         **files_used(recipe),
     )
 
@@ -64,6 +66,7 @@ def stored_log(log: Log) -> StoredTask:
         notes=[re.sub(rf"(?<![\w.]){folder}", "", note) for note in log.notes],
         step_seconds=log.step_length,
         ending=log.ending,
+        control_names=[] if are_placeholders(log.action_names) else log.action_names,
     )
 
 
