@@ -27,7 +27,7 @@ LONGEST_LADDER_RUN = 16_000
 @cache
 def _catalogue(measure):
     shelf = Shelf(library().path)
-    return Catalogue(shelf, shelf.names(), measure, METHODS.settings)
+    return Catalogue(shelf, measure, METHODS.settings)
 
 
 def _shortlist(target, measure):

@@ -14,7 +14,7 @@ from distrl.cluster.inline import InlineWorkers
 from distrl.core.seeds import generator
 from distrl.core.workers import silent
 from distrl.envs.checked import CheckedEnv
-from distrl.operations.catalogue import Catalogue, chosen_names
+from distrl.operations.catalogue import Catalogue
 from distrl.operations.results import ranking_table
 from distrl.ranking.drbdist import DRBDist
 from distrl.ranking.ranker import rank
@@ -29,7 +29,7 @@ PROBE, _EPISODES, _WORKERS = 500, 4, InlineWorkers()
 @cache
 def _catalogue(folder):
     shelf = Shelf(folder)
-    return Catalogue(shelf, shelf.names(), DRBDist(), sources.SETTINGS)
+    return Catalogue(shelf, DRBDist(), sources.SETTINGS)
 
 
 def ranked(target, seed):
@@ -76,9 +76,8 @@ def against_returns(make, folder, hidden, seed):
     ledger.follow(ledger.probe(PROBE))
     names = tuple(f"obs_{index}" for index in range(ledger.memory.sensors))
     experience = cleaned_experience(ledger, Privileges(names), _WORKERS)
-    shortlist = partial(
-        _catalogue(folder).shortlist, _WORKERS, chosen_names(Shelf(folder), (), hidden)
-    )
+    offered = Catalogue(Shelf(folder), DRBDist(), sources.SETTINGS, exclude=hidden).hashes
+    shortlist = partial(_catalogue(folder).shortlist, _WORKERS, list(offered))
     ranking = rank(shortlist, experience, None, DRBDist(), seed, _WORKERS, silent)
     rows, random = (
         ranking_table(ranking).to_dict("records"),

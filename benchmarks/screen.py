@@ -86,7 +86,7 @@ def build_library(processes):
 @cache
 def _catalogue(shortlist):
     shelf = Shelf(library().path)
-    return Catalogue(shelf, shelf.names(), DRBDist(), distrl.Settings(shortlist=shortlist))
+    return Catalogue(shelf, DRBDist(), distrl.Settings(shortlist=shortlist))
 
 
 def both_picks(number):

@@ -1,4 +1,4 @@
-"""The main benchmark's library: six bodies, seven more versions of one, and three impostors."""
+"""The main benchmark's library: seven bodies, seven more versions of one, and three impostors."""
 
 import time
 from functools import partial
@@ -32,6 +32,7 @@ BODIES = {
         "HalfCheetah-v5",
         "Walker2d-v5",
         "Reacher-v5",
+        "InvertedPendulum-v5",
         "LunarLanderContinuous-v3",
     )
 } | {"Motor": f"{loops.__file__}:Motor"}
@@ -105,8 +106,9 @@ def _add_version(name):
         )
         random = Evaluator(fleet, 0).play(None, 8, "random").returns
     best, steps = training.best, Transitions.concatenate([probe, early, training.history])
+    returns = training.outcomes.returns
     solution = Solution(
-        best.policy, probe, steps, training.returns, random, len(steps), 0, best.actor_critic
+        best.policy, probe, steps, returns, random, len(steps), 0, best.actor_critic
     )
     addition, task = (
         Addition(library()._context, distrl.Settings(**_QUARTER), 0, True),

@@ -59,7 +59,7 @@ def add_source(name):
 @cache
 def catalogue():
     shelf = Shelf(library().path)
-    return Catalogue(shelf, shelf.names(), DRBDist(), distrl.Settings())
+    return Catalogue(shelf, DRBDist(), distrl.Settings())
 
 
 def random_steps(build, count, rng):

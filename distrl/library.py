@@ -38,7 +38,7 @@ from distrl.operations.arguments import (
     settings_from,
 )
 from distrl.operations.calibrating import Calibrating, simulator_for
-from distrl.operations.catalogue import Catalogue, chosen_names
+from distrl.operations.catalogue import Catalogue
 from distrl.operations.context import Context
 from distrl.operations.experiment import Experiment, Rig
 from distrl.operations.inspection import Inspected
@@ -267,12 +267,11 @@ class Library:
             stepped = found.name if isinstance(found, Recipe) else None
             folder = held.enter_context(probe_folder(folder, stepped))
             target = Inspected.of(found, tuning, held) if found else target
-            names = chosen_names(shelf, listed(source), listed(exclude))
-            catalogue = Catalogue(shelf, names, chosen, tuning)
+            catalogue = Catalogue(shelf, chosen, tuning, listed(source), listed(exclude))
             query = Query(context, catalogue, chosen, tuning, int(seed), folder, bool(same_sensors))
             if target:
                 return query.rank(target, int(probe))[:top]
-            return query.rank_all().groupby("target").head(top or len(names))
+            return query.rank_all().groupby("target").head(top or len(catalogue.manifests))
 
     def calibrate(
         self,
@@ -437,7 +436,8 @@ class Library:
         """A row for each run in or below the folders, by default `./distrl-runs`."""
         counts = dict.fromkeys(["seed", "target_steps", "budget", "failures"], "Int64")
         table = pd.DataFrame(list_runs(folders), columns=RUN_KEYS, dtype=object)
-        return table.astype(counts | {"finished": "bool", "mean_return": "float"})
+        figures = dict.fromkeys(["mean_return", "success_rate"], "float")
+        return table.astype(counts | figures | {"finished": "bool"})
 
     # Last, so that `list` above still means the built-in.
     def list(self, glob: str | None = None, *, tag: Patterns = ()) -> pd.DataFrame:

@@ -43,6 +43,13 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     _console().print(table)
 
 
+def _returns(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
+    """The headers and each row's cells for its return, and its success rate if any has one."""
+    rated = wording.any_success_rate(rows)
+    cells = [[number(row["mean_return"]), *[wording.success(row)] * rated] for row in rows]
+    return ["return", *["success"] * rated], cells
+
+
 def _all_steps(row: Row) -> int:
     """Those that were learned from, sampled members, or measured, if they were recorded."""
     measuring = row["evaluation_steps"]
@@ -51,12 +58,13 @@ def _all_steps(row: Row) -> int:
 
 
 def entries(rows: Sequence[Row]) -> None:
+    headers, returns = _returns(rows)
     cells = [
         (
             row["name"],
             str(row["observation_dim"]),
             str(row["actions"]) if row["policy_kind"] == "menu" else row["policy_kind"],
-            number(row["mean_return"]),
+            *own,
             number(row["random_return"]),
             f"{_all_steps(row):,}",
             number(row["seconds"]),
@@ -64,9 +72,9 @@ def entries(rows: Sequence[Row]) -> None:
             ", ".join(row["tags"]),
             wording.standing(row["solved"]),
         )
-        for row in rows
+        for row, own in zip(rows, returns, strict=True)
     ]
-    figures = ["sensors", "actions", "return", "random", "steps", "seconds"]
+    figures = ["sensors", "actions", *headers, "random", "steps", "seconds"]
     _table(["source", *figures, "added", "tags", ""], cells)
     for row in rows:
         if row["note"]:
@@ -137,20 +145,21 @@ def calibration(result: Row) -> None:
 def run_table(rows: Sequence[Row]) -> None:
     if not rows:
         return say("No runs were found.")
+    headers, returns = _returns(rows)
     cells = [
         (
             row["path"],
             row["target"] or "-",
             _count(row["target_steps"]),
-            number(row["mean_return"]),
+            *own,
             _count(row["failures"]),
             ", ".join(source["name"] for source in row["sources"]) or "-",
             f"{datetime.fromisoformat(row['date']).astimezone():%F %R}" if row["date"] else "-",
             "damaged" if row["error"] else "" if row["finished"] else "unfinished",
         )
-        for row in rows
+        for row, own in zip(rows, returns, strict=True)
     ]
-    _table(["run", "target", "steps", "return", "failures", "sources", "date", ""], cells)
+    _table(["run", "target", "steps", *headers, "failures", "sources", "date", ""], cells)
 
 
 def _count(value: int | None) -> str:
@@ -186,6 +195,8 @@ def _run(summary: Row) -> None:
             (wording.METRICS[row["metric"]], number(row["transfer"]), number(row["no_transfer"]))
             for row in comparison["metrics"]
         ]
+        if (rate := comparison.get("no_transfer_success_rate")) is not None:
+            cells.append(("Success rate", wording.success(summary), f"{rate:.0%}"))
         _table(["at an equal budget", "transfer", "no transfer"], cells)
         say(
             f"Effect of transfer on the final return, on this one seed: {comparison['effect']}. "

@@ -25,6 +25,7 @@ class Experience:
         probed: a mask of the probe's steps, if there are others too.
         known_pairs: the setting of that name.
         rule: how the failures among `steps` were priced.
+        has_goal: whether the task is known to have a goal that an episode can reach.
     """
 
     steps: Transitions
@@ -38,6 +39,7 @@ class Experience:
     probed: Array | None = None
     known_pairs: dict[str, str] = field(default_factory=dict)
     rule: EndingRule = field(default_factory=EndingRule)
+    has_goal: bool = False
 
     @property
     def random_steps(self) -> Transitions:

@@ -47,7 +47,7 @@ from distrl.store.storage import UnreachableError
 
 _FIGURES = {
     "mean_return", "random_return", "policy_return", "signature", "source_steps",
-    "evaluation_steps", "max_episode_steps", "action_filter", *Labels.model_fields,
+    "evaluation_steps", "max_episode_steps", "action_filter", "success_rate", *Labels.model_fields,
 }  # fmt: skip
 
 
@@ -423,6 +423,7 @@ class Addition:
             logging.getLogger("distrl").warning("%s: %s", task.name, note)
         figures = {
             "mean_return": _mean(solution.returns),
+            "success_rate": solution.success_rate,
             "random_return": _mean(solution.random_returns),
             "policy_return": _mean(solution.policy_returns),
             "signature": signature,

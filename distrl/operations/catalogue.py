@@ -30,6 +30,7 @@ from distrl.ranking.scores import SharedSource
 from distrl.sources.stand_in import own_family
 from distrl.store.entries import Entry, read_entry
 from distrl.store.files import write_whole
+from distrl.store.index import Listing
 from distrl.store.machines import MACHINE, decode_family
 from distrl.store.manifests import EntryManifest
 from distrl.store.shelf import Shelf, digest, each_whole
@@ -40,9 +41,10 @@ _UNSOLVED = 3.0
 _STAND_IN_UPDATES = 1500
 
 
-def chosen_names(shelf: Shelf, only: Sequence[str], exclude: Sequence[str]) -> list[str]:
-    """The entries that match `only` and not `exclude`."""
-    if not (names := (listing := shelf.listing()).names):
+def _chosen_names(
+    shelf: Shelf, listing: Listing, only: Sequence[str], exclude: Sequence[str]
+) -> list[str]:
+    if not (names := listing.names):
         raise InputError(
             f"The library at {shelf.location} is empty. Fill it with `distrl add --standard` or "
             "`distrl add TASK`, or name another with --library."
@@ -84,16 +86,18 @@ def loaded_entry(
 class Catalogue:
     """Each source is read, prepared and sent to the workers once, however many runs use it.
 
-    Damaged entries are skipped with a warning. Its `manifests` are a `Listing`'s. A process that
-    ranks again and again may keep entries `loaded`, by name and content hash.
+    It holds the entries that match `only`, if given, and not `exclude`. Damaged ones are skipped
+    with a warning. Its `manifests` are a `Listing`'s. A process that ranks again and again may keep
+    entries `loaded`, by name and content hash.
     """
 
     def __init__(
         self,
         shelf: Shelf,
-        names: Sequence[str],
         measure: Measure,
         settings: Settings,
+        only: Sequence[str] = (),
+        exclude: Sequence[str] = (),
         loaded: MutableMapping[tuple[str, str], Entry] | None = None,
     ) -> None:
         self._shelf, self._measure, self._settings = shelf, measure, settings
@@ -101,10 +105,11 @@ class Catalogue:
         self._shared: dict[str, SharedSource] = {}
         self._lock = threading.Lock()
         self._loaded, self._listing = {} if loaded is None else loaded, shelf.listing()
+        names = _chosen_names(shelf, self._listing, only, exclude)
         if len(names) <= settings.shortlist:
             self.manifests = [entry.manifest for entry in each_whole(self.entry, names)]
         else:
-            self.manifests = self._listing.whole(list(names))
+            self.manifests = self._listing.whole(names)
 
     @property
     def hashes(self) -> dict[str, str]:

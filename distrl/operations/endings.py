@@ -21,17 +21,8 @@ def ending_counts(ledger: Ledger, episodes: Iterable[Episode]) -> dict[str, int]
 
 def success_rate(ledger: Ledger, episodes: Iterable[Episode]) -> float | None:
     """The share of those whole episodes that reached the goal, if the task is known to have one."""
-
-    def reached(episode: Episode) -> bool:
-        return bool(episode.success) or (
-            episode.ending == "terminated" and not ledger.failed(episode)
-        )
-
-    known = ledger.ending == "goal" or any(
-        episode.success is not None or reached(episode) for episode in ledger.history.episodes
-    )
-    outcomes = [reached(episode) for episode in episodes if episode.complete]
-    return float(np.mean(outcomes)) if known and outcomes else None
+    outcomes = [ledger.reached(episode) for episode in episodes if episode.complete]
+    return float(np.mean(outcomes)) if ledger.has_goal and outcomes else None
 
 
 def ending_notes(ledger: Ledger) -> list[str]:

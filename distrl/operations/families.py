@@ -153,8 +153,9 @@ class FamilyPlan:
             ).result()
             critics = trained.best.valued_at(settings.discount, source.samples, rng)
             source = replace(source, policy=trained.best.policy, actor_critic=critics)
-            figures["member_returns"], spent = trained.returns.tolist(), trained.spent
-            figures["mean_return"] = float(trained.returns.mean())
+            figures["member_returns"], spent = trained.outcomes.returns.tolist(), trained.spent
+            figures["mean_return"] = float(trained.outcomes.returns.mean())
+            figures["success_rate"] = trained.outcomes.success_rate
         study = Study(source, settings, seed, workers, progress)
         if isinstance(nominal, Recipe) and self.ranges:
             family = study.of_ranges(nominal, self.ranges)

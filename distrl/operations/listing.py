@@ -21,8 +21,8 @@ from distrl.store.timing import read_timing
 # The folder, inside a run, of the run that it is compared with.
 CONTROL = "no-transfer"
 RUN_KEYS = [
-    "path", "target", "seed", "finished", "target_steps", "budget", "mean_return", "failures",
-    "sources", "date", "error",
+    "path", "target", "seed", "finished", "target_steps", "budget", "mean_return", "success_rate",
+    "failures", "sources", "date", "error",
 ]  # fmt: skip
 _DEFAULT_FOLDER, _RUN = "distrl-runs", "run.json"
 # Other programs also write files of these names, so one alone does not make a run.
@@ -42,12 +42,13 @@ class _Asked(pydantic.BaseModel):
 
 
 class _Summary(_Asked):
-    """Format 1 did not count failures."""
+    """Format 1 did not count failures, nor format 2 successes."""
 
     target: str
     finished: bool
     target_steps: int
     mean_return: float | None
+    success_rate: float | None = None
     failures: int | None = None
     sources: list[_Source]
 
@@ -103,7 +104,8 @@ def _row(folder: Path) -> dict[str, Any] | None:
         row |= {"target": request.target, "seed": asked.seed, "budget": asked.budget}
         if (folder / _RUN).exists():
             summary = _Summary.model_validate(read_manifest(RunManifest, folder / _RUN).runs[0])
-            row |= summary.model_dump(include={"target_steps", "mean_return", "failures"})
+            figures = {"target_steps", "mean_return", "success_rate", "failures"}
+            row |= summary.model_dump(include=figures)
             row["sources"] = [{"name": masked(s.name), "weight": s.weight} for s in summary.sources]
             row["finished"] = is_finished(summary.model_dump(), asked.model_dump())
             if row["finished"] or not summary.budget:

@@ -21,7 +21,7 @@ ALL_ALIKE = (
 )
 _RANKING_COLUMNS = [
     "source", "score", "distance", "misfit", "goal_gap", "size_gap", "rehearsal_gap",
-    "chance_first", "close", "comparable", "solved", "member",
+    "chance_first", "close", "comparable", "solved", "member", "success_rate",
 ]  # fmt: skip
 _HELD_OUT_ROWS = 1000
 

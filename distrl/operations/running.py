@@ -24,6 +24,7 @@ from distrl.envs.watchdog import pulse
 from distrl.logs.log import Log
 from distrl.operations import results
 from distrl.operations.catalogue import Catalogue
+from distrl.operations.endings import success_rate
 from distrl.operations.inspection import Inspected
 from distrl.operations.journalling import journalled_ledger
 from distrl.operations.listing import CONTROL
@@ -53,9 +54,8 @@ def solution_of(ledger: Ledger, policy: Actor, episodes: list[Episode]) -> Solut
     solution = Solution.from_history(
         history, policy, [e.episode_return for e in whole], ledger.rule
     )
-    return replace(
-        solution, scores=(_scores(ledger, whole), _scores(ledger, random_episodes(history)))
-    )
+    scores = _scores(ledger, whole), _scores(ledger, random_episodes(history))
+    return replace(solution, scores=scores, success_rate=success_rate(ledger, whole))
 
 
 def _scores(ledger: Ledger, episodes: list[Episode]) -> Array:
@@ -191,7 +191,10 @@ class Plan:
         name = digest(encode_actor(policy))
         fresh = [e.episode_return for e in measured.episodes if e.contestant == name and e.complete]
         solution = replace(
-            solution, returns=np.array(fresh), evaluation_steps=summary["measuring_steps"]
+            solution,
+            returns=np.array(fresh),
+            success_rate=summary.get("success_rate") if summary["comparison"] else None,
+            evaluation_steps=summary["measuring_steps"],
         )
         # A seeded learner knows what its source knew, which the run's few steps could not teach.
         origin = next((source["name"] for source in summary["sources"]), None)
@@ -238,14 +241,22 @@ class Plan:
                 summary["measuring_steps"] = spent + history.spent
                 runs.write_summary(self.folder, summary)
         threshold = env.env.spec.reward_threshold if env.env.spec else None
+
+        def rate(folder: Path) -> float | None:
+            checkpoints = runs.read_checkpoints(folder)
+            name = digest(encode_actor(checkpoints[max(checkpoints)]))
+            return success_rate(ledger, (e for e in history.episodes if e.contestant == name))
+
         measured: dict[str, Any] = {
             "mean_return": float(ours.final_returns.mean()),
+            "success_rate": rate(self.folder),
             "episodes": len(ours.final_returns),
             "return_basis": "fresh episodes",
             "warnings": [note for note in summary["warnings"] if note != results.UNTRIED],
             "comparison": {
                 "effect": effect(ours, theirs),
                 "no_transfer_return": float(theirs.final_returns.mean()),
+                "no_transfer_success_rate": rate(control.folder),
                 "no_transfer_steps": spent,
                 "metrics": five_metrics(
                     ours, theirs, random_returns.mean(), options["budget"], threshold

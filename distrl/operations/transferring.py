@@ -20,7 +20,7 @@ from distrl.envs.watchdog import Turns, pulse
 from distrl.logs.log import Log
 from distrl.operations.adding import Addition
 from distrl.operations.arguments import listed
-from distrl.operations.catalogue import Catalogue, chosen_names
+from distrl.operations.catalogue import Catalogue
 from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_history
 from distrl.operations.families import can_simulate
@@ -197,8 +197,7 @@ class Transfer:
             only = [pattern for pattern in only or ["*"] if matching(pattern)]
             if set[str]().union(*map(matching, only)) <= set[str]().union(*map(matching, exclude)):
                 return None
-        names = chosen_names(shelf, only, exclude)
-        return Catalogue(shelf, names, self.methods.measure, self.methods.settings)
+        return Catalogue(shelf, self.methods.measure, self.methods.settings, only, exclude)
 
     def _simulators(self, catalogue: Catalogue) -> dict[str, Recipe]:
         """Each is given the secrets that it lacks from `--set`."""

@@ -9,6 +9,7 @@ from distrl.alignment.phi import Phi
 from distrl.alignment.seeding import Inferred, fitted_simulator
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
+from distrl.core.goals import reaches_a_goal
 from distrl.core.memory import Memory
 from distrl.core.samples import Experience
 from distrl.core.seeds import generator
@@ -32,6 +33,7 @@ class Forecasts:
         scores: (policies + 1, rollouts); the returns with failures charged for.
         returns: the same, as the task itself would pay them.
         lost: the share of each one's rollouts that were truncated for uncertainty.
+        success_rates: the share that reached the goal, or NaN if the machine knows of none.
         error: the machine's prediction error on held-out real steps.
         possible: the least and the most that an episode can return, by the rewards that are known.
     """
@@ -39,6 +41,7 @@ class Forecasts:
     scores: Array
     returns: Array
     lost: Array
+    success_rates: Array
     error: float
     possible: tuple[float, float]
 
@@ -60,6 +63,7 @@ class Forecasts:
             played.charged(experience).sum(2) if simulator.frontier is None else returns,
             returns,
             played.lost.mean(1) * (simulator.frontier is None),
+            _success_rates(played, experience),
             translation.error,
             _possible([experience.steps, translation.steps], experience),
         )
@@ -86,6 +90,14 @@ class Forecasts:
         low = low if phi.trusted else min(low, random)
         usual = returns.mean()
         return tuple(np.clip([min(low, usual), usual, max(high, usual)], *self.possible).tolist())
+
+
+def _success_rates(played: Played, experience: Experience) -> Array:
+    """The machine sees a goal only as an ending. Until one has ended a rollout or a real episode,
+    a rate of zero would say nothing of the policies."""
+    reached = ~np.isnan(played.terminal_rewards) & ~played.failed(experience)
+    known = experience.has_goal and (reached.any() or reaches_a_goal(experience.steps))
+    return reached.mean(1) if known else np.full(len(reached), np.nan)
 
 
 def _own_returns(played: Played, simulator: Simulator, experience: Experience) -> Array:

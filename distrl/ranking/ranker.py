@@ -76,7 +76,11 @@ def _with_forecasts(
         any(r.close for r in played),
     )
     for place, ranked in enumerate(played):
-        order[place] = replace(order[place], predicted=forecasts.predicted(place, ranked.maps[0]))
+        order[place] = replace(
+            order[place],
+            predicted=forecasts.predicted(place, ranked.maps[0]),
+            success_rate=float(forecasts.success_rates[place]),
+        )
         # A distant source keeps the full gap beside a close one.
         if ranked.close or not anything_close:
             swings = ranked.swings + resampled[place] - gaps[place]

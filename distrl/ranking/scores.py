@@ -45,6 +45,7 @@ class RankedSource:
         carried, figures: the policy and the figures of a measure that is a `Carrier`.
         member: of the source's family, in words, if the figures rest on that member.
         predicted: its mapped policy's return, between the ends of an 80% interval.
+        success_rate: the share of that policy's episodes that are forecast to reach the goal.
     """
 
     source: str
@@ -61,6 +62,7 @@ class RankedSource:
     figures: dict[str, float] = field(default_factory=dict)
     member: str = ""
     predicted: tuple[float, ...] = (np.nan,) * len(PREDICTION)
+    success_rate: float = np.nan
 
     @property
     def trusted(self) -> Phi | None:

@@ -1,6 +1,7 @@
 """Words that the terminal and the pages share."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 SCORE_PARTS = {
@@ -24,6 +25,9 @@ _READING_SCORES = (
     "(distance) and after it (misfit), the difference in goal, and how far the policy trails in "
     "the target's machine (policy). 'First' is how often the source leads when the probe is "
     "resampled."
+)
+_READING_SUCCESS = (
+    " 'Success' is the share of that policy's episodes that are forecast to reach the goal."
 )
 _READING_BOUNDS = (
     "Lower is better. The score is how far the worst-matched target state is from its nearest "
@@ -72,17 +76,29 @@ def ranking_cells(rows: list[dict[Any, Any]]) -> tuple[list[str], list[list[str]
         )
         return usual if usual == "-" else f"{usual} ({low} to {high})"
 
+    rated = any_success_rate(rows)
     cells = [
         [
             row["source"],
             *[prediction(row)] * (not bounded),
+            *[success(row)] * rated,
             *(cell(row, c) for c in columns),
             remark(row),
         ]
         for row in rows
     ]
-    headers = ["source", *["predicted return"] * (not bounded), *columns.values(), ""]
-    return headers, cells, _READING_BOUNDS if bounded else _READING_SCORES
+    forecasts = ["predicted return"] * (not bounded) + ["success"] * rated
+    reading = _READING_BOUNDS if bounded else _READING_SCORES + _READING_SUCCESS * rated
+    return ["source", *forecasts, *columns.values(), ""], cells, reading
+
+
+def success(row: dict[Any, Any]) -> str:
+    rate = row.get("success_rate")
+    return "-" if rate is None or math.isnan(rate) else f"{rate:.0%}"
+
+
+def any_success_rate(rows: Iterable[dict[Any, Any]]) -> bool:
+    return any(success(row) != "-" for row in rows)
 
 
 def _rounded(value: float | None) -> str:

@@ -18,7 +18,7 @@ from distrl.core.workers import Result, silent
 from distrl.logs.log import LogSpec
 from distrl.logs.reading import read_log
 from distrl.operations.calibrating import Calibrating, simulator_for
-from distrl.operations.catalogue import Catalogue, chosen_names, loaded_entry
+from distrl.operations.catalogue import Catalogue, loaded_entry
 from distrl.operations.context import Context, announced
 from distrl.operations.exporting import export
 from distrl.operations.inspection import Inspected
@@ -82,8 +82,8 @@ class Answers:
         measure = choose_method("measure", options.built_in_measure(), MEASURES, Measure)
         settings = Settings(shortlist=max(options.top or 0, Settings().shortlist))
         target = self._target(options, posted)
-        names = chosen_names(self._shelf, options.source, options.exclude)
-        catalogue = Catalogue(self._shelf, names, measure, settings, self._loaded)
+        patterns = options.source, options.exclude
+        catalogue = Catalogue(self._shelf, measure, settings, *patterns, self._loaded)
         given = measure, settings, options.seed, None, options.same_sensors
         table = Query(self._context(posted), catalogue, *given).rank(target, 0)
         for warning in table.attrs["warnings"]:

@@ -13,10 +13,16 @@ _MOST_AT_ONCE = 2 * LANES
 
 
 class Outcomes(NamedTuple):
-    """Of whole episodes: the task's own `returns`, and `scores`, which charge for failures."""
+    """Of whole episodes: the task's own `returns`; `scores`, which charge for failures; and whether
+    each `reached` the goal, which is NaN where none showed."""
 
     returns: Array
     scores: Array
+    reached: Array
+
+    @property
+    def success_rate(self) -> float | None:
+        return None if np.isnan(self.reached).all() else float(np.mean(self.reached == 1))
 
 
 class Evaluator:

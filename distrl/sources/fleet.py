@@ -41,13 +41,12 @@ class Share:
         )
 
     def play(self, behaviour: Behaviour | None, count: int, seed: int) -> tuple[Array, int]:
-        """(lanes, 2): the return and the score of one whole episode in each of its lanes; and the
-        steps taken. A score is a return with any failure charged for."""
+        """(lanes, 3): the `Outcomes` of one whole episode in each lane; and the steps taken."""
         if not (own := self._of(count)).size:
-            return np.zeros((0, 2)), 0
+            return np.zeros((0, 3)), 0
         world, lanes, steps = self._lanes(own, seed), np.arange(len(own)), 0
         behaviour = behaviour or uniform(world.action_set, generator(seed, "random"))
-        observations, returns = world.reset(lanes), np.zeros((len(own), 2))
+        observations, returns = world.reset(lanes), np.zeros((len(own), 3))
         left, rule = self._copies.first.time_limit, self._copies.rule
         while lanes.size:
             actions = _among_all(behaviour, count, own[lanes], observations)
@@ -56,7 +55,11 @@ class Share:
             returns[lanes, 0] += world.own_rewards
             returns[lanes, 1] += rewards - world.failed * rule.step_cost * left
             running, steps = ~(terminated | truncated), steps + len(lanes)
+            if not running.all():
+                returns[lanes, 2] = world.reached(terminated)
             lanes, observations = lanes[running], observations[running]
+        if self._copies.first.ending == "goal":
+            returns[:, 2] = np.nan_to_num(returns[:, 2])
         return returns, steps
 
     def price(self, rule: EndingRule) -> None:

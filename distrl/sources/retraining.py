@@ -18,7 +18,7 @@ from distrl.envs.watchdog import watched
 from distrl.policies.actors import Actor
 from distrl.policies.exploration import Explorer
 from distrl.sources.course import Course
-from distrl.sources.evaluator import Evaluator
+from distrl.sources.evaluator import Evaluator, Outcomes
 from distrl.sources.fleet import Fleet
 from distrl.sources.solution import PROBE_STEPS
 from distrl.sources.solvers import ActorCriticSolver, MenuSolver, Snapshot, Solver
@@ -33,7 +33,7 @@ class Training:
 
     Attributes:
         best: of all its policies and the source's own, on the latest members.
-        returns: those of `best` there.
+        outcomes: those of `best` there.
         improved: whether `best` comes of the latest training.
         spent: the simulator's steps in the latest training.
     """
@@ -41,7 +41,7 @@ class Training:
     solver: Solver
     history: Transitions
     best: Snapshot
-    returns: Array
+    outcomes: Outcomes
     improved: bool
     spent: int
 
@@ -76,7 +76,7 @@ def train_in(
                 for each in finalists
             ]
         winner = int(np.argmax([each.scores.mean() for each in outcomes]))
-        outcome = finalists[winner], outcomes[winner].returns, winner > 0, copies.steps
+        outcome = finalists[winner], outcomes[winner], winner > 0, copies.steps
         return Training(course.solver, course.history, *outcome)
 
     return watched(work, settings.step_timeout)

@@ -33,6 +33,7 @@ class Solution:
         machine: one that a run has already fitted to the task.
         policy_returns: those of a user's own policy, if this one was distilled from it.
         returns: of episodes that played no part in choosing the policy.
+        success_rate: the share of those that reached the goal, if the task is known to have one.
         scores: the policy's returns and random ones, with failures charged for. They decide whether
             it beat random, and may be those that chose it.
         clocks: the sensors that the policy ignores. They read zero in the steps.
@@ -50,6 +51,7 @@ class Solution:
     policy_returns: Array = field(default_factory=lambda: np.zeros(0))
     clocks: Clocks = field(default_factory=Clocks)
     scores: tuple[Array, Array] | None = None
+    success_rate: float | None = None
 
     @classmethod
     def from_history(

@@ -129,6 +129,7 @@ class _Solving:
             actor_critic=best.valued_at(self._settings.discount, modelled, rng),
             clocks=clocks,
             scores=(outcomes.scores, self._random.scores),
+            success_rate=outcomes.success_rate,
         )
 
     def _actor_critic(self, patience: int, use_restarts: bool) -> None:

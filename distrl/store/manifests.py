@@ -19,7 +19,7 @@ TASK_LABELS = {"control_names", "units", "set_points"}
 SUMMARY_KEYS = [
     "name", "env", "kwargs", "observation_dim", "actions", "mean_return", "random_return", "solved",
     "evaluated", "policy_return", "return_lost", "content_hash", "policy_kind", "members", "vary",
-    "tags", "note", "added", "source_steps", "seconds", "parents", "stored_files",
+    "tags", "note", "added", "source_steps", "seconds", "parents", "stored_files", "success_rate",
 ]  # fmt: skip
 
 
@@ -115,6 +115,7 @@ class EntryManifest(Labels, Manifest, frozen=True):
     solved: bool | None
     signature: dict[str, float]
     source_steps: int
+    success_rate: float | None = None
     evaluation_steps: int | None = None
     family_steps: int = 0
     fixed: list[str] = []

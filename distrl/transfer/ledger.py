@@ -103,6 +103,20 @@ class Ledger:
             return not episode.success
         return self.history.last_reward(episode) < self.rule.least_goal_reward
 
+    def reached(self, episode: Episode) -> bool:
+        """Whether it reached the task's goal."""
+        return bool(episode.success) or (
+            episode.ending == "terminated" and not self.failed(episode)
+        )
+
+    @property
+    def has_goal(self) -> bool:
+        """Whether the task is known to have one."""
+        return self.ending == "goal" or any(
+            episode.success is not None or self.reached(episode)
+            for episode in self.history.episodes
+        )
+
     def score(self, episode: Episode) -> float:
         """The episode's return as policy selection counts it, so that no failure pays."""
         if not self.failed(episode):
@@ -149,6 +163,7 @@ class Ledger:
             rewarded=rewarded,
             probed=probed,
             rule=self.rule,
+            has_goal=self.has_goal,
         )
 
     @property
