@@ -47,6 +47,7 @@ class Loop:
         extended_at: the steps that had been spent when the budget was last raised.
         learned_rows: the number of steps that the last round learned from.
         machine_error: the prediction error of the best machine in the last round.
+        judge: the machine that made the last round's forecasts.
     """
 
     ledger: Ledger
@@ -63,6 +64,7 @@ class Loop:
     extended_at: int = 0
     learned_rows: int = 0
     machine_error: float = math.nan
+    judge: Judge | None = None
     finished: bool = False
 
     def __post_init__(self) -> None:
@@ -174,7 +176,7 @@ class Loop:
             population.train(this_round, assignment, fit, judge, values)
         best = int(np.argmin([each.error for each in judges]))
         self.machine_error = fits[best].error
-        judge = self._for_forecasts(this_round, judges[best], fits[best].simulator)
+        self.judge = judge = self._for_forecasts(this_round, judges[best], fits[best].simulator)
         if opens_round:
             self._start_searches(this_round, judges, judge, values)
 
