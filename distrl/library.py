@@ -393,26 +393,29 @@ class Library:
         set: dict[str, Any] | None = None,
         ending: Ending | None = None,
         baseline: Any = None,
+        track: evaluating.TrackLike = None,
         action_filter: Callable[..., Any] | None = None,
         rest: Callable[[], Any] | None = None,
     ) -> dict[str, Any]:
         """Play a run's or an entry's policy on fresh episodes of its own task, or of `task`.
 
-        `baseline` is the controller that the run was given, if its policy uses it.
+        A run keeps the episodes, and its report is written again. A `baseline` plays the same
+        seeds, and is also the controller that the policy corrects, if it corrects one.
+        `track={"speed": 20}` gives a sensor's set point, as a number or as another sensor's name.
         """
         require_whole("episodes", episodes, 1, 10_000)
         require_whole("seed", seed, 0, MAX_SEED)
         stored = StoredPolicy.find(local_path(run), lambda: self._context.shelf)
         other = None if task is None else self._context.task(task, set)
-        safety = Safety(
-            None, action_filter, rest, stored.baseline(baseline), None, stored.max_change
-        )
+        controller = stored.baseline(baseline) or Baseline.of(baseline)
+        safety = Safety(None, action_filter, rest, controller, None, stored.max_change)
         return evaluating.evaluate(
             stored,
             other,
             set or {},
             ending,
             safety,
+            track,
             episodes,
             seed,
             self._context.progress,

@@ -497,12 +497,19 @@ def list_runs(
     (print_json if json else views.run_table)(rows)
 
 
-@command(epilog="Example: distrl evaluate run --episodes 50")
+@command(epilog="Example: distrl evaluate run --baseline pi.py:PI --track speed=goal")
 def evaluate(
     run: Annotated[Path, Argument(help=_POLICY)],
     episodes: Annotated[int, Option(metavar="N", help="Fresh episodes to play.")] = 20,
     task: Annotated[str | None, Option(help="Play this task, not the run's own.")] = None,
     assignments: options.Set = None,
+    track: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SENSOR=SET_POINT",
+            help="Measure how a sensor follows a number, or another sensor. Repeatable.",
+        ),
+    ] = None,
     ending: options.Ending = None,
     baseline: options.Baseline = None,
     library: options.LibraryDir = None,
@@ -510,7 +517,7 @@ def evaluate(
     json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
-    """Play the policy of a run or of a source on fresh episodes of its task."""
+    """Play a policy on fresh episodes, beside a baseline, and add them to its run's report."""
     with working(debug) as progress:
         result = distrl.Library(library, progress=progress).evaluate(
             run,
@@ -520,6 +527,7 @@ def evaluate(
             set=options.constructor_arguments(assignments),
             ending=ending,
             baseline=baseline,
+            track=track,
         )
     (print_json if json else views.evaluation)(result)
 

@@ -213,3 +213,17 @@ def evaluation(result: Row) -> None:
     )
     if result["success_rate"] is not None:
         say(f"Success rate: {wording.share(result['success_rate'])}")
+    sides = {"policy": result}
+    if baseline := result["baseline"]:
+        sides["baseline"] = baseline
+        say(
+            f"The baseline, on the same seeds: mean return {number(baseline['mean_return'])}. "
+            f"Failures: {baseline['failures']:,}.",
+            f"Gain over the baseline: {wording.estimate(result['gain'])}",
+        )
+    rows = [row for cells in wording.tracking_cells(sides.values()).values() for row in cells]
+    _table(["", *sides], rows + wording.control_cells(result["control_names"], sides.values()))
+    if result["stored"] and not result["on_target"]:
+        say("This differs from the run's own target, so the report lists it apart.")
+    if result["report"]:
+        say(f"Report: {result['report']}")

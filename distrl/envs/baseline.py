@@ -14,8 +14,12 @@ class Baseline:
     """`given` is a callable, a class that makes one, or `file.py:Name` for either."""
 
     def __init__(self, given: Any) -> None:
+        written = isinstance(given, str | os.PathLike)
+        self.name = (
+            Path(given).name if written else getattr(given, "__name__", type(given).__name__)
+        )
         try:
-            if isinstance(given, str | os.PathLike):
+            if written:
                 if not (halves := split_attribute(os.fspath(given))):
                     raise InputError(f"A baseline is named as file.py:Name, not as '{given}'.")
                 given = Code.read(Path(halves[0])).load(halves[1])

@@ -1,7 +1,7 @@
 """Words that the terminal and the pages share."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 SCORE_PARTS = {
@@ -144,6 +144,58 @@ def plant_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
             text += f", for its best rival, the {gain['contestant']}"
         facts.append(("Gain over the baseline", text))
     return facts
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def estimate(figures: dict[str, Any], mean: str = "mean") -> str:
+    if figures["low"] is None:
+        return f"{number(figures[mean])} (one episode gives no interval)"
+    low, high = number(figures["low"]), number(figures["high"])
+    return f"{number(figures[mean])} (95% interval {low} to {high})"
+
+
+def in_unit(value: float | None, unit: str | None) -> str:
+    return number(value) if value is None or not unit else f"{number(value)} {unit}"
+
+
+def tracking_cells(controllers: Iterable[dict[str, Any]]) -> dict[str, list[list[str]]]:
+    """For each tracked sensor, rows that have a heading and a cell for each controller."""
+
+    def column(row: dict[str, Any]) -> dict[str, str]:
+        overshoot = settling = "no step to measure"
+        if count := row["responses"]:
+            overshoot = f"{row['overshoot']:.1f}% (worst {row['worst_overshoot']:.1f}%)"
+            usual, worst = (
+                "never" if row[key] is None else in_unit(row[key], row["time_unit"])
+                for key in ("settling_time", "worst_settling_time")
+            )
+            settling = f"{usual} (worst {worst})"
+        return {
+            "overshoot": overshoot,
+            "settling time": settling,
+            "responses that settled": f"{count - row['unsettled']:,} of {count:,}",
+            "steady error": in_unit(row["steady_error"], row["unit"]),
+            "mean error": in_unit(row["mean_error"], row["unit"]),
+        }
+
+    found = {}
+    for rows in zip(*(each["tracking"] for each in controllers), strict=True):
+        sensor, columns = rows[0]["sensor"], list(map(column, rows))
+        found[sensor] = [[f"{sensor}: {key}", *(c[key] for c in columns)] for key in columns[0]]
+    return found
+
+
+def control_cells(names: list[str], controllers: Collection[dict[str, Any]]) -> list[list[str]]:
+    figures = {"saturation": "time in saturation", "movement": "movement in a step"}
+    rows = {
+        f"{name}: {heading}": [each[key][index] for each in controllers]
+        for index, name in enumerate(names)
+        for key, heading in figures.items()
+    }
+    return [[heading, *map(share, row)] for heading, row in rows.items() if None not in row]
 
 
 def calibration_verdict(result: dict[str, Any]) -> str:
