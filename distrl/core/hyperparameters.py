@@ -75,9 +75,9 @@ FRONTIER = 0.15
 # Each gradient learner's rate, the noise on its outputs, and its price of novelty. No one setting
 # suits every target: a bold learner can exploit the machine, and a careful one can stay stuck.
 CAREFUL, BOLD = (5e-4, 0.3, 4.0), (1e-3, 0.4, 1.2)
-# The ranges of those three for the further learners of a larger population. An average bears
-# higher rates than one learner does.
-STYLE_RANGES = (1e-3, 4e-3), (0.2, 0.6), (1.2, 5.0)
+# The ranges of those three for the further learners of a larger population. They centre on the
+# careful learner's, since they are averaged with it, and a poor machine overrates bolder ones.
+STYLE_RANGES = (2.5e-4, 1e-3), (0.2, 0.45), (2.5, 6.4)
 # The gradient runs through so many steps of the machine. Longer ones compound its errors.
 GRADIENT_STEPS = 5
 # The critics' rate, and how fast their targets follow. They adapt alone for a share of the updates.
