@@ -301,7 +301,7 @@ class Library:
         require_whole("seed", seed, 0, MAX_SEED)
         require_whole("probe", probe, MIN_BUDGET // 2, MAX_BUDGET // 10)
         entry, tuning = read_entry(self._context.shelf, family), settings_from(settings)
-        simulator = simulator_for(entry, simulate, self._context.shelf.path, set or {})
+        simulator = simulator_for(entry, simulate, self._context.shelf, set or {})
         folder, brought = optional_path(out), local_paths(data)
         safety = Safety(explore, action_filter, rest, Baseline.of(baseline), max_failures)
         task = guarded(self._context.task(target, set), safety, ending)

@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import distrl
+from distrl.core.formula import Formula
 from distrl.core.transitions import Transitions
 from distrl.envs.spaces import Spaces
 from distrl.logs import csv_table
-from distrl.logs.formula import Formula
 from distrl.logs.minari_data import write_minari
 from distrl.operations.resolve import resolve
 from tests.conftest import answer, invoke
@@ -108,8 +108,9 @@ FORMULAS = st.recursive(
 INTRUDERS = st.sampled_from(
     [
         "__import__('os').mkdir('made')", "open(`made`, `w`)", "x.real", "x[0]", "(lambda: 1)()",
-        "[x for x in y]", "(z := 1)", "x if y else 2", "x < y", "x ^ 2", "True", "None", "1j", "*x",
-        "cos(x, y)", "max(x, out=y)", "exec(`x`)", "f'{x}'", "x; y", "x # y", "\0", "(" * 300,
+        "[x for x in y]", "(z := 1)", "x if y else 2", "x is y", "x ^ 2", "True", "None", "1j",
+        "*x", "cos(x, y)", "max(x, out=y)", "exec(`x`)", "f'{x}'", "x; y", "x # y", "\0",
+        "(" * 300,
     ]
 )  # fmt: skip
 

@@ -126,6 +126,8 @@ def add(
     gpus: options.Gpus = None,
 ) -> None:
     """Solve tasks and store them as sources."""
+    if tasks and len(tasks) == 1 and tasks[0].lower().endswith(".fmu") and not standard:
+        return _print_task_file(tasks[0], json, debug)
     show = print_json if json else views.added
     with working(debug, show) as progress:
         opened = distrl.Library(
@@ -150,6 +152,16 @@ def add(
             seed=seed,
         ).to_dict("records")
     show(rows)
+
+
+def _print_task_file(fmu: str, json: bool, debug: bool) -> None:
+    with working(debug):
+        from distrl.envs.fmu.template import task_file
+        from distrl.store.files import local_path
+
+        text = task_file(local_path(fmu))
+    print_json({"task_file": text}) if json else print(text, end="")
+    tell("Nothing was added. Save this as a .yaml file, edit it, and add that file.")
 
 
 @command("list", epilog="Example: distrl list 'cart-*' --tag lab")

@@ -1,5 +1,6 @@
-"""Jobs as bytes, with the user's own modules inside, since workers may share no disk."""
+"""Jobs as bytes, with the user's own modules and FMUs, since workers may share no disk."""
 
+import io
 import pickle
 import site
 import sys
@@ -11,10 +12,12 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from distrl.core.errors import InputError
+from distrl.envs.fmu.archive import Archive
 
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 # cloudpickle's list of modules to send by value belongs to the whole process.
 _LOCK = threading.Lock()
+_KEPT_FMUS = 8
 
 
 def pack(job: object) -> bytes:
@@ -26,7 +29,7 @@ def pack(job: object) -> bytes:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return bytes(cloudpickle.dumps(job))
+            return _dumps(job)
         except Exception:
             # A module that holds a lock or a connection can still be sent by name.
             pass
@@ -34,13 +37,43 @@ def pack(job: object) -> bytes:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)
     try:
-        return bytes(cloudpickle.dumps(job))
+        return _dumps(job)
     except Exception as error:
         raise InputError(
             f"A task or method cannot be sent to Ray's workers: {error}. Define it in a file and "
             "name it as file.py:Name, pass the environment itself if it exists only once, or use "
             "--inline."
         ) from error
+
+
+def _dumps(job: object) -> bytes:
+    """A job only points to its FMU, which may be large and goes to each node once."""
+    import ray
+    from ray import cloudpickle
+
+    class Pickler(cloudpickle.CloudPickler):
+        def reducer_override(self, value: object) -> Any:
+            if not isinstance(value, Archive):
+                return super().reducer_override(value)
+            context = ray.get_runtime_context()
+            return _fetched, (_stored(value, context.get_node_id(), context.get_job_id()),)
+
+    Pickler(packed := io.BytesIO()).dump(job)
+    return packed.getvalue()
+
+
+@lru_cache(maxsize=_KEPT_FMUS)
+def _stored(archive: Archive, *_session: str) -> Any:
+    import ray
+
+    return ray.put(archive)
+
+
+@lru_cache(maxsize=_KEPT_FMUS)
+def _fetched(reference: Any) -> Archive:
+    import ray
+
+    return ray.get(reference)
 
 
 def unpack(packed: bytes) -> Any:

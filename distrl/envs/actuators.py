@@ -1,5 +1,7 @@
 """Weaker, stronger or slower actuators, for any task with continuous controls."""
 
+from collections import deque
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +14,7 @@ from distrl.core.transitions import Transitions
 # The dot keeps these names apart from any constructor's own arguments.
 PREFIX = "actuator."
 _GAINS, _LAGS = (0.5, 2.0), (0.0, 0.8)
-_MOST_SEPARATE_GAINS = 8
+_MOST_SEPARATE_GAINS, _LONGEST_DELAY = 8, 100
 
 
 def usual_ranges(controls: int) -> dict[str, tuple[float, float]]:
@@ -41,8 +43,9 @@ def has_actuators(space: gym.Space[Any]) -> bool:
 class Actuators(gym.Wrapper[Any, Any, Any, Any]):
     """applied = lag * (the last applied) + (1 - lag) * gain * command, within the action's bounds.
 
-    `actuator.delay` is the share of each command that arrives a step late. `actuator.gain`
-    multiplies every control, and `actuator.gain_N` the one in place N.
+    `actuator.delay` is how many steps late a command arrives; a fraction mixes two commands.
+    `actuator.gain` multiplies every control, and `actuator.gain_N` the one in place N. Before an
+    episode's first command comes the task's `initial_action`, or else zero.
     """
 
     def __init__(self, env: gym.Env[Any, Any], arguments: dict[str, float]) -> None:
@@ -50,7 +53,8 @@ class Actuators(gym.Wrapper[Any, Any, Any, Any]):
         if not has_actuators(space := env.action_space):
             raise InputError(f"Actuator gains and lags need a Box of real actions, not {space}.")
         assert isinstance(space, gym.spaces.Box)
-        self._dtype, self._filter = space.dtype, _Filter(space.low, space.high, arguments)
+        initial = getattr(env.unwrapped, "initial_action", 0.0)
+        self._dtype, self._filter = space.dtype, _Filter(space.low, space.high, arguments, initial)
 
     def adjust(self, changes: dict[str, float]) -> None:
         self._filter.adjust(changes)
@@ -64,8 +68,11 @@ class Actuators(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class _Filter:
-    def __init__(self, low: Array, high: Array, arguments: dict[str, float]) -> None:
+    def __init__(
+        self, low: Array, high: Array, arguments: dict[str, float], initial: Any = 0.0
+    ) -> None:
         self._low, self._high, self._arguments = low, high, dict[str, float]()
+        self._initial = np.zeros(low.shape) + initial
         self.adjust(arguments)
         self.reset()
 
@@ -82,21 +89,29 @@ class _Filter:
                 f"There is no '{unknown}'. The names are {PREFIX}lag, {PREFIX}delay, "
                 f"{PREFIX}gain, and {names[0]} to {names[-1]}."
             )
+        for name, value in changes.items():
+            if not isinstance(value, Real):
+                raise InputError(f"{name} must be a number, not {value!r}.")
         self._lag = float(arguments.get(f"{PREFIX}lag", 0))
         if not 0 <= self._lag < 1:
             raise InputError(f"{PREFIX}lag must be at least 0 and under 1, not {self._lag}.")
         self._delay = float(arguments.get(f"{PREFIX}delay", 0))
-        if not 0 <= self._delay <= 1:
-            raise InputError(f"{PREFIX}delay must be from 0 to 1, not {self._delay}.")
+        if not 0 <= self._delay <= _LONGEST_DELAY:
+            raise InputError(
+                f"{PREFIX}delay must be from 0 to {_LONGEST_DELAY} steps, not {self._delay}."
+            )
         gains = np.reshape([float(arguments.get(name, 1)) for name in names], self._low.shape)
         self._gains = gains * float(arguments.get(f"{PREFIX}gain", 1))
 
     def reset(self) -> None:
-        self._applied = self._command = np.zeros(self._low.shape)
+        self._applied, size = self._initial, _LONGEST_DELAY + 2
+        self._commands = deque([self._initial] * size, size)
 
     def __call__(self, action: Array) -> Array:
-        arriving = action + self._delay * (self._command - action)
-        self._command = np.array(action, float)
+        self._commands.appendleft(np.array(action, float))
+        steps, share = divmod(self._delay, 1)
+        later, earlier = self._commands[int(steps)], self._commands[int(steps) + 1]
+        arriving = later + share * (earlier - later)
         wanted = self._lag * self._applied + (1 - self._lag) * self._gains * arriving
         self._applied = wanted.clip(self._low, self._high)
         return self._applied

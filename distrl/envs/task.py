@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,10 @@ from distrl.core.secrets import public, remember
 from distrl.core.settings import require_whole
 from distrl.envs.actuators import PREFIX, Actuators
 from distrl.envs.checked import OLD_GYM, CheckedEnv, Safety
+from distrl.envs.fmu.archive import Archive
+from distrl.envs.fmu.env import FmuEnv
+from distrl.envs.fmu.task import FmuTask
+from distrl.envs.noise import SENSOR, SensorNoise
 from distrl.envs.parameters import ATTRIBUTE, MODEL, Adjuster
 from distrl.envs.signals import relaying_signals
 from distrl.envs.usage import Usage, data_digest
@@ -48,13 +53,14 @@ class Recipe:
     """Everything needed to build an environment, on a machine that shares no disk with this one.
 
     Attributes:
-        env: the Gymnasium id, or `file.py:Name`, or the name of a Python object.
+        env: the Gymnasium id, `file.py:Name`, or the name of an FMU or of a Python object.
         code: the user's files, if `env` names one.
         maker: what builds it otherwise. It travels to workers, but is never stored.
         live: the environment itself, if it exists only once. Such a recipe never travels.
         vary: the ranges that its task file gives, which make it a family when it is added.
         ending: what the user says that a termination means.
         library: the folder of the library that it was named for.
+        fmu: the FMU and its task, if `env` names one.
     """
 
     name: str
@@ -67,6 +73,7 @@ class Recipe:
     vary: dict[str, Any] = field(default_factory=dict)
     ending: Ending | None = None
     library: Path | None = None
+    fmu: FmuTask | None = None
 
     @property
     def constructor(self) -> Any:
@@ -93,6 +100,14 @@ class Recipe:
             path.removeprefix(beside) if path.startswith(beside) else Path(path).name: digest
             for path, digest in sorted(found.items())
         }
+
+    def fmu_has_changed(self, learned_on: str) -> bool:
+        """Whether the user's own FMU is no longer the one with that hash."""
+        if not (self.fmu and self.fmu.folder):
+            return False
+        with suppress(InputError):
+            return Archive.read(Path(self.fmu.folder, self.env)).hash != learned_on
+        return True
 
     def build(self) -> CheckedEnv:
         if self.live is not None:
@@ -123,11 +138,17 @@ class Recipe:
 
     def _construct(self) -> gym.Env[Any, Any]:
         kwargs = dict(self.kwargs)
-        actuators = {key: kwargs.pop(key) for key in self.kwargs if key.startswith(PREFIX)}
-        inner = {key: kwargs.pop(key) for key in self.kwargs if key.startswith((MODEL, ATTRIBUTE))}
+
+        def taken(*prefixes: str) -> dict[str, Any]:
+            keys = [key for key in kwargs if key.startswith(prefixes)]
+            return {key: kwargs.pop(key) for key in keys if not (self.fmu and self.fmu.owns(key))}
+
+        actuators, noise = taken(PREFIX), taken(SENSOR)
+        inner = {} if self.fmu else taken(MODEL, ATTRIBUTE)
         env = self._with_arguments(kwargs)
         if inner:
             Adjuster(env).set(inner)
+        env = SensorNoise(env, self.name, noise) if noise else env
         return Actuators(env, actuators) if actuators else env
 
     def _with_arguments(self, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
@@ -136,6 +157,10 @@ class Recipe:
             limit = kwargs.get("max_episode_steps")
             return with_time_limit(env, limit) if limit else env
         limit = kwargs.pop("max_episode_steps", None)
+        if self.fmu:
+            limit = limit or self.fmu.spec.max_episode_steps
+            require_whole("max_episode_steps", limit, 1, MAX_TIME_LIMIT)
+            return with_time_limit(FmuEnv(self.fmu, kwargs, self.ending == "goal"), limit)
         maker = self.constructor
         if limit and "max_episode_steps" in inspect.signature(maker).parameters:
             kwargs["max_episode_steps"] = limit

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from distrl.core.errors import InputError, did_you_mean
+from distrl.core.formula import Formula
 from distrl.envs.user_code import split_attribute
-from distrl.logs.formula import Formula
 from distrl.logs.log import Column, LogSpec
 from distrl.logs.names import OBSERVATION, bare, completed, listed, pairs_by_name, plain
 

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from distrl.core.arrays import Array
 from distrl.core.errors import InputError
+from distrl.core.formula import Formula
 from distrl.core.transitions import Transitions
 from distrl.envs.spaces import Spaces
 from distrl.envs.user_code import split_attribute
@@ -16,7 +17,6 @@ from distrl.logs import values
 from distrl.logs.clock import Clock, read_clock
 from distrl.logs.columns import Table
 from distrl.logs.endings import single_flags, terminations
-from distrl.logs.formula import Formula
 from distrl.logs.log import Log, LogSpec
 from distrl.logs.names import listed
 from distrl.logs.resampling import Windows

@@ -318,7 +318,7 @@ class Addition:
             held, plan.task, plan.family, self._family_settings, self.seed, self.fix
         )
         entry = refitting.entry(workers, self.context.progress)
-        manifest, files = encode_again(entry, held.origin)
+        manifest, files = encode_again(entry, held.origin, held.fmu)
         written = self.context.shelf.write_or_keep(manifest, files, True, self._relabelling)
         logging.getLogger("distrl").warning(
             "'%s' keeps its solution, and its models were fitted again.", plan.name
@@ -437,12 +437,13 @@ class Addition:
     def _write(
         self, task: Inspected, prepared: _Prepared, started: float, origin: str
     ) -> EntryManifest:
-        stored = task.stored
+        stored, fmu = task.stored, task.task.fmu if isinstance(task.task, Recipe) else None
         manifest, files = encode_entry(
             prepared.source,
             stored.model_copy(update={"notes": stored.notes + prepared.notes}),
             self._family_settings,
             origin,
+            fmu.archive.content if fmu else b"",
             seed=self.seed,
             added=datetime.now(UTC).isoformat(timespec="seconds"),
             seconds=round(time.monotonic() - started, 1),

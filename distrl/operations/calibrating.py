@@ -39,6 +39,7 @@ from distrl.sources.survey import RANDOM_SHARE, straying
 from distrl.store.calibrations import write_calibration
 from distrl.store.entries import Entry
 from distrl.store.manifests import RequestManifest
+from distrl.store.shelf import Shelf
 from distrl.store.tasks import outline
 from distrl.transfer.episodes import EpisodeRequest, Episodes, one_lane
 from distrl.transfer.ledger import Ledger
@@ -48,7 +49,7 @@ _FIRST_FORMAT_WITH_STEPS = 3
 
 
 def simulator_for(
-    entry: Entry, simulate: bool, library: Path, kwargs: dict[str, Any]
+    entry: Entry, simulate: bool, shelf: Shelf, kwargs: dict[str, Any]
 ) -> Recipe | None:
     """The entry's simulator if it may be run. An entry with nothing to calibrate is refused."""
     manifest, name = entry.manifest, entry.source.name
@@ -59,7 +60,8 @@ def simulator_for(
             f"`distrl add {name} --vary NAME=LOW:HIGH --replace`.{hint}"
         )
     secrets = {key: value for key, value in kwargs.items() if key in manifest.task.secrets}
-    return stored_recipe(name, manifest.task, library / name, secrets) if simulate else None
+    home = shelf.path / name
+    return stored_recipe(name, manifest.task, home, secrets, shelf) if simulate else None
 
 
 @dataclass(frozen=True, kw_only=True)

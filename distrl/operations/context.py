@@ -60,7 +60,7 @@ class Context:
         named, library = task if isinstance(task, Task) else Task(task), self.shelf.path
         if (entry := self.entry(named.env)) is not None:
             stored, given = self.shelf.manifest(entry).task, named.kwargs | (kwargs or {})
-            recipe = stored_recipe(named.name or entry, stored, library / entry, given)
+            recipe = stored_recipe(named.name or entry, stored, library / entry, given, self.shelf)
             return [replace(recipe, library=library)]
         try:
             found = announced(resolve(task, kwargs))

@@ -62,7 +62,7 @@ def evaluate(
     folder, pairs = stored.path, _pairs(track)
     if (rebuilt := task is None) and by_bare_name and not (folder / REQUEST).exists():
         _require_unmistakable(stored)
-    task = task or stored_recipe(stored.name, stored.task, folder, kwargs)
+    task = task or stored_recipe(stored.name, stored.task, folder, kwargs, stored.shelf)
     recipe = guarded(task, safety, ending or task.ending or stored.task.ending)
     if not isinstance(recipe, Recipe):
         raise InputError(f"'{recipe.name}' is a log, and a policy is evaluated on an environment.")

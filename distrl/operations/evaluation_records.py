@@ -159,9 +159,9 @@ class Circumstances:
             for name, held in learned_on.data.items()
             if now.get(name) != held and (name in now or name in named)
         ]
-        return changed_files(
-            learned_on.code, Path(code.folder)
-        ) if code and code.folder else [], data
+        if code and code.folder:
+            return changed_files(learned_on.code, Path(code.folder)), data
+        return [recipe.env] * recipe.fmu_has_changed(learned_on.fmu_hash), data
 
     def versions(self) -> dict[str, Any]:
         """Say which version of the task was played, and which of its files have changed since."""
@@ -181,7 +181,8 @@ class Circumstances:
                 ", ".join(data),
             )
         return {
-            "code_played": self.recipe.code and ("stored" if self.rebuilt else "present"),
+            "code_played": (self.recipe.code or self.recipe.fmu)
+            and ("stored" if self.rebuilt else "present"),
             "changed_code": code,
             "changed_data": data,
         }

@@ -81,7 +81,7 @@ def same_task(held: Solved, task: Inspected, origin: str, listed: bool) -> bool:
         bool(origin)
         and (held.origin == origin if held.origin else comparable)
         and same_arguments(held.manifest, task)
-        and old.spaces == now.spaces
+        and (old.spaces, old.fmu, old.fmu_hash) == (now.spaces, now.fmu, now.fmu_hash)
         and all(files.get(file) == text for file, text in old.code.items())
         and all(
             (now.data.get(file) or data_digest(str(Path(folder, file)))) == content

@@ -16,10 +16,12 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from distrl.core.endings import Ending
 from distrl.core.errors import InputError, did_you_mean
-from distrl.core.places import find_folder
+from distrl.core.places import absolute
 from distrl.core.secrets import remember, secret_keys
 from distrl.envs.checked import Safety
 from distrl.envs.documents import read_yaml, validated
+from distrl.envs.fmu.archive import Archive, is_fmu, model_of
+from distrl.envs.fmu.task import FmuSpec, FmuTask, Wiring
 from distrl.envs.task import Recipe, Task, require_env
 from distrl.envs.user_code import Code, split_attribute
 from distrl.logs.log import Log, LogSpec
@@ -27,6 +29,8 @@ from distrl.logs.reading import is_log, read_log
 from distrl.store.files import local_path
 from distrl.store.journal import REQUEST
 from distrl.store.manifests import StoredTask
+from distrl.store.shelf import Shelf
+from distrl.store.tasks import stored_fmu
 
 TaskLike: TypeAlias = str | Path | Task | Callable[..., gym.Env[Any, Any]] | gym.Env[Any, Any]
 Resolved: TypeAlias = Recipe | Log
@@ -47,6 +51,7 @@ class _TaskFile:
     vary: dict[str, Any] = field(default_factory=dict)
     ending: Ending | None = None
     log: LogSpec | None = None
+    fmu: dict[str, Any] | None = None
 
 
 def standard_tasks() -> list[Path]:
@@ -82,7 +87,12 @@ def names_a_file(text: str) -> bool:
     """Whether the text has the form of `file.py:Name`, `package:Id` or a task's or a log's path, or
     is a file or a folder of logs."""
     path = Path(text)
-    if re.fullmatch(r".+\.py(:\w+)?|[\w.]+:[\w./-]+", text) or _is_yaml(path) or path.is_file():
+    if (
+        re.fullmatch(r".+\.py(:\w+)?|[\w.]+:[\w./-]+", text)
+        or _is_yaml(path)
+        or is_fmu(text)
+        or path.is_file()
+    ):
         return True
     if not path.is_dir():
         # In the name of a grid's task, a list is no glob.
@@ -132,12 +142,9 @@ def _with_kwargs(task: Resolved, kwargs: dict[str, Any]) -> Resolved:
 
 def _from_yaml(path: Path, overrides: dict[str, Any]) -> list[Resolved]:
     spec = validated(_TaskFile, read_yaml(path), str(path))
-    if not (given := (spec.log and spec.log.path) or spec.env):
-        raise InputError(f"{path} names no task. Give it `env:`, or `log:` with a `path:`.")
-    first = given if isinstance(given, str) else given[0]
-    base = (
-        read_log(Path(first), spec.log, path.parent) if spec.log else _from_text(first, path.parent)
-    )
+    base = _named_in(spec, path)
+    # An FMU's `fails` says what a termination means.
+    ending = spec.ending or ("failure" if spec.fmu and spec.fmu.get("fails") else None)
     if not 0 < (size := math.prod(map(len, spec.grid.values()))) <= MAX_GRID:
         raise InputError(f"The grid of {path} has {size:,} tasks; the limit is 1 to {MAX_GRID:,}.")
     for axis in spec.grid.keys() & overrides.keys():
@@ -153,9 +160,31 @@ def _from_yaml(path: Path, overrides: dict[str, Any]) -> list[Resolved]:
         point = dict(zip(spec.grid, values, strict=True))
         name = "-".join([spec.name or path.stem, *_grid_labels(point, spec.grid)])
         tasks.append(
-            _with_kwargs(replace(base, name=name, ending=spec.ending), (spec.kwargs or {}) | point)
+            _with_kwargs(replace(base, name=name, ending=ending), (spec.kwargs or {}) | point)
         )
     return tasks
+
+
+def _named_in(spec: _TaskFile, path: Path) -> Resolved:
+    if spec.fmu is not None:
+        if spec.env or spec.log:
+            raise InputError(f"{path} names two tasks. With `fmu:`, drop `env:` and `log:`.")
+        block = validated(FmuSpec, spec.fmu, f"The `fmu` block of {path}")
+        file = path.parent / Path(block.path).expanduser()
+        fmu = FmuTask(block, Archive.read(file), str(absolute(file.parent)))
+        try:
+            Wiring(fmu, {})
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        return Recipe(file.stem, file.name, {}, fmu=fmu)
+    if not (given := (spec.log and spec.log.path) or spec.env):
+        raise InputError(
+            f"{path} names no task. Give it `env:`, or `log:` or `fmu:` with a `path:`."
+        )
+    first = given if isinstance(given, str) else given[0]
+    return (
+        read_log(Path(first), spec.log, path.parent) if spec.log else _from_text(first, path.parent)
+    )
 
 
 def _grid_labels(point: dict[str, Any], grid: dict[str, list[Any]]) -> list[str]:
@@ -168,6 +197,12 @@ def _grid_labels(point: dict[str, Any], grid: dict[str, list[Any]]) -> list[str]
 
 
 def _from_text(text: str, folder: Path) -> Resolved:
+    if is_fmu(text):
+        model_of(Archive.read(folder / text))
+        raise InputError(
+            f"{text} needs a task file, which says what to observe, control and reward. "
+            f"`distrl add {text}`, with no other task, prints one to start from."
+        )
     if halves := split_attribute(text):
         path, attribute = folder / halves[0], halves[1]
         return Recipe(attribute, f"{path.name}:{attribute}", {}, code=Code.read(path))
@@ -201,11 +236,15 @@ def _registered(env_id: str) -> EnvSpec:
 
 
 def stored_recipe(
-    name: str, task: StoredTask, home: Path = Path(), kwargs: Mapping[str, Any] | None = None
+    name: str,
+    task: StoredTask,
+    home: Path = Path(),
+    kwargs: Mapping[str, Any] | None = None,
+    shelf: Shelf | None = None,
 ) -> Recipe:
     """The task of the run or the entry in `home`, with `kwargs` over its own.
 
-    Building this recipe runs the stored code.
+    An entry's FMU is read from its `shelf`. Building this recipe runs the stored code.
     """
     if not task.rebuildable:
         raise InputError(
@@ -215,11 +254,11 @@ def stored_recipe(
     remember(given := dict(kwargs or {}))
     require_secrets(name, task, given)
     recipe = Recipe(name, task.env, task.kwargs | given, ending=task.ending)
+    if task.fmu:
+        return replace(recipe, fmu=stored_fmu(task, home, shelf))
     if not task.code:
         return replace(recipe, maker=_registered(task.env))
-    known = [*filter(None, [task.folder]), *task.routes]
-    folder = find_folder(next(iter(task.code)), known, [home, home.absolute().parent, Path()])
-    return replace(recipe, code=Code.completed(task.code, folder))
+    return replace(recipe, code=Code.completed(task.code, task.find_folder(home)))
 
 
 def require_secrets(name: str, task: StoredTask, kwargs: Mapping[str, Any]) -> None:

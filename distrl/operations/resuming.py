@@ -147,12 +147,14 @@ def end_extension(folder: Path) -> None:
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
     """What an older release did not record cannot have changed."""
     for key, old in before.items():
-        if key == "settings":
-            yield from _differences(old, now[key])
+        if key in ("settings", "fmu"):
+            yield from _differences(old, now.get(key, {}))
         elif key not in _FREE and not _alike(old, now.get(key)):
             yield (
                 "the spaces differ"
                 if key == "spaces"
+                else "the FMU has changed"
+                if key == "fmu_hash"
                 else f"{key} was {old}, and is now {now.get(key)}"
             )
 

@@ -95,7 +95,7 @@ class Answers:
         return Calibrating(
             context=self._context(posted),
             entry=entry,
-            simulator=simulator_for(entry, False, self._shelf.path, {}),
+            simulator=simulator_for(entry, False, self._shelf, {}),
             target=self._target(options, posted),
             probe=0,
             same_sensors=options.same_sensors,

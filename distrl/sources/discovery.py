@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -17,6 +17,8 @@ from distrl.core.seeds import generator
 from distrl.core.settings import Settings
 from distrl.envs.actuators import PREFIX, has_actuators
 from distrl.envs.checked import CheckedEnv
+from distrl.envs.fmu.env import FmuEnv
+from distrl.envs.noise import SENSOR
 from distrl.envs.parameters import ATTRIBUTE, MODEL, values_of
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
@@ -34,18 +36,25 @@ _TRIAL_EPISODES, _TRIAL_STEPS = 3, 40
 # A MuJoCo parameter's code is a part that all of its kind share, and a heavy-tailed one of its own.
 _SHARED_SPREAD, _OWN_SPREAD = 0.25, 0.15
 
+_Ends = dict[str, tuple[float, float]]
+
 
 @dataclass(frozen=True)
 class Found:
-    """A task's parameters, and the steps of the trials that found them."""
+    """A task's parameters, and the steps of the trials that found them.
+
+    `off_centre` has the code of each one's own value, where a declared bound has cut its range.
+    """
 
     ranges: Ranges
     steps: int = 0
+    off_centre: dict[str, float] = field(default_factory=dict)
 
     @property
     def nominal(self) -> Array:
         """The code of the task's own values."""
-        return np.array([-1.0 * (low == 0) for low, _ in self.ranges.bounds.values()])
+        bounds = self.ranges.bounds.items()
+        return np.array([self.off_centre.get(name, -1.0 * (low == 0)) for name, (low, _) in bounds])
 
     @property
     def in_a_model(self) -> bool:
@@ -63,6 +72,8 @@ class Found:
         else:
             physics = codes * min(1, 2 / np.sqrt(max(1, len(names) - len(_ACTUATORS))))
         physics *= strength * rng.uniform(0.3, 1.3, (count, 1))
+        own = np.array([self.off_centre.get(name, 0) for name in names])
+        physics = own + physics * (1 - np.sign(physics) * own)
         actuators = np.where(
             rng.random(codes.shape) < strength * _ACTUATOR_SHARE, codes, self.nominal
         )
@@ -74,10 +85,13 @@ def find_parameters(recipe: Recipe, fixed: Collection[str], settings: Settings) 
 
     def work() -> Found:
         (values, actuators), trials = _candidates(recipe, fixed), _Trials()
+        ends = {name: _around(value) for name, value in values.items()}
+        cut = _within_declared_bounds(recipe, ends)
+        ends = {name: (low, high) for name, (low, high) in (ends | cut).items() if low < high}
         if not any(name.startswith(MODEL) for name in values):
-            values = _effective(recipe, values, trials)
-        ranges = Ranges({name: _around(value) for name, value in values.items()} | actuators)
-        return Found(ranges, trials.steps)
+            ends = _effective(recipe, ends, trials)
+        codes = {name: _code(values[name], *ends[name]) for name in ends if name in cut}
+        return Found(Ranges(ends | actuators), trials.steps, codes)
 
     return watched(work, settings.step_timeout)
 
@@ -96,7 +110,9 @@ def _values(recipe: Recipe) -> tuple[dict[str, float], dict[str, tuple[float, fl
     with recipe.build() as env:
         values, space = values_of(env.env), env.env.action_space
         action_set = env.spaces.action_set
-    if not any(name.startswith(MODEL) for name in values):
+    if recipe.fmu:
+        values = {name: value for name, (value, *_) in _of_the_fmu(recipe).items()}
+    elif not any(name.startswith(MODEL) for name in values):
         values = _arguments(recipe) | values
     actuators = {
         name: ends
@@ -150,6 +166,29 @@ def _around(value: float) -> tuple[float, float]:
     return value * (2 - 1 / _WIDEST), value / _WIDEST
 
 
+def _code(value: float, low: float, high: float) -> float:
+    scale = np.log if low > 0 else np.positive
+    return float(np.interp(scale(value), scale([low, high]), [-1, 1]))
+
+
+def _of_the_fmu(recipe: Recipe) -> dict[str, tuple[float, float, float]]:
+    with recipe.build() as env:
+        inner = env.env.unwrapped
+        assert isinstance(inner, FmuEnv)
+        return inner.wiring.parameters()
+
+
+def _within_declared_bounds(recipe: Recipe, ends: _Ends) -> _Ends:
+    """Those of the ranges that an FMU's bounds cut, as they are cut."""
+    limits = _of_the_fmu(recipe) if recipe.fmu else {}
+    cut = {
+        name: (max(low, limits[name][1]), min(high, limits[name][2]))
+        for name, (low, high) in ends.items()
+        if name in limits
+    }
+    return {name: pair for name, pair in cut.items() if pair != ends[name]}
+
+
 def _arguments(recipe: Recipe) -> dict[str, float]:
     """The constructor's float arguments. A whole number counts where its default is a float."""
     maker: Any = recipe.constructor
@@ -162,30 +201,30 @@ def _arguments(recipe: Recipe) -> dict[str, float]:
         name: float(value)
         for name, value in values.items()
         if isinstance(value, float) or (type(value) is int and type(defaults.get(name)) is float)
-        if not name.startswith(PREFIX)
+        if not name.startswith((PREFIX, SENSOR))
     }
 
 
-def _effective(recipe: Recipe, candidates: dict[str, float], trials: "_Trials") -> dict[str, float]:
+def _effective(recipe: Recipe, candidates: _Ends, trials: "_Trials") -> _Ends:
     """Those that change what follows the same start and actions, and that run at both ends of their
     ranges. An attribute that an argument sets is left to that argument."""
     usual, again = trials.of(recipe), trials.of(recipe)
     if not (usual and again and all(map(np.array_equal, usual[0], again[0]))):
         return {}
-    found, derived, attributes = dict[str, float](), set[str](), usual[1]
-    for name, value in candidates.items():
+    found, derived, attributes = _Ends(), set[str](), usual[1]
+    for name, span in candidates.items():
         if name in derived or len(found) == MAX_PARAMETERS:
             continue
-        ends = [trials.of(recipe.member({name: end})) for end in _around(value)]
+        ends = [trials.of(recipe.member({name: end})) for end in span]
         for end in filter(None, ends):
             derived |= {key for key in attributes if end[1].get(key) != attributes[key]} - {name}
         if all(ends) and all(_is_sound(end[0], usual[0]) for end in filter(None, ends)):
             episodes = [
                 pair for end in filter(None, ends) for pair in zip(end[0], usual[0], strict=True)
             ]
-            same_starts = all(np.array_equal(a[0], b[0]) for a, b in episodes)
+            same_starts = all(np.array_equal(end[2], usual[2]) for end in filter(None, ends))
             if same_starts and any(_differ(*pair) for pair in episodes):
-                found[name] = value
+                found[name] = span
     return {k: v for k, v in found.items() if not (k.startswith(ATTRIBUTE) and k in derived)}
 
 
@@ -193,24 +232,28 @@ class _Trials:
     def __init__(self) -> None:
         self.steps = 0
 
-    def of(self, recipe: Recipe) -> tuple[list[Array], dict[str, float]] | None:
-        """The observations of a few episodes with fixed seeds and actions, and the attributes
-        before them; or None if the task fails."""
+    def of(self, recipe: Recipe) -> tuple[list[Array], dict[str, float], Array] | None:
+        """The observations of a few episodes with fixed seeds and actions, the attributes before
+        them, and their starts; or None if the task fails."""
         try:
             with recipe.build() as env:
                 attributes = values_of(env.env)
-                return [self._episode(env, seed) for seed in range(_TRIAL_EPISODES)], attributes
+                played = [self._episode(env, seed) for seed in range(_TRIAL_EPISODES)]
+                return [seen for seen, _ in played], attributes, np.hstack([s for _, s in played])
         except InputError:
             return None
 
-    def _episode(self, env: CheckedEnv, seed: int) -> Array:
+    def _episode(self, env: CheckedEnv, seed: int) -> tuple[Array, Array]:
         explorer = Explorer(env.spaces.action_set, generator(seed, "trial"))
         seen, over = [env.reset(seed)], False
+        # An FMU's outputs often depend on its parameters at once, so its states are its start.
+        inner = env.env.unwrapped
+        states = inner.states() if isinstance(inner, FmuEnv) else np.zeros(0)
         while len(seen) <= _TRIAL_STEPS and not over:
             self.steps += 1
             observation, _, terminated, truncated = env.step(explorer(seen[-1][None])[0])
             seen, over = [*seen, observation], terminated or truncated
-        return np.array(seen)
+        return np.array(seen), states if states.size else seen[0]
 
 
 def _differ(first: Array, second: Array) -> bool:

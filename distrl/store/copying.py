@@ -1,11 +1,10 @@
 """Copying entries between libraries, with their labels, lineage and hashes."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from distrl.core.errors import InputError
-from distrl.core.places import find_folder, routes
+from distrl.core.places import routes
 from distrl.store.labels import Relabelling
 from distrl.store.manifests import ENTRY, EntryManifest
 from distrl.store.shelf import Shelf, row_of
@@ -35,14 +34,10 @@ def copy_entries(
 
 
 def _copy(shelf: Shelf, name: str, to: Shelf, new: str, replace: bool) -> EntryManifest:
-    manifest, files = shelf.read(name)
+    manifest, files = shelf.read(name, without=())
     task, home = manifest.task, shelf.path.absolute() / name
     # Routes lead from the entry's folder, so the copy needs its own.
-    file, known = (
-        next(iter(task.code or task.data), ""),
-        [*filter(None, [task.folder]), *task.routes],
-    )
-    if file and (folder := find_folder(file, known, [home, home.parent, Path()])):
+    if folder := task.find_folder(home):
         found = dict.fromkeys([*task.routes, *routes(folder, [to.path / new])])
         task = task.model_copy(update={"routes": list(found)})
     copy = manifest.model_copy(update={"name": new, "task": task})

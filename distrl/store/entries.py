@@ -11,7 +11,7 @@ from distrl.core.settings import Settings
 from distrl.envs.spaces import Spaces
 from distrl.policies.actor_critic import ActorCritic
 from distrl.store.machines import MACHINE, OLD_ENSEMBLE, OLD_FAMILY, decode_family
-from distrl.store.manifests import EntryManifest, StoredTask
+from distrl.store.manifests import FMU, EntryManifest, StoredTask
 from distrl.store.shelf import Shelf, digest
 from distrl.store.steps import decode_steps, encode_steps
 from distrl.store.tensors import (
@@ -37,11 +37,13 @@ class Solved:
     Attributes:
         parts: the other fields of its source.
         origin: a digest of the task that it was made from, or nothing if that is unknown.
+        fmu: the file of its task's FMU, if it has one.
     """
 
     manifest: EntryManifest
     parts: dict[str, Any]
     origin: str
+    fmu: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ def encode_entry(
     task: StoredTask,
     settings: Settings,
     origin: str = "",
+    fmu: bytes = b"",
     /,
     **figures: object,
 ) -> tuple[EntryManifest, dict[str, bytes]]:
@@ -71,6 +74,8 @@ def encode_entry(
         files[MACHINE] = encode_model(source.family)
     if origin:
         files[_ORIGIN] = origin.encode()
+    if fmu:
+        files[FMU] = fmu
     hashes = {file: digest(content) for file, content in files.items()}
     known = {
         "name": source.name,
@@ -87,12 +92,14 @@ def encode_entry(
     return EntryManifest.model_validate(known | figures), files
 
 
-def encode_again(entry: Entry, origin: str) -> tuple[EntryManifest, dict[str, bytes]]:
+def encode_again(
+    entry: Entry, origin: str, fmu: bytes = b""
+) -> tuple[EntryManifest, dict[str, bytes]]:
     """With all that its manifest says, except for the files' hashes."""
     figures = entry.manifest.model_dump(
         exclude={"content_hash", "files", "task", "settings", "parameters", "upload"}
     )
-    given = entry.source, entry.manifest.task, Settings(), origin
+    given = entry.source, entry.manifest.task, Settings(), origin, fmu
     return encode_entry(*given, **figures, settings=entry.manifest.settings)
 
 
@@ -107,7 +114,8 @@ def read_solved(shelf: Shelf, name: str, with_family: bool) -> Solved:
     manifest, files = shelf.read(
         name, [_MODEL, _BELIEF_NETWORK, *[MACHINE, OLD_FAMILY, OLD_ENSEMBLE] * (not with_family)]
     )
-    return Solved(manifest, _parts(manifest, files), files.get(_ORIGIN, b"").decode())
+    origin = files.get(_ORIGIN, b"").decode()
+    return Solved(manifest, _parts(manifest, files), origin, files.get(FMU, b""))
 
 
 def _parts(manifest: EntryManifest, files: dict[str, bytes]) -> dict[str, Any]:

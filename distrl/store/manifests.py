@@ -8,12 +8,14 @@ import pydantic
 
 from distrl.core.errors import InputError
 from distrl.core.key_names import key_names
-from distrl.core.places import routes
+from distrl.core.places import find_folder, routes
 from distrl.core.secrets import masked, public, secret_keys
 
 FORMAT_VERSION = 3
 # Before a name, this says that the library's entry is meant, and no id or file.
 ENTRY = "entry:"
+# An entry or a run keeps its task's FMU under this name.
+FMU = "task.fmu"
 # These fields of a task only label it. One that gains them is still the same task.
 TASK_LABELS = {"control_names", "units", "set_points"}
 SUMMARY_KEYS = [
@@ -42,6 +44,7 @@ class StoredTask(pydantic.BaseModel, frozen=True):
         control_names: one for each control, or none if the task does not name them.
         units: those that are known, by the name of a sensor or a control.
         set_points: for each sensor that is tracked, the sensor that holds its set point.
+        fmu, fmu_hash: the `fmu` block of its task file, and the SHA-256 of the FMU.
     """
 
     env: str
@@ -60,11 +63,27 @@ class StoredTask(pydantic.BaseModel, frozen=True):
     control_names: list[str] = []
     units: dict[str, str] = {}
     set_points: dict[str, str] = {}
+    fmu: dict[str, Any] = pydantic.Field(default={}, exclude_if=lambda block: not block)
+    fmu_hash: str = pydantic.Field(default="", exclude_if=lambda digest: not digest)
 
     @property
     def runs_code(self) -> bool:
-        """Whether rebuilding it runs stored text, or imports a module that it names."""
-        return bool(self.code) or ":" in self.env
+        """Whether rebuilding it runs stored text or an FMU, or imports a module that it names."""
+        return bool(self.code or self.fmu) or ":" in self.env
+
+    @property
+    def files(self) -> list[str]:
+        """The names of the user's files that are stored, the main one first."""
+        return [self.env] if self.fmu else list(self.code)
+
+    def find_folder(self, home: Path) -> Path | None:
+        """The folder of the user's files, if it can be found from the run or entry in `home`."""
+        known, origins = (
+            [*filter(None, [self.folder]), *self.routes],
+            [home, home.absolute().parent, Path()],
+        )
+        file = next(iter(self.files or self.data), None)
+        return find_folder(file, known, origins) if file else None
 
 
 def _with_masked_target(row: dict[str, Any]) -> dict[str, Any]:
@@ -133,12 +152,21 @@ class EntryManifest(Labels, Manifest, frozen=True):
     upload: str = pydantic.Field(default="", pattern=r"^[0-9a-f-]*$", exclude_if=lambda u: not u)
 
     def details(self) -> dict[str, Any]:
-        shown = {"env", "kwargs", "secrets", "sensor_names", "notes", *TASK_LABELS}
+        shown = {
+            "env",
+            "kwargs",
+            "secrets",
+            "sensor_names",
+            "notes",
+            "fmu",
+            "fmu_hash",
+            *TASK_LABELS,
+        }
         task = self.task.model_dump(include=shown)
         brought, kept = self.policy_return, self.mean_return
         derived = {
             "name": masked(self.name),
-            "stored_files": list(self.task.code),
+            "stored_files": self.task.files,
             "evaluated": kept is not None,
             "return_lost": None if brought is None or kept is None else brought - kept,
         }
@@ -149,18 +177,28 @@ class EntryManifest(Labels, Manifest, frozen=True):
         return {key: details[key] for key in SUMMARY_KEYS}
 
 
+class Invocation(pydantic.BaseModel, frozen=True):
+    """A command that worked on a run, distrl's version then, and the budget that it left."""
+
+    command: str
+    version: str
+    budget: int
+
+
 class RequestManifest(Manifest, frozen=True):
     """What a run or a ranking was asked to do, written before its first step.
 
     Attributes:
         options: the flags and settings that shape the result.
         sources: the content hash of each source that it could choose from.
+        invocations: the commands that made a run, in order. Formats 1 and 2 have none.
     """
 
     target: _Name
     task: StoredTask
     options: dict[str, Any]
     sources: dict[str, str]
+    invocations: list[Invocation] = []
 
 
 class RunManifest(Manifest, frozen=True):

@@ -33,6 +33,7 @@ class StoredPolicy:
         hash: the SHA-256 of its `policy.safetensors`, as `sha256sum` prints it.
         options: a run's. An entry has only `settings` and `action_filter`.
         entry_steps: an entry's probe and samples. A run's steps are read when they are needed.
+        shelf: an entry's library.
     """
 
     path: Path
@@ -43,6 +44,7 @@ class StoredPolicy:
     task: StoredTask
     options: dict[str, Any]
     entry_steps: Transitions | None = None
+    shelf: Shelf | None = None
 
     @classmethod
     def find(cls, path: Path, library: Callable[[], Shelf]) -> "StoredPolicy":
@@ -72,7 +74,9 @@ class StoredPolicy:
         parts = [decode_steps(files[f"{part}.parquet"]) for part in ("probe", "samples")]
         steps = Transitions.concatenate(parts)
         digest = hashlib.sha256(files[_POLICY]).hexdigest()
-        return cls(shelf.path / name, actor, digest, spaces, name, manifest.task, options, steps)
+        return cls(
+            shelf.path / name, actor, digest, spaces, name, manifest.task, options, steps, shelf
+        )
 
     @property
     def filtered(self) -> bool:

@@ -14,7 +14,7 @@ from distrl.store.disk import Disk
 from distrl.store.files import local_path
 from distrl.store.index import Index, Listing, skip_or_refuse
 from distrl.store.labels import Relabelling
-from distrl.store.manifests import ENTRY, SUMMARY_KEYS, EntryManifest
+from distrl.store.manifests import ENTRY, FMU, SUMMARY_KEYS, EntryManifest
 from distrl.store.storage import MAX_NAME_BYTES, Change, Storage, UnreachableError, is_plain_name
 from distrl.store.storage import digest as digest
 
@@ -99,10 +99,11 @@ class Shelf:
             return None
 
     def read(
-        self, name: str, without: Collection[str] = (), listed: EntryManifest | None = None
+        self, name: str, without: Collection[str] = (FMU,), listed: EntryManifest | None = None
     ) -> tuple[EntryManifest, dict[str, bytes]]:
         """An entry's manifest and files, checked against their hashes.
 
+        An FMU may be large and is seldom needed, so by default it is left out.
         A `listed` manifest spares reading it again, unless the entry has changed since.
         """
         manifest = listed or self.manifest(name)

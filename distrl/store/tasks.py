@@ -2,25 +2,32 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from distrl.core.errors import InputError
 from distrl.core.places import absolute, routes
 from distrl.core.privileges import Outline
 from distrl.core.secrets import public, secret_keys
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.description import labels, sensor_names, step_seconds
+from distrl.envs.documents import validated
+from distrl.envs.fmu.archive import Archive
+from distrl.envs.fmu.task import FmuSpec, FmuTask
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
 from distrl.logs.log import Log
 from distrl.logs.names import are_placeholders
-from distrl.store.manifests import StoredTask
+from distrl.store.manifests import FMU, StoredTask
+from distrl.store.shelf import Shelf
 
 
 def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
-    shown = public(recipe.kwargs)
+    shown, fmu = public(recipe.kwargs), recipe.fmu
     try:
         kwargs = json.loads(json.dumps(shown, allow_nan=False))
     except (TypeError, ValueError):
@@ -36,6 +43,8 @@ def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
         sensor_names=sensor_names(env),
         step_seconds=step_seconds(env.env),
         ending=recipe.ending,
+        fmu=json.loads(json.dumps(asdict(replace(fmu.spec, path=recipe.env)))) if fmu else {},
+        fmu_hash=fmu.archive.hash if fmu else "",
         **labels(env),
         **files_used(recipe),
     )
@@ -44,14 +53,35 @@ def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
 def files_used(recipe: Recipe, origins: Iterable[Path] = ()) -> dict[str, Any]:
     """The fields of a `StoredTask` that grow as the task runs. Its folder will be looked for from
     `origins`, from the library and from the working folder."""
-    if not (code := recipe.code):
-        return {"code": {}, "data": recipe.data_files()}
+    code, held = recipe.code, recipe.code or recipe.fmu
     starts = [*origins, *filter(None, [recipe.library]), Path()]
     return {
-        "code": code.imported,
+        "code": code.imported if code else {},
         "data": recipe.data_files(),
-        "routes": routes(Path(code.folder), starts) if code.folder else [],
+        "routes": routes(Path(held.folder), starts) if held and held.folder else [],
     }
+
+
+def stored_fmu(task: StoredTask, home: Path, shelf: Shelf | None) -> FmuTask:
+    """The very FMU of the run in `home`, or of the entry there if a `shelf` is given."""
+    spec, folder = validated(FmuSpec, task.fmu, f"The task of {home}"), task.find_folder(home)
+
+    def copies() -> Iterator[bytes]:
+        if shelf:
+            others = shelf.manifest(home.name).files.keys() - {FMU}
+            yield shelf.read(home.name, without=others)[1].get(FMU, b"")
+        # A run's control lies within the run, and a run that was killed has no copy yet.
+        for path in filter(None, [home / FMU, home.parent / FMU, folder and folder / task.env]):
+            with suppress(InputError):
+                yield Archive.read(path).content
+
+    for archive in (Archive.of(task.env, content) for content in copies()):
+        if archive.hash == task.fmu_hash:
+            return FmuTask(spec, archive, str(folder or ""))
+    raise InputError(
+        f"{home} has lost its copy of {task.env}, and no other with the SHA-256 {task.fmu_hash} "
+        "was found. Name the task file itself; `evaluate` takes it as --task."
+    )
 
 
 def stored_log(log: Log) -> StoredTask:

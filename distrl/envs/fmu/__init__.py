@@ -1,0 +1,1 @@
+"""An FMU for co-simulation, as a task."""
