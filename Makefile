@@ -2,11 +2,11 @@ PYTHON ?= python3
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-QUICK_TESTS := alignment benchmark_cache benchmark_peers deployed_policies endings families goals \
+QUICK_TESTS := alignment benchmark_cache benchmark_parts benchmark_peers deployed_policies endings families goals \
 	devices labels learners log_forms memory method_maths probing rbm real_logs seeding selection \
-	sharing tasks
+	sharing step_responses tasks
 
-.PHONY: demo check test test-lowest browser compiler minio lint benchmark benchmark-quick benchmark-classic benchmark-cluster benchmark-gpu benchmark-library benchmark-real-size benchmark-families benchmark-control benchmark-maps benchmark-speed
+.PHONY: demo check test test-lowest browser compiler minio lint benchmark benchmark-quick benchmark-gpu
 
 demo: .venv/installed
 	$(BIN)/distrl demo
@@ -45,42 +45,15 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/installed-dev
+benchmark: .venv/installed-dev compiler minio
 	$(PIP) --editable '.[plants]'
 	$(BIN)/python -m benchmarks
 
 benchmark-quick: .venv/installed-dev
 	$(BIN)/python -m benchmarks --quick
 
-benchmark-classic: .venv/installed-dev
-	$(BIN)/python -m benchmarks classic
-
-benchmark-cluster: .venv/installed-dev
-	$(BIN)/python -m benchmarks cluster
-
 benchmark-gpu: .venv/installed
 	$(BIN)/python -m benchmarks.gpu
-
-benchmark-library: .venv/installed-dev minio
-	$(BIN)/python -m benchmarks library
-
-benchmark-real-size: .venv/installed-dev
-	$(BIN)/python -m benchmarks real_size
-
-benchmark-families: .venv/installed-dev
-	$(BIN)/python -m benchmarks families
-
-benchmark-control: .venv/installed-dev
-	$(PIP) --editable '.[plants]'
-	$(BIN)/python -m benchmarks control
-
-benchmark-maps: .venv/installed-dev
-	$(BIN)/python -m benchmarks maps
-
-# MushroomRL pins old versions of everything, but its LSPI runs on the new ones.
-benchmark-speed: .venv/installed-dev
-	$(PIP) --no-deps mushroom-rl==1.10.2 opencv-python-headless tqdm
-	$(BIN)/python -m benchmarks speed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

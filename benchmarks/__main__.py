@@ -1,61 +1,45 @@
-"""python -m benchmarks [BENCHMARK] [--quick] [--tables] [--so-far]"""
+"""python -m benchmarks [PART...] [--quick] [--again] [--so-far] [--processes N]"""
 
 import argparse
 import os
-import re
-from functools import partial
-from importlib import import_module
-from pathlib import Path
+import sys
 
-import pandas as pd
-
-ROOT = Path(__file__).parent.parent
+from benchmarks import cache, pages
+from benchmarks.jobs import run_all
+from benchmarks.parts import PARTS, all_jobs
 
 
 def main():
     parser = argparse.ArgumentParser(description="Measure, and write the docs' tables.")
-    names = {path.stem for path in (ROOT / "benchmarks" / "tables").glob("[a-z]*.py")} - {
-        "statistics"
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
+    flags = {
+        "--quick": "a few runs on the tuning targets; the docs stay as they are",
+        "--again": "also run the jobs that are finished",
+        "--so-far": "store the finished jobs and write the tables, and run nothing",
     }
-    parser.add_argument("benchmark", nargs="?", default="autonomy", choices=sorted(names))
-    parser.add_argument(
-        "--quick", action="store_true", help="a small part; the docs stay as they are"
-    )
-    parser.add_argument(
-        "--tables", action="store_true", help="only rewrite them from stored results"
-    )
-    parser.add_argument(
-        "--so-far",
-        action="store_true",
-        help="store the main benchmark's finished jobs, and run none",
-    )
+    for flag, meaning in flags.items():
+        parser.add_argument(flag, action="store_true", help=meaning)
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     options = parser.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"There is no part named {min(unknown)}. Choose from {', '.join(PARTS)}.")
 
-    folder = ROOT / "benchmarks" / ("cache" if options.quick else "results")
-    results = folder / f"{options.benchmark}.parquet"
-    if not options.tables:
-        module = import_module(f"benchmarks.{options.benchmark}")
-        measure = (
-            module.so_far
-            if options.so_far
-            else partial(module.measure, processes=options.processes)
-        )
-        measured = measure(options.quick)
-        folder.mkdir(exist_ok=True)
-        measured.to_parquet(results)
-    tables = import_module(f"benchmarks.tables.{options.benchmark}").tables
-    for name, table in tables(pd.read_parquet(results), options.quick).items():
-        text = table.to_markdown(index=False, disable_numparse=True)
-        print(f"\n{name}\n{text}")
-        if not options.quick:
-            put_in_docs(name, text)
-
-
-def put_in_docs(name, text):
-    block = re.compile(rf"(<!-- table: {name} -->\n).*?(<!-- end -->)", re.DOTALL)
-    for page in (ROOT / "docs").glob("*.md"):
-        page.write_text(block.sub(lambda match: f"{match[1]}{text}\n{match[2]}", page.read_text()))
+    jobs, failed = all_jobs(options.quick), []
+    if not options.so_far:
+        wanted = [job for job in jobs if job.part.split("/")[-1] in (options.parts or PARTS)]
+        due = [job for job in wanted if options.again or not job.record()]
+        failed = run_all(due, options.processes)
+    records = [record for job in jobs if (record := job.record())]
+    if not options.quick:
+        cache.store(records)
+    tables = pages.tables(jobs, records)
+    for name, text in tables.items():
+        if text != pages.UNMEASURED and not (options.quick and name in pages.OVERVIEWS):
+            print(f"\n{name}\n{text}")
+    if not options.quick:
+        pages.write(tables, records)
+    if failed:
+        sys.exit(f"These failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -1,82 +1,80 @@
-"""Work that is kept on disk, so that a benchmark resumes where it stopped."""
+"""Each finished job's record, under a hash of the code that made it.
+
+Records are kept in the cache as jobs finish, and gathered in one stored file, from which another
+machine can go on.
+"""
 
 import ast
 import json
+import os
 import re
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache
-from multiprocessing import get_context
 from pathlib import Path
 
-from rich.progress import track
-
 import distrl
-from distrl.cluster.inline import InlineWorkers
 from distrl.store.files import write_whole
 from distrl.store.shelf import digest
 
-CACHE = Path(__file__).parent / "cache"
-_METHOD_PACKAGES = "agents alignment core dynamics envs policies ranking sources thesis transfer"
+HERE = Path(__file__).parent
+CACHE = Path(os.environ.get("BENCHMARK_CACHE", HERE / "cache")).absolute()
+STORED = HERE / "results.jsonl"
+TASKS = tuple(HERE / f"{name}.py" for name in ("targets", "bodies", "loops"))
+METHODS = "agents alignment core dynamics envs policies ranking sources transfer"
 
 
-def _file(folder, key):
-    return CACHE / folder / (re.sub(r"[^\w.-]+", "-", key) + ".json")
-
-
-def cached(folder, key, compute):
-    """The rows stored under `key`, computing them first if there are none."""
-    if not (path := _file(folder, key)).exists():
-        rows = compute()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, json.dumps(rows).encode())
-    return json.loads(path.read_text())
+def code_version(files):
+    """Names some code, so that the results of other code are not taken for its own."""
+    return digest("".join(_without_docstrings(file.read_text()) for file in files).encode())
 
 
 @cache
-def code_version(files):
-    """Names some code, so that the results of other code are not taken for its own."""
-    return digest("".join(map(_without_docstrings, files)).encode())
-
-
-def _without_docstrings(path):
-    tree = ast.parse(path.read_text())
+def _without_docstrings(text):
+    tree = ast.parse(text)
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             node.value.value = ""
     return ast.unparse(tree)
 
 
-def versioned(folder):
-    """The folder for results of the methods' present code."""
+@cache
+def version_of(packages):
+    """Of the benchmark's tasks, and of those packages of distrl."""
     root = Path(distrl.__file__).parent
-    files = (path for name in _METHOD_PACKAGES.split() for path in (root / name).rglob("*.py"))
-    return CACHE / f"{folder}-{code_version(tuple(sorted(files)))}"
+    files = sorted(path for name in packages.split() for path in (root / name).rglob("*.py"))
+    return code_version((*TASKS, *files))
 
 
-def _one(job):
-    return InlineWorkers().submit(cached, *job, trainer=True).result()
+def versioned(folder):
+    """A folder for what the methods' present code makes."""
+    return CACHE / f"{folder}-{version_of(METHODS)}"
 
 
-def run_all(label, jobs, processes):
-    """The rows of every (folder, key, compute) job."""
-    with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
-        return [row for rows in track(pool.map(_one, jobs), label, len(jobs)) for row in rows]
+def _file(key, code):
+    return CACHE / "records" / code / (re.sub(r"[^\w./-]+", "-", key) + ".json")
 
 
-def finished(jobs):
-    """The rows of those jobs that are done, each with the job's place in the cache."""
-    files = [file for folder, key, _ in jobs if (file := _file(folder, key)).exists()]
-    return [
-        row | {"job": str(file.relative_to(CACHE))}
-        for file in files
-        for row in json.loads(file.read_text())
-    ]
+def keep(record):
+    (file := _file(record["job"], record["code"])).parent.mkdir(parents=True, exist_ok=True)
+    # NumPy's numbers become plain ones, and those that JSON lacks become null.
+    plain = json.loads(
+        json.dumps(record, default=lambda v: v.item()), parse_constant=lambda _: None
+    )
+    write_whole(file, json.dumps(plain).encode())
 
 
-def restore(results):
-    """Put stored rows back into the cache, so that another machine goes on from them."""
-    for job, rows in results.groupby("job"):
-        if not (file := CACHE / job).exists():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            kept = rows.dropna(axis=1, how="all").to_json(orient="records", double_precision=15)
-            write_whole(file, kept.encode())
+def find(key, code):
+    """The job's record, or None."""
+    if (file := _file(key, code)).exists():
+        return json.loads(file.read_text())
+    return _by_job(STORED.read_text()).get((key, code)) if STORED.exists() else None
+
+
+@cache
+def _by_job(text):
+    return {(each["job"], each["code"]): each for each in map(json.loads, text.splitlines())}
+
+
+def store(records):
+    """These take the place of all that were stored, one to a line."""
+    lines = sorted(json.dumps(record) + "\n" for record in records)
+    write_whole(STORED, "".join(lines).encode())

@@ -1,21 +1,20 @@
 """Two control loops with delay and noise, against PI controllers; and ask and tell's latency."""
 
-import shutil
-import time
 from dataclasses import dataclass
 from functools import partial
 
 import gymnasium as gym
 import numpy as np
-import pandas as pd
 
 import distrl
-from benchmarks import loops
-from benchmarks.cache import run_all, versioned
+from benchmarks import loops, playing, sources
+from benchmarks.commands import clocked
+from benchmarks.jobs import Job
+from benchmarks.results import by, count, spread
 
-FOLDER = versioned("control")
 SEEDS = range(311, 316)
-_BUDGET, _EPISODES = 2000, 40
+_BUDGET, _EPISODES, SOURCES = 2000, 40, ("Motor", "Reactor")
+_QUANTILES = "median", "99th percentile", "worst"
 
 
 @dataclass(frozen=True)
@@ -51,32 +50,21 @@ LOOPS = {
 }
 # Each arm's baseline, and its memory.
 ARMS = {
+    "no flags": (None, None),
     "--memory auto": (None, "auto"),
     "--memory auto, tuned PI as baseline": ("tuned", "auto"),
     "--memory auto, sluggish PI as baseline": ("sluggish", "auto"),
-    "no flags": (None, None),
 }
 
 
-def measure(quick, processes):
-    rows = run_all("Sources", [job(add, name) for name in LOOPS], processes)
-    seeds = SEEDS[:1] if quick else SEEDS
-    jobs = [job(run, name, arm, seed) for name in LOOPS for arm in ARMS for seed in seeds]
-    rows += run_all("Runs", jobs, processes)
-    return pd.DataFrame(rows + run_all("Latency", [job(latency)], 1))
-
-
-def job(work, *arguments):
-    return FOLDER, "-".join([work.__name__, *map(str, arguments)]), partial(work, *arguments)
-
-
-def _library():
-    return distrl.Library(FOLDER / "library", inline=True)
-
-
-def add(name):
-    _library().add(LOOPS[name].env, replace=True)
-    return []
+def jobs():
+    runs = [
+        Job(run, (name, arm, seed), needs=SOURCES, turn=turn)
+        for turn, seed in enumerate(SEEDS)
+        for arm in ARMS
+        for name in LOOPS
+    ]
+    return [*runs, Job(latency, needs=SOURCES, alone=True)]
 
 
 def played(loop, controller):
@@ -96,45 +84,74 @@ def played(loop, controller):
 
 
 def run(name, arm, seed):
-    loop, (tuning, memory), out = LOOPS[name], ARMS[arm], FOLDER / "runs" / f"{name}-{arm}-{seed}"
-    baseline, started = tuning and loop.controller(tuning), time.process_time()
-    shutil.rmtree(out, ignore_errors=True)
+    loop, (tuning, memory) = LOOPS[name], ARMS[arm]
+    baseline = tuning and loop.controller(tuning)
     options = {"budget": _BUDGET, "seed": seed, "memory": memory, "baseline": baseline}
-    summary = _library().transfer(loop.env, set=loop.changes, out=out, **options).summary
-    row = {"table": "runs", "task": name, "arm": arm, "seed": seed}
-    row |= {"seconds": time.process_time() - started}
-    row |= {key: summary[key] for key in ("failures", "chosen", "chosen_kind", "memory")}
-    if gain := (summary["baseline"] or {}).get("gain"):
-        row |= {"gain_low": gain["low"], "gain_high": gain["high"]}
+    done, row = playing.transfer(
+        f"{name} {arm}", loop.env, set=loop.changes, source=SOURCES, **options
+    )
+    row |= {"table": "loops", "plant": name, "run": arm, "failures": done.summary["failures"]}
+    row["kept"] = done.summary["chosen_kind"] == "baseline"
     peer = played(loop, loop.controller(tuning or "tuned"))
     row |= {f"pi_{key}": value for key, value in peer.items()}
-    return [row | played(loop, distrl.load_policy(out, baseline))]
+    return [row | played(loop, distrl.load_policy(done.path, baseline))]
 
 
 def latency():
     """Of ask plus tell on the motor, beside a step of Gymnasium's Pendulum in the same run."""
-    loop, out, ours, theirs = LOOPS["motor"], FOLDER / "runs" / "latency", [], []
+    loop, ours, theirs = LOOPS["motor"], [], []
     plant, peer = loop.simulator(**loop.changes), gym.make("Pendulum-v1").unwrapped
     peer.reset(seed=0)
-    shutil.rmtree(out, ignore_errors=True)
     options = {"memory": 4, "baseline": loop.controller("sluggish"), "max_action_change": 0.5}
+    options |= {"budget": _BUDGET, "source": SOURCES, "out": "run"}
     spaces = plant.observation_space, plant.action_space
-    with _library().experiment(*spaces, 100, budget=_BUDGET, out=out, **options) as experiment:
+    with sources.library().experiment(*spaces, 100, **options) as experiment:
         for number, episode in enumerate(experiment):
             observation, _ = plant.reset(seed=number)
             while not episode.over:
-                asking, action = _timed(episode.ask, observation)
+                asking, action = clocked(episode.ask, observation)
                 observation, reward, tripped, *_ = plant.step(action)
-                ours.append(asking + _timed(episode.tell, observation, reward, tripped)[0])
-                theirs.append(_timed(peer.step, action)[0])
+                ours.append(asking + clocked(episode.tell, observation, reward, tripped)[0])
+                theirs.append(clocked(peer.step, action)[0])
     return [
-        {"table": "latency", "arm": arm, "median": np.median(times), "worst": max(times)}
-        | {"percentile_99": np.quantile(times, 0.99)}
-        for arm, times in (("ask plus tell", ours), ("a step of Pendulum-v1", theirs))
+        {"table": "latency", "work": work, "calls": len(times)}
+        | dict(zip(_QUANTILES, np.quantile(times, [0.5, 0.99, 1]), strict=True))
+        for work, times in (("`ask` plus `tell`", ours), ("a step of Pendulum-v1", theirs))
     ]
 
 
-def _timed(function, *arguments):
-    started = time.perf_counter()
-    result = function(*arguments)
-    return time.perf_counter() - started, result
+def _cells(own):
+    return {
+        "seeds": len(own),
+        "the PI's cost": f"{own.pi_cost.mean():.2f}",
+        "cost ÷ the PI's": spread(own.cost / own.pi_cost, worst=max),
+        "movement ÷ the PI's": spread(own.movement / own.pi_movement, ".1f", max),
+        "trips in learning": spread(own.failures, ".1f", max),
+        "trips afterwards": own.trips.sum(),
+        "baseline kept": count(own.kept) * ("baseline" in own.run.iloc[0]),
+    }
+
+
+def _latency(results):
+    rows = results("latency").drop(columns="table")
+    return rows.assign(**{key: (1000 * rows[key]).map("{:.3f} ms".format) for key in _QUANTILES})
+
+
+def _costs(plant, most, results):
+    own = results("loops", plant=plant, run="no flags")
+    costs = own.cost / own.pi_cost
+    return spread(costs, worst=max), len(own), costs.mean() <= most
+
+
+TABLES = {
+    "loops": lambda results: by(
+        results("loops").sort_values("plant", kind="stable"), ["plant", "run"], _cells
+    ),
+    "latency": _latency,
+}
+GOALS = {
+    (f"The {plant}'s cost ÷ a tuned PI's, with no flags", f"At most {most}"): partial(
+        _costs, plant, most
+    )
+    for plant, most in (("motor", 0.74), ("reactor", 0.69))
+}

@@ -3,6 +3,9 @@
 from dataclasses import replace
 
 from benchmarks import sources
+from benchmarks.jobs import Job
+from benchmarks.targets import REPORTED, SEEDS
+from benchmarks.transfer import QUICK
 from distrl.alignment.seeding import Inferred, fitted_simulator
 from distrl.alignment.unchanged import unchanged_map
 from distrl.core.memory import Memory
@@ -12,6 +15,18 @@ from distrl.envs.checked import CheckedEnv
 from distrl.transfer.ledger import Ledger
 
 _SEEN, _UNSEEN, _UPDATES = 200, 1000, 360
+
+
+def jobs():
+    return [
+        Job(errors, (target, seed), needs=[target.body], turn=turn)
+        for turn, seed in enumerate(SEEDS)
+        for target in REPORTED.values()
+    ]
+
+
+def quick_jobs():
+    return [Job(errors, (target, 1), needs=[target.body]) for target in QUICK]
 
 
 def errors(target, seed):
@@ -43,3 +58,12 @@ def _steps(target, source, count, seed):
     ledger = Ledger(CheckedEnv(target.plain(), target.name), count, seed)
     ledger.follow(ledger.probe(count, source.policy))
     return ledger.experience
+
+
+def _table(results):
+    rows = results("errors")
+    means = rows.pivot_table("error", "target", "arm", sort=False).map("{:.3f}".format)
+    return means.assign(seeds=rows.groupby("target").seed.nunique()).reset_index()
+
+
+TABLES = {"errors": _table}

@@ -1,48 +1,53 @@
-"""What a large library, a bucket and the service cost. Run it on a quiet machine."""
+"""What a large library and a bucket cost."""
 
+import sys
+from pathlib import Path
 from unittest import mock
 
 import gymnasium as gym
 import pandas as pd
 
 import distrl
-from benchmarks import service
-from benchmarks.cache import CACHE, cached, versioned
-from benchmarks.commands import in_scratch, timed
+from benchmarks.cache import CACHE
+from benchmarks.commands import timed
+from benchmarks.jobs import Job, Stock
+from benchmarks.results import by
 from distrl.store.manifests import encode_manifest
 from distrl.store.s3 import Objects
 from distrl.store.shelf import Shelf
 from tests.buckets import s3_server
 
-FOLDER, SIZES = versioned("library"), (100, 10_000)
-_DISTINCT = CACHE / "small-sources"
+PACKAGES = "operations store"
+DISTINCT, _SIZES = CACHE / "small-sources", (100, 10_000)
 _SMALL = {"source_steps": 12_000, "family_members": 40, "family_updates": 500}
-_TASKS = "distrl/PendulumBalance-v0", "distrl/SingleMass-v0", "distrl/MountainCar-v0"
+_NAMES = "PendulumBalance", "SingleMass", "MountainCar"
 
 
-def measure(quick, processes):
-    if not Shelf(_DISTINCT).names():
-        distrl.Library(_DISTINCT, inline=True).add(*_TASKS, settings=_SMALL)
-    return pd.DataFrame(
-        row
-        for work in (sizes, bucket, served)
-        for row in cached(FOLDER, work.__name__, lambda work=work: in_scratch(work))
-    )
+def add(name):
+    distrl.Library(DISTINCT, inline=True).add(f"distrl/{name}-v0", name=name, settings=_SMALL)
 
 
-def copies(folder, size):
+def timing(work):
+    return Job(work, needs=_NAMES, stock=Stock(DISTINCT, add), alone=True)
+
+
+def jobs():
+    return [timing(sizes), timing(bucket)]
+
+
+def _copies(size):
     """The distinct sources under so many names. Their files are links, to spare the disk."""
-    manifests = list(map(Shelf(_DISTINCT).manifest, Shelf(_DISTINCT).names()))
+    manifests, folder = list(map(Shelf(DISTINCT).manifest, _NAMES)), Path(str(size)).absolute()
     for number in range(size):
         manifest = manifests[number % len(manifests)]
-        (home := folder / str(size) / f"source-{number}").mkdir(parents=True)
-        (home / manifest.content_hash).symlink_to(_DISTINCT / manifest.name / manifest.content_hash)
+        (home := folder / f"source-{number}").mkdir(parents=True)
+        (home / manifest.content_hash).symlink_to(DISTINCT / manifest.name / manifest.content_hash)
         tagged = manifest.model_copy(update={"tags": [f"group-{number // 10}"]})
         (home / "manifest.json").write_bytes(encode_manifest(tagged))
-    return folder / str(size)
+    return folder
 
 
-def log_in(folder):
+def small_log():
     env, rows = gym.make("MountainCar-v0", max_episode_steps=100), []
     env.action_space.seed(0)
     for episode in range(5):
@@ -52,41 +57,79 @@ def log_in(folder):
             rows.append((*seen, action, reward, cut))
             seen = following
     columns = ["obs_0", "obs_1", "action", "reward", "truncated"]
-    pd.DataFrame(rows, columns=columns).to_csv(folder / "log.csv", index=False)
-    return folder / "log.csv"
+    pd.DataFrame(rows, columns=columns).to_csv("log.csv", index=False)
+    return "log.csv"
 
 
-def sizes(folder):
-    rows, log = [], log_in(folder)
-    for size in SIZES:
-        where = "--library", copies(folder, size)
-        tagged = "list", "--tag", "group-3", *where
+def sizes():
+    rows, log = [], small_log()
+    for size in _SIZES:
+        where = "--library", (folder := _copies(size))
+        tagged, rank = ("list", "--tag", "group-3", *where), ("rank", log, "--inline", *where)
         works = {"the first `list --tag`": tagged, "`list --tag`": tagged}
-        works |= {"`list --json`": ("list", "--json", *where)}
-        works |= {"the first `rank`": (rank := ("rank", log, "--inline", *where)), "`rank`": rank}
+        works |= {"`list --json`": ("list", "--json", *where), "warming": rank, "`rank`": rank}
         for work, line in works.items():
-            seconds, memory, _ = timed(folder, *line)
-            rows.append(
-                {"table": "sizes", "work": work, "size": size, "seconds": seconds, "memory": memory}
-            )
-    return [row for row in rows if row["work"] != "the first `rank`"]
+            seconds, gigabytes, _ = timed(*line)
+            row = {"table": "sizes", "work": work, "size": size}
+            rows += [row | {"seconds": seconds, "gigabytes": gigabytes}] * (work != "warming")
+    opened = []
+    sys.addaudithook(lambda event, given: event == "open" and opened.append(str(given[0])))
+    distrl.Library(folder).list(tag="group-3")
+    return [*rows, {"table": "listing", "files": sum("/source-" in name for name in opened)}]
 
 
-def bucket(folder):
-    disk, log, url = copies(folder, SIZES[0]), log_in(folder), "s3://team/library"
-    with s3_server(folder / "server"):
-        distrl.Library(disk).copy("*", to=url)
+def bucket():
+    """The requests are counted with half of the entries too, to see whether they grow."""
+    disk, log, url, requests = _copies(_SIZES[0]), small_log(), "s3://team/library", []
+    counted = mock.patch.object(
+        Objects, "_explained", autospec=True, side_effect=Objects._explained
+    )
+    with s3_server(Path("server").absolute()):
+        for half in (0, 1):
+            distrl.Library(disk).copy(*Shelf(disk).names()[half::2], to=url)
+            distrl.Library(url, inline=True).rank(log)
+            with counted as asked:
+                distrl.Library(url, inline=True).rank(log)
+            requests.append(asked.call_count)
         turns = [
-            [timed(folder, "rank", log, "--inline", "--library", place)[0] for place in (disk, url)]
+            [timed("rank", log, "--inline", "--library", place)[0] for place in (disk, url)]
             for _ in range(2)
         ]
-        with mock.patch.object(
-            Objects, "_explained", autospec=True, side_effect=Objects._explained
-        ) as asked:
-            distrl.Library(url, inline=True).rank(str(log))
-    on_disk, in_bucket = min(each[0] for each in turns), turns[1][1]
-    return [{"table": "bucket", "disk": on_disk, "bucket": in_bucket, "requests": asked.call_count}]
+    row = {"table": "bucket", "disk": min(each[0] for each in turns), "bucket": turns[1][1]}
+    return [row | {"half_requests": requests[0], "requests": requests[1]}]
 
 
-def served(folder):
-    return service.measure(_DISTINCT, log_in(folder))
+def _cells(own):
+    few, many = own.to_dict("records")
+    cells = {f"{row['size']:,} entries": f"{row['seconds']:.1f} s" for row in (few, many)}
+    cells["ratio"] = f"{many['seconds'] / few['seconds']:.2f}"
+    return cells | {"peak memory": f"{many['gigabytes']:.2f} GB", "runs": 1}
+
+
+def _rank(results):
+    few, many = results("sizes", work="`rank`").to_dict("records")
+    ratio, memory = many["seconds"] / few["seconds"], many["gigabytes"]
+    return f"{ratio:.2f}; {memory:.2f} GB", 1, ratio <= 3 and memory < 1
+
+
+def _files(results):
+    files = results.one("listing")["files"]
+    return str(files), 1, not files
+
+
+def _bucket(results):
+    row = results.one("bucket")
+    ratio, before, after = row["bucket"] / row["disk"], row["half_requests"], row["requests"]
+    text = f"{ratio:.2f}, in {row['bucket']:.1f} s; {before} requests, then {after}"
+    return text, 1, ratio <= 1.5 and after <= before
+
+
+TABLES = {"sizes": lambda results: by(results("sizes"), ["work"], _cells)}
+GOALS = {
+    ("`rank` of 10,000 entries ÷ that of 100", "At most 3, under 1 GB"): _rank,
+    ("Entries' files that a warm `list --tag` reads", "0"): _files,
+    (
+        "A warm `rank` from a bucket ÷ from a disk",
+        "At most 1.5; no more requests for twice the entries",
+    ): _bucket,
+}

@@ -2,13 +2,12 @@
 
 import time
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from benchmarks import bodies, sources
-from benchmarks.cache import run_all, versioned
+from benchmarks.jobs import Job
+from benchmarks.results import by, count, spread
 from distrl.alignment.probe import Probe
 from distrl.cluster.inline import InlineWorkers
 from distrl.envs.checked import CheckedEnv
@@ -17,7 +16,6 @@ from distrl.transfer.ledger import Ledger
 from distrl.transfer.rounds import Privileges, cleaned_experience
 from distrl.transfer.schedule import FIRST_LOOK
 
-FOLDER = versioned("maps")
 BODIES = ("Hopper-v5", "HalfCheetah-v5")
 # Each seed draws a wiring, and the body's physics from these ranges. Tuning used seeds under 100.
 SEEDS = range(441, 461)
@@ -31,23 +29,13 @@ CASES = {
 _PROBE = 1000
 
 
-def measure(quick, processes):
-    sources.build(processes, BODIES)
-    cases = list(CASES)[: 1 if quick else None]
-    jobs = [job(maps, body, case) for body in BODIES for case in cases]
-    return pd.DataFrame(run_all("Maps", jobs, processes))
+def jobs():
+    return [Job(maps, (body, case), needs=[body]) for case in CASES for body in BODIES]
 
 
-def job(work, *arguments):
-    return FOLDER, "-".join([work.__name__, *map(str, arguments)]), partial(work, *arguments)
-
-
-def maps(body, case, seeds=SEEDS):
-    source = sources.source(body)
-    return [
-        {"table": "maps", "task": body, "arm": case, "seed": seed} | _found(source, case, seed)
-        for seed in seeds
-    ]
+def maps(body, case):
+    source, labels = sources.source(body), {"table": "maps", "body": body, "case": case}
+    return [labels | {"seed": seed} | _found(source, case, seed) for seed in SEEDS]
 
 
 def _found(source, case, seed):
@@ -67,11 +55,25 @@ def _found(source, case, seed):
     probe, started = Probe.of_target(experience, None, rng), time.process_time()
     found, _ = recognised_maps(source, experience, probe, seed)
     row = {"seconds": time.process_time() - started, "recognised": bool(found), "exact": False}
+    row["scale_error"] = None
     if not found:
         return row
     matrix, present = found[0].observations.matrix, env.sensors.any(1)
     gains = np.diag(env.sensors @ matrix[: env.sensors.shape[1]])[present]
     sensors = (gains > 0) & (np.count_nonzero(matrix, axis=0)[present] == 1)
     motors = np.diag(found[0].actions.frame.matrix @ env.motors.T) > 0
-    row |= {"exact": bool(sensors.all() and motors.all()), "least_sure": found[0].sureness.min()}
-    return row | {"scale_error": np.abs(gains - 1).mean()}
+    exact = bool(sensors.all() and motors.all())
+    return row | {"exact": exact, "scale_error": np.abs(gains - 1).mean()}
+
+
+def _cells(own):
+    return {
+        "exact": count(own.exact),
+        "wrong": (own.recognised & ~own.exact).sum(),
+        "not recognised": (~own.recognised).sum(),
+        "error of the scales": spread(own.scale_error[own.exact], ".0%", max),
+        "seconds": f"{own.seconds.mean():.1f}",
+    }
+
+
+TABLES = {"maps": lambda results: by(results("maps"), ["body", "case"], _cells)}

@@ -8,35 +8,32 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
+from benchmarks import published_tables, sources
 from benchmarks import thesis_tasks as thesis
-from benchmarks.cache import run_all, versioned
-from benchmarks.experiments import METHODS
-from benchmarks.thesis_tasks import WORKERS, checked, mean_return, random_steps
+from benchmarks.jobs import Job
+from benchmarks.playing import checked
+from benchmarks.thesis_tasks import (
+    default_loop,
+    learned,
+    mean_return,
+    paired,
+    random_steps,
+    samples_by,
+)
 from benchmarks.worlds import family, make
-from distrl.agents.dyna import fitted_q_policy
-from distrl.agents.protocol import Learner
-from distrl.alignment.pair import Pair
-from distrl.alignment.probe import Probe
-from distrl.alignment.protocols import Mapping, Measure
-from distrl.alignment.search import align
+from distrl.alignment.protocols import Measure
 from distrl.core.methods import LEARNERS, MAPPINGS, MEASURES, NFQ, choose_method
-from distrl.core.samples import Samples
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
-from distrl.dynamics.machine import Machine
-from distrl.dynamics.simulator import Simulator
-from distrl.dynamics.training import fine_tune
 from distrl.envs.privileged import CountedSimulator, transition_table
+from distrl.ranking.drbdist import DRBDist
 from distrl.thesis.finite.tables import optimal_values
 from distrl.thesis.finite.transfer import transfer_policy
 from distrl.thesis.mappings.ftrrbm_published import PublishedFTrRBM
 from distrl.thesis.measures import rbdist
-from distrl.transfer.learners import policy_of
-from distrl.transfer.ledger import Ledger
-from distrl.transfer.loop import Loop
 
+PACKAGES, TABLES = "thesis", published_tables.TABLES
 SEEDS = (101, 102, 103)
 CART_POLE = checked(partial(family, "CartPoleBalance", max_episode_steps=1500))
 # Table 4.1's pairs: the target, the variables shared with the source, and the thesis's reward.
@@ -54,56 +51,43 @@ SUBSPACES = {
 }
 
 
-def paired(name, experience, rng):
-    source, probe = thesis.catalogue().entry(name).source, Probe.of_target(experience, None, rng)
-    return Pair(source, experience, probe, align(source, probe, rng)[0])
+def jobs():
+    found = [Job(frozen_lake)]
+    for turn, seed in enumerate(SEEDS):
+        job = partial(Job, turn=turn)
+        found += [job(phases, (kind, seed), needs=[kind]) for kind in thesis.PHASES]
+        found += [job(distances, (seed,), needs=list(thesis.PHASES)), job(learners, (seed,))]
+        found += [job(to_cart_pole, (source, seed), needs=[source]) for source in ("IP", "MC")]
+        found += [
+            job(common_subspace, (source, steps, seed), needs=[source])
+            for source in SUBSPACES
+            for steps in (1000, 5000)
+        ]
+    return found
 
 
-def mapped(pair):
-    return pair.phi.carry(pair.source.policy)
+def _mapped(pair):
+    return pair.phi.policy_of(pair.source)
 
 
-def samples_by(mapping, pair, settings, rng):
-    steps = choose_method("mapping", mapping, MAPPINGS, Mapping).translate(pair, settings, rng)
-    steps = replace(steps, truncated=~steps.terminated)
-    return Samples(steps, np.ones(len(steps)))
-
-
-def learned(learner, experience, samples, settings, rng):
-    if learner != NFQ:
-        method = choose_method("learner", learner, LEARNERS, Learner)
-        return policy_of(method, experience, samples, settings, rng)
-    steps, transferred = experience.steps, samples and samples.steps
-    machine = fine_tune(
-        Machine.untrained(steps, experience.action_set, 0, rng), steps, 1000, rng, transferred, 0.1
-    )
-    simulator = Simulator.of(machine, experience, transferred, machine.memory, rng)
-    return fitted_q_policy(simulator, steps, None, settings, rng)
-
-
-def default_loop(build, source, budget, seed):
-    shortlist = partial(thesis.catalogue().shortlist, WORKERS, [source]) if source else None
-    return (
-        Loop(Ledger(build(), budget, seed), shortlist, METHODS, WORKERS)
-        .run()
-        .selection.leader()
-        .policy
-    )
+def _rows(labels, build, policies):
+    values = {name: mean_return(build, each, labels["seed"]) for name, each in policies.items()}
+    return [labels | {"method": name, "value": value} for name, value in values.items()]
 
 
 def phases(kind, seed):
     """Figures 7.3 to 7.8."""
-    rng, entry, rows = generator(seed, "phases", kind), thesis.catalogue().entry(kind), []
-    machine = rbdist.train(random_steps(checked(thesis.SOURCES[kind]), 5000, rng).steps, 1000, rng)
+    rng, rows = generator(seed, "phases", kind), []
+    machine = rbdist.train(random_steps(thesis.system(kind), 5000, rng).steps, 1000, rng)
     for phase in np.arange(3).repeat(5).tolist():
-        build = thesis.system(kind, phase, rng)
+        build = thesis.in_phase(kind, phase, rng)
         experience = random_steps(build, 5000, rng)
         pair, random = paired(kind, experience, rng), mean_return(build, None, seed)
         measured = {
             "rbdist": rbdist.reconstruction_error(machine, experience.steps),
-            "jumpstart": mean_return(build, entry.source.policy, seed) - random,
-            "drbdist": METHODS.measure.distance(entry.belief_network, pair),
-            "mapped_jumpstart": mean_return(build, mapped(pair), seed) - random,
+            "jumpstart": mean_return(build, pair.source.policy, seed) - random,
+            "drbdist": DRBDist().distance({}, pair),
+            "mapped_jumpstart": mean_return(build, _mapped(pair), seed) - random,
         }
         rows.append(
             {"table": "phases", "system": kind, "phase": phase + 1, "seed": seed} | measured
@@ -117,43 +101,27 @@ def distances(seed):
     names = ("drbdist-published", "drbdist", "dynamics", "gromov-wasserstein")
     measures = {name: choose_method("measure", name, MEASURES, Measure) for name in names}
     prepared = {
-        (name, kind): measure.prepare(thesis.catalogue().entry(kind).source, settings, rng)
+        (name, kind): measure.prepare(sources.source(kind), settings, rng)
         for name, measure in measures.items()
         for kind in thesis.PHASES
     }
     for number, (target, phase) in enumerate(
         (t, p) for t in thesis.PHASES for p in (0, 0, 1, 1, 2, 2)
     ):
-        build = thesis.system(target, phase, rng)
+        build = thesis.in_phase(target, phase, rng)
         experience = random_steps(build, 1000, rng)
         for source in thesis.PHASES:
             pair = paired(source, experience, generator(seed, number))
-            labels = {
-                "source": source,
-                "system": target,
-                "phase": phase + 1,
-                "seed": seed,
-                "number": number,
-            }
+            labels = {"source": source, "system": target, "phase": phase + 1}
+            labels |= {"seed": seed, "number": number}
             for name, measure in measures.items():
                 distance = measure.distance(prepared[name, source], pair)
                 rows.append(labels | {"table": "distances", "method": name, "value": distance})
             if target == "CP" != source and number % 2 == 0:
                 steps = samples_by("sparse-coding", pair, settings, rng).steps
                 published = learned("lspi", replace(experience, steps=steps), None, settings, rng)
-                for name, policy in {
-                    "published": published,
-                    "default": mapped(pair),
-                    "random": None,
-                }.items():
-                    rows.append(
-                        labels
-                        | {
-                            "table": "across",
-                            "method": name,
-                            "value": mean_return(build, policy, seed),
-                        }
-                    )
+                policies = {"published": published, "default": _mapped(pair), "random": None}
+                rows += _rows(labels | {"table": "across"}, build, policies)
     return rows
 
 
@@ -177,11 +145,7 @@ def to_cart_pole(source, seed):
         for learner, m in arms
     }
     policies["default loop"] = default_loop(CART_POLE, source, 1000, seed)
-    labels = {"table": "cart-pole", "source": source, "seed": seed}
-    return [
-        labels | {"method": name, "value": mean_return(CART_POLE, p, seed)}
-        for name, p in policies.items()
-    ]
+    return _rows({"table": "cart-pole", "source": source, "seed": seed}, CART_POLE, policies)
 
 
 def learners(seed):
@@ -197,11 +161,7 @@ def learners(seed):
         "fqi", experience, None, replace(settings, fqi_regressor="trees"), generator(seed)
     )
     policies |= {"default loop": default_loop(CART_POLE, None, 1000, seed), "random": None}
-    labels = {"table": "learners", "seed": seed}
-    return [
-        labels | {"method": name, "value": mean_return(CART_POLE, p, seed)}
-        for name, p in policies.items()
-    ]
+    return _rows({"table": "learners", "seed": seed}, CART_POLE, policies)
 
 
 def common_subspace(source, steps, seed):
@@ -218,14 +178,8 @@ def common_subspace(source, steps, seed):
         "default loop, no transfer": default_loop(build, None, steps, seed),
     }
     labels = {"table": "subspace", "source": source, "steps": steps, "seed": seed}
-    return [
-        labels
-        | {
-            "method": method,
-            "value": thesis_reward(mean_return(build, policy, seed) / experience.horizon),
-        }
-        for method, policy in policies.items()
-    ]
+    rows = _rows(labels, build, policies)
+    return [row | {"value": thesis_reward(row["value"] / experience.horizon)} for row in rows]
 
 
 def frozen_lake():
@@ -239,21 +193,3 @@ def frozen_lake():
     figures = {"distance": found.distance, "bound": found.bound, "true loss": found.loss}
     figures["greatest value"] = optimal_values(large, 0.9).max()
     return [{"table": "lake", "method": name, "value": value} for name, value in figures.items()]
-
-
-def measure(quick, processes):
-    run_all(
-        "Sources",
-        [(versioned("added-thesis"), n, partial(thesis.add_source, n)) for n in thesis.SOURCES],
-        processes,
-    )
-    works = [partial(frozen_lake)]
-    for seed in SEEDS[:1] if quick else SEEDS:
-        works += [partial(phases, kind, seed) for kind in thesis.PHASES]
-        works += [partial(distances, seed), partial(learners, seed)]
-        works += [partial(to_cart_pole, source, seed) for source in ("IP", "MC")]
-        works += [
-            partial(common_subspace, source, n, seed) for source in SUBSPACES for n in (1000, 5000)
-        ]
-    jobs = [(versioned("published"), f"{w.func.__name__}{w.args}", w) for w in works]
-    return pd.DataFrame(run_all("Experiments", jobs, processes))

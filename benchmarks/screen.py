@@ -1,31 +1,31 @@
 """Whether screening by signature picks as well as aligning every source."""
 
 import inspect
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 import distrl
-from benchmarks.cache import run_all, versioned
-from benchmarks.references import fresh_mean
-from benchmarks.suite import Target
-from benchmarks.worlds import Linear, family
-from distrl.cluster.inline import InlineWorkers
+from benchmarks.cache import CACHE
+from benchmarks.jobs import Job, Stock
+from benchmarks.playing import EPISODES, checked, fresh_mean
+from benchmarks.rankings import mapped_return, ranking_of
+from benchmarks.results import count
+from benchmarks.worlds import Linear, Rotated, family
 from distrl.core.seeds import generator
-from distrl.core.workers import silent
-from distrl.envs.checked import CheckedEnv
 from distrl.envs.families import FAMILIES
 from distrl.operations.catalogue import Catalogue
-from distrl.policies.exploration import uniform
 from distrl.ranking.drbdist import DRBDist
-from distrl.ranking.ranker import rank
 from distrl.store.shelf import Shelf
-from distrl.transfer.ledger import Ledger
-from distrl.transfer.rounds import Privileges, cleaned_experience
 
-QUICK_TRAINING = {"source_steps": 23_000, "source_samples": 4000, "dbn_updates": 400}
-TARGETS = 20
+_FOLDER, _TARGETS = CACHE / "screened-sources", 20
+_QUICK = {
+    "source_steps": 23_000,
+    "source_samples": 4000,
+    "family_members": 100,
+    "family_updates": 1000,
+}
 _FIXED = {"goal", "track", "max_speed", "tolerance", "max_angle"}
 
 
@@ -66,61 +66,46 @@ SOURCES = (
 )
 
 
-def library():
-    return distrl.Library(versioned("large-library"), inline=True)
+def add(name):
+    distrl.Library(_FOLDER, inline=True).add(SOURCES[name], name=name, settings=_QUICK)
 
 
-def _add(name):
-    library().add(SOURCES[name], name=name, settings=QUICK_TRAINING, replace=True)
-    return []
-
-
-def build_library(processes):
-    run_all(
-        "150 sources",
-        [(versioned("added-quickly"), name, partial(_add, name)) for name in SOURCES],
-        processes,
-    )
-
-
-@cache
-def _catalogue(shortlist):
-    shelf = Shelf(library().path)
-    return Catalogue(shelf, DRBDist(), distrl.Settings(shortlist=shortlist))
+def jobs():
+    options = {"needs": list(SOURCES), "stock": Stock(_FOLDER, add), "turn": 1}
+    return [Job(both_picks, (number,), **options) for number in range(_TARGETS)]
 
 
 def both_picks(number):
     """The return of the first source's mapped policy, with the screen and without."""
-    name, seed, workers = list(FAMILIES)[number % len(FAMILIES)], 101 + number, InlineWorkers()
-    target = Target(name, "kin", name, partial(varied, name, "target", number))
-
-    def build():
-        return CheckedEnv(target.disguised(seed), name)
-
-    def mean_return(behaviour):
-        return fresh_mean(build, behaviour, 20, seed)
-
-    ledger = Ledger(build(), 500, seed)
-    ledger.follow(ledger.probe(500))
-    experience = cleaned_experience(ledger, Privileges(), workers)
-    row = {
-        "target": name,
-        "seed": seed,
-        "random": mean_return(uniform(ledger.action_set, generator(seed))),
-    }
+    name, seed = list(FAMILIES)[number % len(FAMILIES)], 101 + number
+    build = checked(partial(Rotated, partial(varied, name, "target", number), seed))
+    row = {"table": "screen", "target": name, "seed": seed}
+    row["random"] = fresh_mean(build, None, EPISODES, seed)
     for way, size in (("screened", distrl.Settings().shortlist), ("exhaustive", len(SOURCES))):
-        shortlist = partial(_catalogue(size).shortlist, workers, list(SOURCES))
-        ranking = rank(shortlist, experience, None, DRBDist(), seed, workers, silent)
-        first = ranking.sources[0]
-        policy = first.maps[0].carry(ranking.shared[first.source].source.policy)
-        row |= {way: mean_return(policy.act), f"{way}_pick": first.source}
-    return [row]
+        catalogue = Catalogue(Shelf(_FOLDER), DRBDist(), distrl.Settings(shortlist=size))
+        ranking = ranking_of(build, catalogue, seed)
+        row[way] = mapped_return(build, ranking, 0, EPISODES, seed)
+        row[f"{way}_pick"] = ranking.sources[0].source
+        row.setdefault("shortlist", list(ranking.shared))
+    shortlist = row.pop("shortlist")
+    return [row | {"shortlisted": row["exhaustive_pick"] in shortlist}]
 
 
-def measure(quick, processes):
-    build_library(processes)
-    jobs = [
-        (versioned("screen"), str(n), partial(both_picks, n))
-        for n in range(2 if quick else TARGETS)
-    ]
-    return pd.DataFrame(run_all("Targets", jobs, processes))
+def _table(results):
+    rows = results("screen")
+    within = rows.screened >= rows.exhaustive - 0.05 * (rows.exhaustive - rows.random).abs()
+    line = {
+        "the best source is shortlisted": count(rows.shortlisted),
+        "the same pick": count(rows.screened_pick == rows.exhaustive_pick),
+        "within 5% of its gain over random, or better": count(within),
+    }
+    return pd.DataFrame([line])
+
+
+def _kept(results):
+    kept = results("screen").shortlisted
+    return count(kept), len(kept), kept.mean() >= 0.95
+
+
+TABLES = {"screen": _table}
+GOALS = {("Screening keeps the best of 150 sources", "19 of 20"): _kept}

@@ -3,40 +3,33 @@
 import os
 import re
 import secrets
-import statistics
 import subprocess
-import sys
-import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import httpx
-import psutil
 
-CLIENTS, REPEATS, GOAL = 32, 3, 5
+from benchmarks.commands import clocked, line, peak_gigabytes
+from benchmarks.library import DISTINCT, small_log, timing
+
+PACKAGES = "operations store service"
+_CLIENTS, _REPEATS = 32, 3
 
 
-def _command(*arguments):
-    return [sys.executable, "-m", "distrl", *map(str, arguments)]
-
-
-def _timed(work):
-    started = time.perf_counter()
-    result = work()
-    return time.perf_counter() - started, result
+def jobs():
+    return [timing(served)]
 
 
 @contextmanager
-def _served(library, folder):
-    """The server's process, and a client of it."""
-    token, line = secrets.token_hex(16), _command("serve", "--library", library, "--port", 0)
+def _server():
+    """Its process's id, and a client of it."""
+    token, command = secrets.token_hex(16), line("serve", "--library", DISTINCT, "--port", 0)
     variables = os.environ | {"DISTRL_TOKEN": token}
     with (
-        subprocess.Popen(
-            line, cwd=folder, env=variables, stderr=subprocess.PIPE, text=True
-        ) as server,
+        subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True) as server,
         ThreadPoolExecutor(1) as reader,
     ):
         try:
@@ -46,66 +39,54 @@ def _served(library, folder):
                     raise RuntimeError(f"distrl serve failed: {said}")
                 said += more
             reader.submit(server.stderr.read)
-            headers = {"Authorization": f"Bearer {token}"}
-            with httpx.Client(
-                base_url=address[1], headers=headers, timeout=None, trust_env=False
-            ) as client:
-                yield psutil.Process(server.pid), client
+            options = {"headers": {"Authorization": f"Bearer {token}"}, "trust_env": False}
+            with httpx.Client(base_url=address[1], timeout=None, **options) as client:
+                yield server.pid, client
         finally:
             server.terminate()
 
 
-def _peak_gigabytes(process):
-    """The kernel's own record, which misses no moment."""
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e9
+def served():
+    log = Path(small_log())
+    rank = partial(subprocess.check_output, line("rank", log, "--library", DISTINCT, "--json"))
+    with _server() as (pid, client), ThreadPoolExecutor(_CLIENTS) as clients:
 
-
-def measure(library_path, log_file):
-    """The log needs the usual column names, since it is given with no task file."""
-    log, library = Path(log_file).absolute(), str(library_path)
-    library = library if library.startswith("s3:") else Path(library).absolute()
-    line = _command("rank", log, "--library", library, "--json")
-    with tempfile.TemporaryDirectory() as folder, _served(library, folder) as (server, client):
-
-        def post():
+        def post(_=None):
             return client.post("/rank", content=log.read_bytes())
 
-        def run():
-            return subprocess.run(line, cwd=folder, capture_output=True, check=True).stdout
-
-        first_seconds = _timed(post)[0]
+        post()
         # In turn, so that a change in the machine's load falls on both.
-        pairs = [(_timed(run), _timed(post)) for _ in range(REPEATS)]
-        commands, requests = zip(*pairs, strict=True)
-        warm_peak, expected = _peak_gigabytes(server), commands[0][1]
-        with ThreadPoolExecutor(CLIENTS) as clients:
-            crowd_seconds, replies = _timed(
-                lambda: list(clients.map(lambda _: post(), range(CLIENTS)))
-            )
-        peak = _peak_gigabytes(server)
-    command, served = (statistics.median(s for s, _ in each) for each in (commands, requests))
-    right = sum(reply.content == expected for reply in replies)
-    refused = sum(r.status_code in (429, 503) and "Retry-After" in r.headers for r in replies)
-    return [
-        {
-            "table": "service",
-            "work": "A warm served ranking, against the command",
-            "goal": GOAL,
-            "ratio": command / served,
-            "command_seconds": command,
-            "served_seconds": served,
-            "first_served_seconds": first_seconds,
-            "equal": all(reply.content == expected for _, reply in requests),
-            "peak_gigabytes": warm_peak,
-        },
-        {
-            "table": "service",
-            "work": f"{CLIENTS} clients at once",
-            "right": right,
-            "refused": refused,
-            "wrong": CLIENTS - right - refused,
-            "seconds": crowd_seconds,
-            "peak_gigabytes": peak,
-        },
-    ]
+        pairs = [(*clocked(rank), *clocked(post)) for _ in range(_REPEATS)]
+        commands, outputs, requests, answers = zip(*pairs, strict=True)
+        row = {"table": "service", "command": median(commands), "served": median(requests)}
+        row |= {
+            "equal": all(each.content == outputs[0] for each in answers),
+            "warm": peak_gigabytes(pid),
+        }
+        replies = list(clients.map(post, range(_CLIENTS)))
+        row["peak"] = peak_gigabytes(pid)
+    row["right"] = sum(reply.content == outputs[0] for reply in replies)
+    row["refused"] = sum(
+        r.status_code in (429, 503) and "Retry-After" in r.headers for r in replies
+    )
+    return [row | {"wrong": _CLIENTS - row["right"] - row["refused"]}]
+
+
+def _faster(results):
+    row = results.one("service")
+    ratio = row["command"] / row["served"]
+    text = f"{ratio:.1f}, in {row['served']:.1f} s" + ", but another answer" * (not row["equal"])
+    return text, _REPEATS, ratio >= 5 and row["equal"]
+
+
+def _crowd(results):
+    row = results.one("service")
+    text = "{right} right, {refused} refused, {wrong} wrong; {peak:.2f} GB, from {warm:.2f}"
+    return text.format(**row), 1, not row["wrong"] and row["peak"] < 2 * row["warm"]
+
+
+TABLES = {}
+GOALS = {
+    ("Times faster that a served ranking is than the command", "5"): _faster,
+    ("32 clients at once", "None wrong, in under twice the memory of one"): _crowd,
+}

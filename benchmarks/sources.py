@@ -1,12 +1,12 @@
-"""The main benchmark's library: seven bodies, seven more versions of one, and three impostors."""
+"""The library: seven bodies, seven more versions of one, three impostors, and further tasks."""
 
 import time
 from functools import partial
 from pathlib import Path
 
 import distrl
-from benchmarks import bodies, loops
-from benchmarks.cache import CACHE, code_version, run_all
+from benchmarks import bodies, loops, worlds
+from benchmarks.cache import CACHE, HERE, code_version
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.seeds import generator
 from distrl.core.transitions import Transitions
@@ -55,6 +55,30 @@ IMPOSTORS = {
     "springs-11": partial(bodies.Springs, 11, 3),
     "springs-17": partial(bodies.Springs, 17, 6),
 }
+# The main runs and rankings are offered these.
+MAIN = (*BODIES, *IMPOSTORS, *VERSIONS)
+CRANE = f"{HERE.parent / 'examples/crane/crane.py'}:Crane"
+CRANE_RANGES = {"mass": (0.5, 2.5), "rope": (0.3, 2.0), "drag": (0.2, 2.0), "damping": (0.1, 1.0)}
+# The task and the options of each entry that only another part needs.
+SIDE = {
+    "Reactor": (f"{loops.__file__}:Reactor", {}),
+    "crane": (CRANE, {"vary": CRANE_RANGES}),
+    "cartpole": (
+        "distrl/CartPoleBalance-v0",
+        {"set": {"half_length": 0.7, "force": 12.0, "time_step": 0.025}},
+    ),
+    "acrobot": (worlds.acrobot, {}),
+    "car": (
+        "distrl/MountainCar-v0",
+        {"set": {"force": 0.0012, "gravity": 0.003, "time_step": 0.8}},
+    ),
+    "pendulum": ("Pendulum-v1", {"set": {"g": 8.0}}),
+    "MC": ("distrl/MountainCar-v0", {}),
+    "IP": ("distrl/PendulumBalance-v0", {}),
+    "CP": ("distrl/CartPoleBalance-v0", {}),
+    "mass": ("distrl/SingleMass-v0", {}),
+    "swing-up": ("distrl/PendulumSwingUp-v0", {}),
+}
 
 
 def library():
@@ -65,14 +89,6 @@ def source(name):
     return read_entry(Shelf(FOLDER), name).source
 
 
-def build(processes, names=None):
-    """The versions come last, since they start from their body."""
-    for part in ([*BODIES, *IMPOSTORS], VERSIONS):
-        missing = [name for name in part if name in (names or part) and name not in Shelf(FOLDER)]
-        jobs = [("added", f"{name}-{time.time()}", partial(add, name)) for name in missing]
-        run_all("Sources", jobs, processes)
-
-
 def add(name):
     if name in BODIES:
         library().add(BODIES[name], name=name)
@@ -80,9 +96,11 @@ def add(name):
         library().add(
             IMPOSTORS[name], name=name, settings=_QUARTER | {"source_steps": _IMPOSTOR_STEPS}
         )
+    elif name in SIDE:
+        task, options = SIDE[name]
+        library().add(task, name=name, **options)
     else:
         _add_version(name)
-    return []
 
 
 def trained_on(recipe, body, steps):

@@ -1,4 +1,4 @@
-"""Environments that only the benchmark needs: disguises, impostors and variants."""
+"""Environments that only the benchmark needs: small variants, impostors and a disguise."""
 
 from functools import cache
 
@@ -9,8 +9,6 @@ from scipy.linalg import expm
 
 import distrl.envs.families  # noqa: F401  (registers the shipped ids)
 
-SENSOR_NOISE = 0.05
-
 
 def make(env_id, **physics):
     return gym.make(env_id, disable_env_checker=True, **physics)
@@ -20,15 +18,10 @@ def family(name, **physics):
     return make(f"distrl/{name}-v0", **physics)
 
 
-def acrobot(second_mass, time_step):
+def acrobot():
     env = AcrobotEnv()
-    env.LINK_MASS_2, env.dt = second_mass, time_step
+    env.LINK_MASS_2, env.dt = 1.3, 0.17
     return gym.wrappers.TimeLimit(env, 500)
-
-
-def opposite(build):
-    """The same dynamics with the opposite goal."""
-    return gym.wrappers.TransformReward(build(), lambda reward: -reward)
 
 
 class Linear(gym.Env):
@@ -62,50 +55,29 @@ class Linear(gym.Env):
         return self.state, reward, distance > limit, self.age >= 200, {}
 
 
-class Disguise(gym.Wrapper):
-    """The same task behind other sensors and actions.
+class Rotated(gym.Wrapper):
+    """The same task with its actions reversed, and its sensors mixed by a random rotation,
+    rescaled by 0.1 to 10 and shifted."""
 
-    Sensors are mixed by a random rotation, rescaled by 0.1 to 10 and shifted, and actions are
-    reversed. With "shuffle-only" both are only put in a random order. `quirks` may add "noisy"
-    (5% of each sensor's spread), "constant", "duplicate" and "idle" (pure noise) sensors.
-    """
-
-    def __init__(self, env, spread, seed, quirks=()):
-        super().__init__(env)
-        rng, size = np.random.default_rng(seed), env.observation_space.shape[0]
-        self.spread, self.quirks = spread, quirks
-        self.noise = np.random.default_rng(seed)
-        self.order = None
-        if isinstance(env.action_space, gym.spaces.Discrete):
-            self.order = np.arange(env.action_space.n)[::-1]
-        if "shuffle-only" in quirks:
-            self.mixing, self.shift = np.eye(size)[rng.permutation(size)], np.zeros(size)
-            self.order = rng.permutation(self.order)
-        else:
-            rotation = np.linalg.qr(rng.normal(size=(size, size)))[0]
-            self.mixing = rotation / self.spread[:, None] * 10 ** rng.uniform(-1, 1, size)
-            self.shift = rng.normal(size=size)
-        size += len({"constant", "duplicate", "idle"} & set(quirks))
+    def __init__(self, build, seed):
+        super().__init__(build())
+        rng, size = np.random.default_rng(seed), self.observation_space.shape[0]
+        rotation = np.linalg.qr(rng.normal(size=(size, size)))[0]
+        self._mixing = rotation / _spread(build)[:, None] * 10 ** rng.uniform(-1, 1, size)
+        self._shift = rng.normal(size=size)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float64)
-
-    def _seen(self, observation):
-        if "noisy" in self.quirks:
-            observation = observation + SENSOR_NOISE * self.noise.normal(scale=self.spread)
-        seen = observation @ self.mixing + self.shift
-        extras = {"constant": 3.0, "duplicate": 2 * seen[0], "idle": self.noise.normal()}
-        return np.append(seen, [extras[quirk] for quirk in self.quirks if quirk in extras])
 
     def reset(self, *, seed=None, options=None):
         observation, info = self.env.reset(seed=seed, options=options)
-        return self._seen(observation), info
+        return observation @ self._mixing + self._shift, info
 
     def step(self, action):
-        observation, *rest = self.env.step(-action if self.order is None else self.order[action])
-        return self._seen(observation), *rest
+        observation, *rest = self.env.step(getattr(self.action_space, "n", 1) - 1 - action)
+        return observation @ self._mixing + self._shift, *rest
 
 
 @cache
-def sensor_spread(build):
+def _spread(build):
     """Each sensor's standard deviation under random actions."""
     env = build()
     env.action_space.seed(0)

@@ -1,34 +1,35 @@
-"""The main benchmark goes on from stored rows, but only from those of the same code."""
+"""The benchmark goes on from stored records, but only from those of the same code."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 
 from benchmarks import cache
+from benchmarks.jobs import Job
 
 
-def test_stored_rows_are_restored_and_not_measured_again(monkeypatch):
+def measured(value):
+    return [{"value": np.float64(value), "lacking": np.nan}]
+
+
+def test_a_stored_record_is_found_without_the_cache_but_not_for_other_code(monkeypatch):
     monkeypatch.setattr(cache, "CACHE", Path("cache").absolute())
-    jobs = [
-        ("runs", "a b", lambda: [{"x": 0.1}]),
-        ("runs", "c", lambda: [{"y": "z"}]),
-        ("runs", "d", None),
-    ]
-    rows = [cache.cached(*job) for job in jobs[:2]]
-    pd.DataFrame(cache.finished(jobs)).to_parquet("results.parquet")
+    monkeypatch.setattr(cache, "STORED", Path("results.jsonl").absolute())
+    job = Job(measured, (0.1,), part="part")
+    job.run()
+    cache.store([job.record()])
     shutil.rmtree("cache")
-    cache.restore(pd.read_parquet("results.parquet"))
-    again = [cache.cached(folder, key, None) for folder, key, _ in jobs[:2]]
-    assert [
-        [{k: v for k, v in row.items() if k != "job"} for row in each] for each in again
-    ] == rows
+    assert job.record()["rows"] == [{"value": 0.1, "lacking": None}]
+    assert replace(job, arguments=(0.2,)).record() is None
+    assert replace(job, packages="exports").record() is None
 
 
 def test_a_change_of_code_changes_its_name_and_one_of_words_does_not():
     def named(text):
         Path("module.py").write_text(text)
-        return cache._without_docstrings(Path("module.py"))
+        return cache.code_version([Path("module.py")])
 
     assert (
         named('"""One."""\nx = 1')

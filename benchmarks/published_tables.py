@@ -1,11 +1,7 @@
-"""The tables and plots of docs/published.md. The thesis's own figures are quoted from it."""
-
-from pathlib import Path
+"""The tables of docs/published.md. The thesis's own figures are quoted from it."""
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-DOCS = Path(__file__).parents[2] / "docs"
 TABLE_7_1 = {
     "MC": (1.15e-3, 5.71e-2, 6.13e-2),
     "IP": (4.28e-2, 1.59e-3, 6.42e-2),
@@ -22,27 +18,6 @@ TABLE_4_1 = {
     ("swing-up", 1000): "1.4, 3.1",
     ("swing-up", 5000): "6.1, 8.4",
 }
-
-
-def tables(results, quick):
-    parts = dict(list(results.groupby("table")))
-    if not quick:
-        plot(parts).savefig(DOCS / "published.png", dpi=100)
-    lake = parts["lake"].set_index("method").value
-    return {
-        "phases": phases(parts["phases"]),
-        "table-7-1": table_7_1(parts["distances"]),
-        "own-family": own_family(parts["distances"]),
-        "across": spread(parts["across"], ["source", "phase"], "method", 0).astype({"phase": int}),
-        "cart-pole": spread(parts["cart-pole"], ["method"], "source", 0).assign(
-            **{"thesis: IP, MC": lambda table: table.method.map(CONTROL_STEPS).fillna("")}
-        ),
-        "subspace": subspace(parts["subspace"]),
-        "learners": spread(
-            parts["learners"].assign(table="steps balanced"), ["method"], "table", 0
-        ),
-        "lake": pd.DataFrame([lake.map("{:.3g}".format)]),
-    }
 
 
 def spread(rows, index, columns, digits):
@@ -115,31 +90,40 @@ def subspace(rows):
     return table
 
 
-def plot(parts):
-    figure = Figure((11, 6.4), layout="constrained")
-    top, bottom = figure.subplots(2, 3)
-    for axes, (system, part) in zip(
-        top, parts["phases"].groupby("system", sort=False), strict=True
-    ):
-        for phase, rows in part.groupby("phase"):
-            axes.scatter(rows.rbdist, rows.jumpstart, 18, label=f"phase {phase:.0f}")
-        axes.set(title=f"{system}: figures 7.3 to 7.8", xlabel="RBDist", ylabel="jumpstart")
-    top[0].legend()
-    across = parts["across"].pivot_table("value", ["source", "phase"], "method")
-    across.index = [f"{source} {phase:.0f}" for source, phase in across.index]
-    across.plot.bar(
-        ax=bottom[0],
-        rot=0,
-        title="To cart-pole: figures 7.9, 7.10",
-        xlabel="source, target's phase",
-    )
-    cart_pole = parts["cart-pole"].pivot_table("value", "method", "source")
-    cart_pole.plot.barh(ax=bottom[1], title="Chapters 5 and 6", xlabel="steps balanced", ylabel="")
-    rewards = parts["subspace"].pivot_table("value", ["source", "steps"], "method")
-    rewards.index = [f"{source}\n{steps:.0f}" for source, steps in rewards.index]
-    rewards.plot.bar(ax=bottom[2], rot=0, title="Table 4.1", ylabel="reward a step")
-    bottom[2].set_ylim(-10, 17)
-    bottom[2].legend(fontsize=7)
-    for axes in bottom:
-        axes.tick_params(labelsize=8)
-    return figure
+def cart_pole(rows):
+    table = spread(rows, ["method"], "source", 0)
+    return table.assign(**{"thesis: IP, MC": table.method.map(CONTROL_STEPS).fillna("")})
+
+
+def _with_seeds(kind, make):
+    def table(results):
+        rows = results(kind)
+        groups = rows.groupby(
+            [key for key in ("source", "system", "steps") if key in rows] or "table"
+        )
+        seeds = groups.seed.nunique()
+        return (
+            make(rows)
+            .fillna("-")
+            .assign(seeds=" to ".join(map(str, sorted({seeds.min(), seeds.max()}))))
+        )
+
+    return table
+
+
+def _lake(results):
+    return pd.DataFrame([results("lake").set_index("method").value.map("{:.3g}".format)])
+
+
+TABLES = {
+    "phases": _with_seeds("phases", phases),
+    "table-7-1": _with_seeds("distances", table_7_1),
+    "own-family": _with_seeds("distances", own_family),
+    "across": _with_seeds("across", lambda rows: spread(rows, ["source", "phase"], "method", 0)),
+    "cart-pole": _with_seeds("cart-pole", cart_pole),
+    "subspace": _with_seeds("subspace", subspace),
+    "learners": _with_seeds(
+        "learners", lambda rows: spread(rows.assign(table="steps balanced"), ["method"], "table", 0)
+    ),
+    "lake": _lake,
+}

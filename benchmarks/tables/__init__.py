@@ -1,1 +1,0 @@
-"""From a benchmark's results to the tables and plots of the docs."""
