@@ -1,7 +1,10 @@
 """The pages, in a real browser."""
 
+import hashlib
+import runpy
 import shutil
 from datetime import datetime
+from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +14,7 @@ from playwright.sync_api import sync_playwright
 import distrl
 from distrl.report.wording import number
 from distrl.store.shelf import Shelf
+from tests import tanks
 from tests.conftest import QUICK, answer
 from tests.heaters import FILE, LAWS, PI
 from tests.test_store import copy_entry
@@ -94,7 +98,56 @@ def test_a_page_has_what_an_engineer_signs_off(browser, empty):
         "the baseline's is",
         f"{number(run.summary['baseline']['gain']['low'])} to",
         "50% of the range",
-        number(highest),
+        f"{highest:.6g}",
+        "it has not been evaluated",
+        "These are the run's own episodes",
     ):
         assert shown in text
     assert Path(run.summary["report"]).read_text().count("against time") == 3
+
+
+def test_an_evaluated_run_says_what_is_signed_and_prints_whole(browser, tmp_path_factory):
+    library = tanks.copy_here(tanks.make_run(tmp_path_factory.mktemp("tank")))
+    tanks.with_gain(1.25, 0.01)
+    areas = {"area": 2, **{f"p{n}": n / 10 for n in range(1, 9)}, MARKUP: 9}
+    rows = [
+        (name, value, value == 1, "m²", -5 - slope * (value - 1), 0.1 * (value == 3))
+        for name, slope in areas.items()
+        for value in (1, 3)
+    ]
+    columns = ["parameter", "value", "inferred", "unit", "return", "failure_chance"]
+    pd.DataFrame(rows, columns=columns).to_parquet("run/robustness.parquet")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("distrl.report.pages.write_report", lambda folder: None)
+        checked = library.evaluate("run", set={"area": 2}, episodes=2)
+    result = library.evaluate("run", baseline="tank.py:slow")
+    library.export("run", "policy.py")
+    program = runpy.run_path("policy.py")["policy"]._program
+    digest = hashlib.sha256(Path("run/policy.safetensors").read_bytes()).hexdigest()
+    assert digest in Path("policy.py").read_text()
+    text = text_of(browser, result["report"])
+    for shown in (
+        f"overshoot\t{result['tracking'][0]['overshoot']:.1f}%",
+        "\t9 s (worst 9 s)",
+        f"area = 2\t{number(checked['mean_return'])}\t0 of 2\t-7\t5%",
+        "cost no target steps",
+        "These move the forecast less: p2, p1.",
+        MARKUP,
+        f"{program['trusted_low'][0]:.6g}\t{program['trusted_high'][0]:.6g}",
+        digest,
+        f"with distrl {version('distrl')}",
+        "level\t-1.25 l/s per m\ngoal\t1.25 l/s per m\n1, for the offset\t0.01 l/s",
+    ):
+        assert shown in text
+
+    page = browser.new_page(viewport={"width": 1024, "height": 700})
+    page.goto(Path(result["report"]).absolute().as_uri())
+    verdict = page.locator(".verdict")
+    assert verdict.bounding_box()["y"] + verdict.bounding_box()["height"] < 700
+    for shown in ("supports using", number(result["gain"]["low"]), "behind the baseline in over"):
+        assert shown in verdict.inner_text()
+    # The width of A4 within its margins. On paper, nothing can be scrolled into view.
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 672, "height": 1000})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 672
+    assert page.locator(".signature").is_visible()

@@ -95,7 +95,7 @@ def added(rows: Sequence[Row]) -> None:
     entries(rows)
     for row in rows:
         if files := ", ".join(row["stored_files"]):
-            say(f"{row['name']} keeps the text of {files}.")
+            say(f"{row['name']} keeps a copy of {files}.")
 
 
 def demo(library: Sequence[Row], run: "Run") -> None:
@@ -221,7 +221,11 @@ def evaluation(result: Row) -> None:
             f"Failures: {baseline['failures']:,}.",
             f"Gain over the baseline: {wording.estimate(result['gain'])}",
         )
-    rows = [row for cells in wording.tracking_cells(sides.values()).values() for row in cells]
+    rows = [
+        [f"{sensor}: {heading}", *cells]
+        for sensor, own in wording.tracking_cells(sides.values()).items()
+        for heading, *cells in own
+    ]
     _table(["", *sides], rows + wording.control_cells(result["control_names"], sides.values()))
     if result["stored"] and not result["on_target"]:
         say("This differs from the run's own target, so the report lists it apart.")

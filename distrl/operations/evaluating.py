@@ -183,7 +183,7 @@ class _Match:
             "gain": gain,
             "stored": report is not None,
             "report": report and str(report),
-            "on_target": evaluation.manifest.on_target,
+            "on_target": not evaluation.manifest.conditions,
             **self.circumstances.versions(),
         }
 

@@ -33,6 +33,7 @@ from distrl.store.policies import StoredPolicy
 from distrl.store.runs import REPORT, read_summary, read_table
 from distrl.store.steps import table_steps
 from distrl.store.storage import digest
+from distrl.store.tasks import task_hash
 from distrl.transfer.ledger import Ledger
 
 POLICY: Final = "policy"
@@ -102,15 +103,19 @@ class Circumstances:
     def _differences(self, task: StoredTask, baseline: PlayedBaseline | None) -> list[str]:
         stored, own, (code, data) = self.stored, self.stored.task, self._changed_files
         alike = (task.env, task.sensor_names) == (own.env, own.sensor_names)
+        # The hash keeps apart the episodes of versions that the same words describe.
+        played = f"(version {task_hash(task.model_copy(update={'kwargs': {}}))[:8]})"
         files = data if self.rebuilt else code + data
         corrects_another = stored.actor.reads_advice and baseline and baseline.as_in_run is False
         found = {
             f"the task {redacted(task.env)}": not (self.rebuilt or alike),
-            f"a changed {', '.join(files)}": files,
+            f"another FMU or task file {played}": bool(task.fmu)
+            and (task.fmu, task.fmu_hash) != (own.fmu, own.fmu_hash),
+            f"a changed {', '.join(files)} {played}": files,
             # Calling every termination a failure can only count against the policy.
             f"--ending {task.ending}": task.ending not in (own.ending, "failure"),
             "an action_filter": self.recipe.safety.action_filter and not stored.filtered,
-            "another baseline under the policy": corrects_another,
+            f"another baseline under the policy, {baseline and baseline.name}": corrects_another,
         }
         return [text for text, holds in found.items() if holds]
 

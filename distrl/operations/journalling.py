@@ -40,7 +40,8 @@ def journalled_ledger(
             write_history(folder, brought, action_set)
             write_whole(folder / REQUEST, encode_manifest(request))
     history = read_history(folder, exact=True)
-    if read_request(folder).options != json.loads(request.model_dump_json())["options"]:
+    held, options_now = read_request(folder), json.loads(request.model_dump_json())["options"]
+    if (held.options, held.invocations) != (options_now, request.invocations):
         with writing_to(folder):
             write_whole(folder / REQUEST, encode_manifest(request))
     with open_journal(folder / JOURNAL) as journal:

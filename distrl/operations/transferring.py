@@ -25,6 +25,7 @@ from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_history
 from distrl.operations.families import can_simulate
 from distrl.operations.inspection import Inspected
+from distrl.operations.invocations import with_invocation
 from distrl.operations.resolve import Resolved, TaskLike, guarded, require_secrets, stored_recipe
 from distrl.operations.resuming import (
     begin_extension,
@@ -39,9 +40,9 @@ from distrl.operations.tracking import Listeners, OnRound
 from distrl.operations.transfer_options import TransferOptions
 from distrl.store.claims import claimed
 from distrl.store.entries import read_entry
-from distrl.store.files import check_empty, check_writable, folder_name, fresh_folder
+from distrl.store.files import check_empty, check_writable, folder_name, fresh_folder, write_whole
 from distrl.store.journal import REQUEST, read_request
-from distrl.store.manifests import Parent, RequestManifest
+from distrl.store.manifests import FMU, Parent, RequestManifest
 from distrl.store.runs import RUN, Run, read_policy, read_summary, write_request
 from distrl.store.shelf import digest
 from distrl.store.tasks import files_used
@@ -65,7 +66,7 @@ class Transfer:
     def plan(self, target: TaskLike, held: ExitStack) -> Plan:
         """For one run that the caller drives. Its folder stays claimed in `held`."""
         errors = list[DistrlError]()
-        plans = self._checked_plans([target], errors, held)
+        plans = self._checked_plans([target], errors, held, experiment=True)
         raise_failures(errors, [], "")
         return plans[0]
 
@@ -86,9 +87,13 @@ class Transfer:
         return runs
 
     def _checked_plans(
-        self, targets: Sequence[TaskLike], errors: list[DistrlError], held: ExitStack
+        self,
+        targets: Sequence[TaskLike],
+        errors: list[DistrlError],
+        held: ExitStack,
+        experiment: bool = False,
     ) -> list[Plan]:
-        options, tasks = self.options, list[Resolved]()
+        options, tasks, given = self.options, list[Resolved](), dict[str, TaskLike]()
         safety, _ = options.safety, options.methods
         on_round = self._listeners(held)
         if options.folder:
@@ -97,11 +102,19 @@ class Transfer:
             try:
                 found = self.context.tasks(target, options.set)
                 tasks += [guarded(task, safety, options.ending) for task in found]
+                given |= {task.name: target for task in found}
             except InputError as error:
                 errors.append(error)
         seeds = range(options.seed, options.seed + options.seeds)
         plans = self._plans(tasks, seeds, errors, held) if tasks else []
-        return [replace(plan, on_round=on_round) for plan in plans]
+        return [
+            replace(
+                plan,
+                request=with_invocation(plan.request, given[plan.target.name], options, experiment),
+                on_round=on_round,
+            )
+            for plan in plans
+        ]
 
     def _listeners(self, held: ExitStack) -> Listeners | None:
         options, named = self.options, dict[str, OnRound]()
@@ -207,7 +220,8 @@ class Transfer:
             require_secrets(name, task, given)
             secrets = {key: given[key] for key in task.secrets}
             try:
-                recipes[name] = stored_recipe(name, task, self.context.shelf.path / name, secrets)
+                shelf = self.context.shelf
+                recipes[name] = stored_recipe(name, task, shelf.path / name, secrets, shelf)
             except InputError as error:
                 reasons.append(f" {error}")
         if not recipes:
@@ -356,6 +370,9 @@ def _record_files(plan: Plan) -> None:
     """The request was written before the first step, and the task may have imported more since."""
     if pulse().abandoned or not isinstance(recipe := plan.target.task, Recipe):
         return
+    if recipe.fmu and (plan.folder / REQUEST).exists():
+        with suppress(OSError):
+            write_whole(plan.folder / FMU, recipe.fmu.archive.content)
     for file in plan.folder.glob(f"**/{REQUEST}"):
         with suppress(InputError):
             request, used = read_request(file.parent), files_used(recipe, [file.parent])

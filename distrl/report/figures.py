@@ -3,8 +3,10 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,9 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import stats
+
+from distrl.core.arrays import Array
+from distrl.core.tracking import Response
 
 COLOURS = {
     "probe": "#8a8f98",
@@ -29,12 +34,13 @@ LABELS = {
     "seeded": "seeded learners",
     "plain": "plain learner",
     "explore": "exploring",
-    "earlier": "rivals before a resume",
+    "earlier": "candidates before a resume",
     "baseline": "baseline",
     "corrected": "corrected baseline",
 }
 _DOTS = 1500
-_MOST_SENSORS, _MOST_TRACES = 24, 12
+_MOST_SENSORS = 24
+_OF_BASELINES = "#555c66", COLOURS["mapped"], COLOURS["plain"]
 _LONGEST_LABEL = 36
 
 
@@ -56,7 +62,7 @@ def _chart(images: list[str], wide: bool = False) -> Iterator[Axes]:
         figure = Figure((4.8, 3.1) if wide else (3.2, 2.7), layout="constrained")
         yield (axes := figure.add_subplot())
         if axes.get_legend_handles_labels()[0]:
-            scale = 1.2 if wide else 3
+            scale = 1.2 if wide or axes.lines else 3
             figure.legend(loc="outside upper center", ncols=3, markerscale=scale, columnspacing=1)
         figure.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
     images.append("data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode())
@@ -123,20 +129,88 @@ def trajectories(table: pd.DataFrame) -> list[tuple[str, str]]:
     return list(zip([rows["name"].iloc[0] for rows in sensors], images, strict=True))
 
 
+def _lines(axes: Axes, curves: Mapping[str, Sequence[Array]], seconds: float) -> None:
+    """Each controller's curves against time, with the first controller's on top."""
+    others = cycle(_OF_BASELINES)
+    for rank, (name, own) in enumerate(curves.items()):
+        colour, dashes = (COLOURS["seeded"], "-") if name == "policy" else (next(others), "--")
+        for place, values in enumerate(own):
+            times, label = seconds * np.arange(len(values)), None if place else _short(name)
+            axes.plot(times, values, dashes, c=colour, lw=0.9, label=label, zorder=3 - rank / 100)
+
+
 def traces(
-    steps: dict[str, pd.DataFrame], sensors: dict[str, str], actions: dict[str, str]
+    episodes: Mapping[str, Sequence[Array]], columns: dict[int, str], seconds: float, clock: str
 ) -> list[str]:
-    """Columns against time, under their labels. `steps` are the "winner"'s and the "baseline"'s."""
+    """The labelled `columns` of each controller's episodes, against time."""
     images: list[str] = []
-    colours = {"baseline": COLOURS["probe"], "winner": COLOURS["seeded"]}
-    columns = [*list(sensors.items())[:_MOST_TRACES], *list(actions.items())[:_MOST_TRACES]]
-    for column, label in columns if any(map(len, steps.values())) else ():
+    for column, label in columns.items():
         with _chart(images) as axes:
-            for role, rows in steps.items():
-                for place, (_, episode) in enumerate(rows.groupby("episode")):
-                    values, name = episode[column].to_numpy(float), None if place else role
-                    axes.plot(values, color=colours[role], lw=0.9, label=name)
-            axes.set(xlabel="step", ylabel=_short(label))
+            _lines(axes, {n: [e[:, column] for e in own] for n, own in episodes.items()}, seconds)
+            axes.set(xlabel=clock, ylabel=_short(label))
+    return images
+
+
+def step_responses(
+    responses: Mapping[str, Sequence[Response]], label: str, seconds: float, clock: str
+) -> list[str]:
+    """The controllers' first responses together, and then all of each, scaled to their steps."""
+    images: list[str] = []
+    if not (responses := {name: own for name, own in responses.items() if own}):
+        return images
+    with _chart(images) as axes:
+        _lines(axes, {name: [own[0].values] for name, own in responses.items()}, seconds)
+        for set_point in {own[0].set_point for own in responses.values()}:
+            axes.axhline(set_point, color="#222222", lw=0.6, ls=":")
+        axes.set(xlabel=clock, ylabel=_short(label))
+    scaled = {n: [100 + 100 * r.errors / r.step for r in own] for n, own in responses.items()}
+    every = np.concatenate([values for own in scaled.values() for values in own])
+    # One wild response must not flatten the rest. The table has the worst.
+    low, high = max(every.min(), -50) - 5, min(max(every.max(), 100), 200) + 5
+    for name in scaled:
+        with _chart(images) as axes:
+            _lines(axes, {each: scaled[each] if each == name else [] for each in scaled}, seconds)
+            axes.axhspan(98, 102, color="#222222", alpha=0.15, lw=0)
+            axes.set(xlabel=clock, ylabel="% of the step", ylim=(low, high))
+    return images
+
+
+def paired(gains: Sequence[float], gain: dict[str, Any]) -> list[str]:
+    images: list[str] = []
+    with _chart(images, wide=True) as axes:
+        axes.axhline(0, color="#222222", lw=0.8)
+        x, many = 1 + np.arange(len(gains)), len(gains) > _DOTS
+        axes.scatter(x, sorted(gains), 16, COLOURS["seeded"], label="a pair", rasterized=many)
+        axes.axhline(gain["mean"], color=COLOURS["mapped"], label="mean")
+        if gain["low"] is not None:
+            band = gain["low"], gain["high"]
+            axes.axhspan(*band, color=COLOURS["mapped"], alpha=0.18, lw=0, label="95% interval")
+        axes.set(xlabel="pairs of episodes, the worst first", ylabel="gain over the baseline")
+        axes.locator_params("x", integer=True)
+    return images
+
+
+def forecasts(
+    curves: Mapping[str, pd.DataFrame], checked: Mapping[str, Sequence[tuple[float, float]]]
+) -> list[str]:
+    """Each parameter's forecast, with the returns that were `checked` at some of its values."""
+    images: list[str] = []
+    for name, rows in curves.items():
+        with _chart(images) as axes:
+            axes.plot(
+                rows["value"], rows["return"], ".-", color=COLOURS["mapped"], label="forecast"
+            )
+            for value in rows.loc[rows["inferred"], "value"]:
+                axes.axvline(value, color=COLOURS["probe"], lw=0.8)
+            if points := checked.get(name):
+                axes.plot(*np.transpose(points), "x", color="#222222", ms=6, label="checked")
+            unit = rows["unit"].iloc[0]
+            axes.set(xlabel=_short(f"{name} ({unit})" if unit else name), ylabel="return")
+            if rows["failure_chance"].any():
+                right, chances = axes.twinx(), 100 * rows["failure_chance"]
+                right.plot(rows["value"], chances, "--", color=COLOURS["seeded"], lw=1)
+                right.set_ylim(-3, 103)
+                right.set_ylabel("chance of failure (%), dashed", color=COLOURS["seeded"])
     return images
 
 

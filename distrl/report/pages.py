@@ -15,6 +15,7 @@ from distrl.core.secrets import masked
 from distrl.report import figures, wording
 from distrl.report.sign_off import sign_off
 from distrl.store.calibrations import CALIBRATION, read_calibration
+from distrl.store.evaluations import evaluation_files
 from distrl.store.files import write_whole, writing_to
 from distrl.store.journal import read_request
 from distrl.store.rankings import RANKING, read_ranking
@@ -43,6 +44,17 @@ _TEMPLATES.globals |= {"wording": wording, "colours": figures.COLOURS, "labels":
 
 
 def write_report(folder: Path) -> Path:
+    # If an evaluation ended meanwhile, this page may have replaced a newer one.
+    shown = None
+    while shown != (shown := evaluation_files(folder)):
+        page = _page(folder)
+        remove_secrets(folder)
+        with writing_to(folder):
+            write_whole(folder / REPORT, page.encode())
+    return folder / REPORT
+
+
+def _page(folder: Path) -> str:
     if (folder / RANKING).exists():
         saved = read_ranking(folder)
         template, values = "ranking.html", saved.model_dump()
@@ -61,11 +73,7 @@ def write_report(folder: Path) -> Path:
         )
     else:
         template, values = "run.html", _run(folder)
-    page = _TEMPLATES.get_template(template).render(values)
-    remove_secrets(folder)
-    with writing_to(folder):
-        write_whole(folder / REPORT, page.encode())
-    return folder / REPORT
+    return _TEMPLATES.get_template(template).render(values)
 
 
 def _run(folder: Path) -> dict[str, Any]:
@@ -80,7 +88,7 @@ def _run(folder: Path) -> dict[str, Any]:
     episodes = episodes.assign(use=kinds.where(episodes["purpose"] == "race", episodes["purpose"]))
     whole = episodes[episodes["ending"].isin(["terminated", "truncated"])]
     raced = contestants[(contestants["steps"] > 0) | contestants["chosen"]]
-    values = sign_off(folder, summary, request.task.sensor_names) | {
+    values = sign_off(folder) | {
         "run": summary,
         "request": request,
         "unnamed": all(name == f"obs_{n}" for n, name in enumerate(request.task.sensor_names)),

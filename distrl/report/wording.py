@@ -6,7 +6,7 @@ from typing import Any
 
 SCORE_PARTS = {
     "distance": "distance",
-    "misfit": "misfit",
+    "misfit": "prediction error",
     "goal_gap": "goal",
     "size_gap": "size",
     "rehearsal_gap": "policy",
@@ -22,7 +22,7 @@ METRICS = {
 _READING_SCORES = (
     "The predicted return is that of the source's policy before any learning, with an 80% "
     "interval. A lower score is better. It adds the machine's prediction error before inference "
-    "(distance) and after it (misfit), the difference in goal, and how far the policy trails in "
+    "(distance) and after it, the difference in goal, and how far the policy trails in "
     "the target's machine (policy). 'First' is how often the source leads when the probe is "
     "resampled."
 )
@@ -124,7 +124,9 @@ def plant_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     """Headings and sentences on what a run did to the plant. A format 1 run recorded none."""
     facts, baseline = [], summary.get("baseline")
     if "failures" in summary and summary["budget"]:
-        own = f", {summary['winner_failures']:,} of them the winner's" * bool(summary["failures"])
+        own = f", {summary['winner_failures']:,} of them the chosen policy's" * bool(
+            summary["failures"]
+        )
         facts.append(("Failures", f"{summary['failures']:,} during the run{own}"))
     if (rate := summary.get("success_rate")) is not None:
         facts.append(("Success rate", f"{share(rate)} of the chosen policy's episodes"))
@@ -161,6 +163,16 @@ def in_unit(value: float | None, unit: str | None) -> str:
     return number(value) if value is None or not unit else f"{number(value)} {unit}"
 
 
+def outcome_cells(controllers: Collection[dict[str, Any]]) -> list[list[str]]:
+    rows = [
+        ["episodes", *(f"{each['episodes']:,}" for each in controllers)],
+        ["mean return", *(number(each["mean_return"]) for each in controllers)],
+        ["worst return", *(number(min(each["returns"])) for each in controllers)],
+        ["failures", *(f"{each['failures']:,}" for each in controllers)],
+    ]
+    return rows + [["success rate", *map(success, controllers)]] * any_success_rate(controllers)
+
+
 def tracking_cells(controllers: Iterable[dict[str, Any]]) -> dict[str, list[list[str]]]:
     """For each tracked sensor, rows that have a heading and a cell for each controller."""
 
@@ -169,10 +181,10 @@ def tracking_cells(controllers: Iterable[dict[str, Any]]) -> dict[str, list[list
         if count := row["responses"]:
             overshoot = f"{row['overshoot']:.1f}% (worst {row['worst_overshoot']:.1f}%)"
             usual, worst = (
-                "never" if row[key] is None else in_unit(row[key], row["time_unit"])
+                "not settled" if row[key] is None else in_unit(row[key], row["time_unit"])
                 for key in ("settling_time", "worst_settling_time")
             )
-            settling = f"{usual} (worst {worst})"
+            settling = usual if row["settling_time"] is None else f"{usual} (worst {worst})"
         return {
             "overshoot": overshoot,
             "settling time": settling,
@@ -184,7 +196,7 @@ def tracking_cells(controllers: Iterable[dict[str, Any]]) -> dict[str, list[list
     found = {}
     for rows in zip(*(each["tracking"] for each in controllers), strict=True):
         sensor, columns = rows[0]["sensor"], list(map(column, rows))
-        found[sensor] = [[f"{sensor}: {key}", *(c[key] for c in columns)] for key in columns[0]]
+        found[sensor] = [[key, *(c[key] for c in columns)] for key in columns[0]]
     return found
 
 

@@ -53,13 +53,15 @@ class PlayedBaseline(pydantic.BaseModel, frozen=True):
 
 
 class EvaluationManifest(Manifest, frozen=True):
-    """Attributes:
-    policy: the hash of the policy that played.
-    arguments: those of the task's arguments that differ from the run's, without secrets.
-    differences: in words, whatever else differs from the run's target.
-    by_name: whether the target was a Python object, of which only the name could be checked.
-    stopped: whether a signal or an error ended it before it had played all its episodes.
-    track: the set point of each sensor that was tracked: a number, or another sensor.
+    """What was played, and how each episode ended.
+
+    Attributes:
+        policy: the hash of the policy that played.
+        arguments: those of the task's arguments that differ from the run's, without secrets.
+        differences: in words, whatever else differs from the run's target.
+        by_name: whether the target was a Python object, of which only the name could be checked.
+        stopped: whether a signal or an error ended it before it had played all its episodes.
+        track: the set point of each sensor that was tracked: a number, or another sensor.
     """
 
     date: datetime
@@ -75,8 +77,10 @@ class EvaluationManifest(Manifest, frozen=True):
     outcomes: list[Outcome]
 
     @property
-    def on_target(self) -> bool:
-        return not (self.arguments or self.differences)
+    def conditions(self) -> str:
+        """What differed from the run's own target, if anything did."""
+        arguments = (f"{key} = {value}" for key, value in sorted(self.arguments.items()))
+        return ", ".join([*self.differences, *arguments])
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What is stored of a task, so that a moved library or run can still rebuild it."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -22,7 +23,7 @@ from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
 from distrl.logs.log import Log
 from distrl.logs.names import are_placeholders
-from distrl.store.manifests import FMU, StoredTask
+from distrl.store.manifests import FMU, TASK_LABELS, StoredTask
 from distrl.store.shelf import Shelf
 
 
@@ -98,6 +99,14 @@ def stored_log(log: Log) -> StoredTask:
         ending=log.ending,
         control_names=[] if are_placeholders(log.action_names) else log.action_names,
     )
+
+
+def task_hash(task: StoredTask) -> str:
+    """The SHA-256 of what rebuilds the task, wherever its files lie."""
+    held = task.model_dump(
+        mode="json", exclude={"routes", "notes", *TASK_LABELS}, exclude_defaults=True
+    )
+    return hashlib.sha256(json.dumps(held, sort_keys=True).encode()).hexdigest()
 
 
 def outline(name: str, task: StoredTask, simulates: bool = False) -> Outline:
