@@ -3,7 +3,7 @@
 from dataclasses import replace
 from importlib import import_module
 
-_FIRST = """transfer held_out rankings adding control demo small maps calibration
+_FIRST = """transfer held_out rankings adding fmu control demo small maps calibration
 cluster library service speed"""
 # These cost the most for what they tell, so they wait for every seed of the others.
 _LAST = "population screen published"
