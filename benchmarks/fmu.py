@@ -50,8 +50,8 @@ def _cells(own):
     return {
         "seeds": len(own),
         "cost ÷ the PI's": spread(own.cost / own.pi_cost, worst=max),
-        "overshoot": spread(own.overshoot, ".0%", max),
-        "the PI's": spread(own.pi_overshoot, ".0%", max),
+        "overshoot, %": spread(own.overshoot, ".1f", max),
+        "the PI's": spread(own.pi_overshoot, ".1f", max),
         "movement ÷ the PI's": spread(own.movement / own.pi_movement, ".1f", max),
         "failures in learning": spread(own.in_learning, ".1f", max),
         "failures afterwards": f"{own.failures.sum()}; the PI {own.pi_failures.sum()}",
