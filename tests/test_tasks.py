@@ -214,3 +214,12 @@ def test_an_error_without_text_says_where_it_arose(empty):
     Path("plant.py").write_text("def make(gear=3):\n    assert gear < 3\n")
     with pytest.raises(distrl.InputError, match=r"AssertionError in plant\.py, line 2"):
         empty.add("plant.py:make")
+
+
+def test_mujoco_warns_once_and_leaves_no_file(capfd, caplog):
+    pytest.importorskip("mujoco").set_mju_user_warning(None)
+    (recipe,) = resolve("HalfCheetah-v5")
+    for _ in range(3):
+        recipe.build().close()
+    assert (capfd.readouterr().out + caplog.text).count("deprecated") <= 1
+    assert not Path("MUJOCO_LOG.TXT").exists()

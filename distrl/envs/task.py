@@ -1,9 +1,12 @@
 """A task as a description from which its environment can be built in any process."""
 
 import inspect
+import logging
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -116,6 +119,9 @@ class Recipe:
         remember(self.kwargs)
         if (limit := self.kwargs.get("max_episode_steps")) is not None:
             require_whole("max_episode_steps", limit, 1, MAX_TIME_LIMIT)
+        # Left alone, MuJoCo repeats a warning for every member, and logs it in the working folder.
+        if (mujoco := sys.modules.get("mujoco")) and not mujoco.get_mju_user_warning():
+            mujoco.set_mju_user_warning(_warn_once)
         beat = pulse()
         beat.beats, beat.task = beat.beats + 1, self.name
         try:
@@ -166,6 +172,11 @@ class Recipe:
             kwargs["max_episode_steps"] = limit
         env = require_env(maker(**kwargs), self.env)
         return with_time_limit(env, limit) if limit else env
+
+
+@cache
+def _warn_once(text: str) -> None:
+    logging.getLogger("distrl").warning("MuJoCo: %s", text)
 
 
 def require_env(candidate: object, name: str) -> gym.Env[Any, Any]:
