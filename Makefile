@@ -2,7 +2,7 @@ PYTHON ?= python3
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-QUICK_TESTS := alignment benchmark_cache benchmark_parts benchmark_peers deployed_policies endings families goals \
+QUICK_TESTS := alignment benchmark_cache benchmark_parts benchmark_peers deployed_policies endings families fmu goals \
 	devices labels learners log_forms memory method_maths probing rbm real_logs seeding selection \
 	sharing step_responses tasks
 

@@ -9,6 +9,7 @@ import pytest
 
 import distrl
 from tests.conftest import QUICK, command_line, wait_until
+from tests.fmus import write_motor, write_task
 from tests.nodes import Network, refusal
 
 BUDGET = 800
@@ -83,6 +84,14 @@ def test_workers_rank_a_task_whose_files_they_cannot_see(site):
     (row,), _ = finished(distrl_on(site, "rank", "rig.py:Rig"))
     (inline,), _ = finished(distrl_on(site, "rank", "rig.py:Rig", inline=True))
     assert (row["source"], row["distance"]) == ("Rig", inline["distance"])
+
+
+def test_workers_solve_an_fmu_that_they_cannot_see(site):
+    write_motor(site.folder / "motor.fmu", once=True)
+    write_task(site.folder / "motor.yaml")
+    (row,), _ = finished(distrl_on(site, "add", "motor.yaml", "--library", "motors"))
+    assert row["mean_return"] > row["random_return"]
+    assert "resistance" in distrl.Library(site.folder / "motors").show("motor")["parameters"]
 
 
 def test_a_killed_driver_resumes_with_an_exact_count_of_steps(site):

@@ -125,9 +125,10 @@ def add(
     inline: options.Inline = False,
     gpus: options.Gpus = None,
 ) -> None:
-    """Solve tasks and store them as sources."""
-    if tasks and len(tasks) == 1 and tasks[0].lower().endswith(".fmu") and not standard:
-        return _print_task_file(tasks[0], json, debug)
+    """Solve tasks and store them as sources. For a bare FMU, print a task file to start from."""
+    lone = tasks[0] if tasks and len(tasks) == 1 and not standard else ""
+    if lone.lower().endswith(".fmu") and not lone.startswith("entry:"):
+        return _print_task_file(lone, json, debug)
     show = print_json if json else views.added
     with working(debug, show) as progress:
         opened = distrl.Library(

@@ -51,7 +51,9 @@ def _dumps(job: object) -> bytes:
     import ray
     from ray import cloudpickle
 
-    class Pickler(cloudpickle.CloudPickler):
+    base: Any = cloudpickle.CloudPickler
+
+    class Pickler(base):  # type: ignore[misc]
         def reducer_override(self, value: object) -> Any:
             if not isinstance(value, Archive):
                 return super().reducer_override(value)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -32,7 +33,7 @@ _ACTUATORS = {"gain": (0.5, 2.0), "lag": (0.0, 0.8), "delay": (0.0, 1.0)}
 _ACTUATOR_SHARE = 0.25
 # Another length of step is another task, and not another member.
 _STEP_LENGTHS = ("dt", "time_step", "timestep", "step_size", "sample_time")
-_TRIAL_EPISODES, _TRIAL_STEPS = 3, 40
+_TRIAL_EPISODES, _TRIAL_STEPS, _MOST_TRIED = 3, 40, 200
 # A MuJoCo parameter's code is a part that all of its kind share, and a heavy-tailed one of its own.
 _SHARED_SPREAD, _OWN_SPREAD = 0.25, 0.15
 
@@ -212,7 +213,7 @@ def _effective(recipe: Recipe, candidates: _Ends, trials: "_Trials") -> _Ends:
     if not (usual and again and all(map(np.array_equal, usual[0], again[0]))):
         return {}
     found, derived, attributes = _Ends(), set[str](), usual[1]
-    for name, span in candidates.items():
+    for name, span in islice(candidates.items(), _MOST_TRIED):
         if name in derived or len(found) == MAX_PARAMETERS:
             continue
         ends = [trials.of(recipe.member({name: end})) for end in span]

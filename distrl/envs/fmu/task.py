@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Annotated, Any
 
 import pydantic
@@ -11,7 +10,7 @@ import pydantic
 from distrl.core.errors import InputError
 from distrl.core.formula import Formula
 from distrl.envs.fmu.archive import Archive, Model, model_of
-from distrl.envs.fmu.variables import Variable
+from distrl.envs.fmu.variables import Variable, is_number
 
 # Before a variable's name, this says that the FMU's is meant, and none of distrl's own arguments.
 PREFIX = "fmu."
@@ -193,9 +192,7 @@ def _action_range(variable: Variable, given: Any, model: Model) -> Range:
 
 def _set_point_range(name: str, given: Any) -> Range:
     ends = _pair(given, name, "`set_points`")
-    if not (
-        all(isinstance(end, Real) for end in ends) and -math.inf < ends[0] <= ends[1] < math.inf
-    ):
+    if not (all(map(is_number, ends)) and ends[0] <= ends[1]):
         raise InputError(
             f"The set point '{name}' is a number, or a range [lowest, highest], not {given!r}."
         )

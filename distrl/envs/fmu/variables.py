@@ -1,6 +1,7 @@
 """The variables that an FMU declares, with each element of an array as one of its own."""
 
 import math
+import sys
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -15,7 +16,7 @@ _NO_BOUND = 1e30
 _REALS, _OTHERS = ("Real", "Float32", "Float64"), ("String", "Binary", "Clock")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variable:
     """`kind` is its type as FMI's functions name it.
 
@@ -56,8 +57,7 @@ class Variable:
         """The value in the variable's own type. FMUs do not enforce their bounds, so this does."""
         if self.kind == "String" and isinstance(value, str):
             return value
-        number = self.numeric and isinstance(value, Real) and abs(value) < math.inf
-        if not (number and (self.real or float(value) % 1 == 0)):
+        if not (self.numeric and is_number(value) and (self.real or float(value) % 1 == 0)):
             kinds = {"Boolean": "true or false", "String": "text"}
             wanted = "a finite number" if self.real else kinds.get(self.kind, "a whole number")
             raise InputError(f"{where} gives {value!r} for '{self.name}', which takes {wanted}.")
@@ -68,6 +68,11 @@ class Variable:
                 f"{bound:g}."
             )
         return float(value) if self.real else int(float(value))
+
+
+def is_number(value: Any) -> bool:
+    largest: Any = sys.float_info.max
+    return isinstance(value, Real) and abs(value) <= largest
 
 
 def variables_of(description: Any) -> tuple[dict[str, Variable], dict[str, list[str]]]:
