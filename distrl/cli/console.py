@@ -1,5 +1,6 @@
 """The terminal around a command: progress and messages on stderr, results on stdout."""
 
+import ctypes
 import logging
 import os
 import signal
@@ -78,6 +79,9 @@ def _stdout_to_stderr() -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     finally:
+        # What Python and C have buffered for a pipe would otherwise follow the result.
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
         os.dup2(saved, 1)
         os.close(saved)
 
