@@ -135,7 +135,7 @@ def test_a_run_spreads_survives_kills_and_matches_inline(
     assert not any(isinstance(argument, Source) for argument in sent)
     monkeypatch.setattr(probes, "check_in", lambda folder, role: None)
     inline = watched_transfer(probes, solved)
-    for file in ("policy.safetensors", "journal.jsonl"):
+    for file in ("policy.safetensors", "journal.jsonl", "robustness.parquet"):
         assert (run.path / file).read_bytes() == (inline.path / file).read_bytes()
 
 
@@ -148,7 +148,7 @@ def test_a_large_lagging_plant_is_learned_by_a_population_as_it_is_inline(cluste
     )
     assert spread.summary["population"] == 4
     assert "(careful" in " ".join(pd.read_parquet(spread.path / "contestants.parquet").contestant)
-    for file in ("policy.safetensors", "journal.jsonl"):
+    for file in ("policy.safetensors", "journal.jsonl", "robustness.parquet"):
         assert (spread.path / file).read_bytes() == (inline.path / file).read_bytes()
 
 

@@ -29,6 +29,7 @@ from distrl.operations.inspection import Inspected
 from distrl.operations.journalling import journalled_ledger
 from distrl.operations.listing import CONTROL
 from distrl.operations.resuming import restore
+from distrl.operations.robustness import remove_robustness, store_robustness
 from distrl.operations.tracking import OnRound, round_figures
 from distrl.policies.actors import Actor
 from distrl.sources.solution import Solution, random_episodes
@@ -150,6 +151,7 @@ class Plan:
                 store(loop)
         # The last round is told once the run is whole on disk, so that a listener may load it.
         if loop.finished and loop.selection.candidates:
+            store_robustness(self.folder, loop, self.request.task)
             self._report(loop)
 
     def _report(self, loop: Loop) -> None:
@@ -164,6 +166,8 @@ class Plan:
             "seed": loop.ledger.seed,
             "finished": loop.finished,
         }
+        # An extension must not keep the forecast of the policy that it replaces.
+        remove_robustness(self.folder)
         runs.write_tables(self.folder, results.tables(loop, len(self.request.sources)))
         runs.write_policies(self.folder, loop.selection.leader().policy, loop.checkpoints)
         write_learnings(self.folder, loop.population.learnings())
