@@ -7,7 +7,6 @@ from functools import partial
 
 import pandas as pd
 
-import distrl
 from benchmarks import sources
 from benchmarks.cache import versioned
 from distrl.operations.resolve import resolve
