@@ -54,6 +54,7 @@ def test_each_change_of_the_set_point_begins_a_response():
     found = figures(first, second)
     assert (found["responses"], found["unsettled"], found["settling_time"]) == (2, 1, None)
     assert found["worst_overshoot"] == second.overshoot
+    assert found["overshoot"] == pytest.approx((10 * first.overshoot + 6 * second.overshoot) / 16)
     assert found["steady_error"] == first.steady_error
 
 

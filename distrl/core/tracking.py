@@ -112,13 +112,15 @@ def measurable(found: Sequence[Response], noise: float) -> list[Response]:
 def figures(found: Sequence[Response], noise: float) -> dict[str, float | None]:
     """The figures of one controller. Those that no response can give are None.
 
-    The settling time is a median, so that responses that never settle count against it.
+    The overshoot is weighted by the steps' sizes, or the smallest would decide it. The settling
+    time is a median, so that responses that never settle count against it.
     """
     steps = measurable(found, noise)
     overshoots, times = [r.overshoot for r in steps], [r.settling_time(noise) for r in steps]
+    sizes = [abs(each.step) for each in steps]
     steady = [each.steady_error for each in found if each.held and not each.failed]
     values = {
-        "overshoot": np.mean(overshoots or [np.nan]),
+        "overshoot": np.average(overshoots, weights=sizes) if steps else np.nan,
         "worst_overshoot": max(overshoots, default=np.nan),
         "settling_time": np.median(times or [np.nan]),
         "worst_settling_time": max(times, default=np.nan),

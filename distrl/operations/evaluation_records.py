@@ -79,7 +79,7 @@ class Circumstances:
             )
             played[episode.contestant] += 1
         given, own = self.recipe.safety.baseline, self.stored.task
-        baseline = given and self._identified(given)
+        baseline = self._identified(given) if given else None
         same = task.env == own.env
         manifest = EvaluationManifest(
             date=datetime.now().astimezone(),

@@ -195,8 +195,11 @@ def forecasts(
 ) -> list[str]:
     """Each parameter's forecast, with the returns that were `checked` at some of its values."""
     images: list[str] = []
+    returns = [value for rows in curves.values() for value in rows["return"]]
     for name, rows in curves.items():
         with _chart(images) as axes:
+            # On one scale, so that a parameter that changes nothing looks flat.
+            axes.update_datalim([(0, min(returns)), (0, max(returns))], updatex=False)
             axes.plot(
                 rows["value"], rows["return"], ".-", color=COLOURS["mapped"], label="forecast"
             )

@@ -133,18 +133,22 @@ def _worse(found: list[dict[str, Any]]) -> list[str]:
     sentences = []
     for theirs in found[1:]:
         for ours, other in zip(found[0]["tracking"], theirs["tracking"], strict=True):
-            if not (ours["responses"] and other["responses"]):
-                continue
-            times = [np.inf if (t := row["settling_time"]) is None else t for row in (ours, other)]
-            errors = [row["steady_error"] or 0 for row in (ours, other)]
-            behind = {
-                f"overshoot ({ours['overshoot']:.1f}% against {other['overshoot']:.1f}%)": (
-                    round(ours["overshoot"], 1) > round(other["overshoot"], 1)
-                ),
-                "settling time": times[0] > times[1],
-                "steady error": errors[0] > errors[1],
+            units = {
+                "overshoot": "%",
+                "settling_time": ours["time_unit"],
+                "steady_error": ours["unit"],
             }
-            if names := " and ".join(name for name, holds in behind.items() if holds):
+            behind = []
+            for key, unit in units.items() if ours["responses"] else ():
+                own, its = (
+                    wording.in_unit(row[key] and float(f"{row[key]:.3g}"), unit)
+                    for row in (ours, other)
+                )
+                if other[key] is not None and ours[key] is None:
+                    behind.append(f"{key.replace('_', ' ')} (it does not settle)")
+                elif other[key] is not None and ours[key] > other[key] and own != its:
+                    behind.append(f"{key.replace('_', ' ')} ({own} against {its})")
+            if names := " and ".join(behind):
                 sentences.append(f"On {ours['sensor']}, it is behind the baseline in {names}.")
     return sentences
 

@@ -84,9 +84,9 @@ class Case:
             reason = f"{names} cannot be read, and may hold failures. Restore it from a copy."
             return Verdict("open", "Do not use the policy yet: evidence is missing.", [reason])
         if not own.samples:
-            reason = "Acceptance must rest on fresh episodes, which played no part in its choice."
+            reason = "Acceptance needs fresh episodes, whose returns and failures are counted."
             headline = "Do not use the policy yet: it has not been evaluated."
-            return Verdict("open", headline, [f"{reason} {self._how()}"])
+            return Verdict("open", headline, [*self._in_the_run(), f"{reason} {self._how()}"])
         if against := self._against():
             return Verdict("against", against, [])
         if (
@@ -128,6 +128,16 @@ class Case:
         if figures["success_rate"] == 0:
             return "Do not use the policy: it never reached the goal."
         return None
+
+    def _in_the_run(self) -> list[str]:
+        run = self.summary
+        if run["mean_return"] is None:
+            return []
+        basis = "by which it was chosen, and which may flatter it"
+        if run["return_basis"] == "fresh episodes":
+            basis = "that `--compare` played to measure the effect of transfer"
+        mean, episodes = number(run["mean_return"]), counted(run["episodes"], "episode")
+        return [f"It averaged {mean} over the {episodes} {basis}."]
 
     def _played(self) -> str:
         figures = self.own.outcomes

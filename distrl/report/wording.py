@@ -160,7 +160,9 @@ def estimate(figures: dict[str, Any], mean: str = "mean") -> str:
 
 
 def in_unit(value: float | None, unit: str | None) -> str:
-    return number(value) if value is None or not unit else f"{number(value)} {unit}"
+    if value is None or not unit:
+        return number(value)
+    return f"{number(value)}{' ' * (unit != '%')}{unit}"
 
 
 def outcome_cells(controllers: Collection[dict[str, Any]]) -> list[list[str]]:
