@@ -99,7 +99,7 @@ def test_a_wrong_track_is_refused_before_any_step(tank, track, message):
 @pytest.mark.parametrize(
     ("law", "options", "headline"),
     [
-        ((0.5,), None, "not been evaluated.*may flatter.*`distrl evaluate RUN`"),
+        ((0.5,), None, "not been evaluated.*`distrl evaluate RUN`"),
         ((0.5,), {}, "did not fail, but has not been compared.*up to 16.8%.*--baseline"),
         ((0.5,), {"baseline": SLOW}, "supports using the policy.*on 20 paired episodes"),
         ((0.5,), {"baseline": SLOW, "episodes": 3}, "too few episodes.*--seed 1"),

@@ -100,6 +100,7 @@ def test_a_page_has_what_an_engineer_signs_off(browser, empty):
         "50% of the range",
         f"{highest:.6g}",
         "it has not been evaluated",
+        "by which it was chosen, and which may flatter it",
         "These are the run's own episodes",
     ):
         assert shown in text
