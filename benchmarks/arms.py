@@ -56,14 +56,14 @@ def run(target, arm, seed):
     done, row = playing.transfer(f"{target.name} {arm.name}", task, **options)
     labels = {"target": target.name, "arm": arm.name, "seed": seed}
     row |= labels | {"table": "runs", "gigabytes": peak_gigabytes()}
-    policies = read_checkpoints(done.path)
+    policies, build = read_checkpoints(done.path), playing.checked(make)
     curve = [
         labels
         | {"table": "curves", "steps": steps}
-        | {"return": playing.fresh_return(make, policy, seed, playing.EPISODES // 4)}
+        | {"return": playing.fresh_return(build, policy, seed, playing.EPISODES // 4)}
         for steps, policy in (policies.items() if target.name in PACED and arm == KNOWN else ())
     ]
-    return [row | {"return": playing.fresh_return(make, policies[max(policies)], seed)}, *curve]
+    return [row | {"return": playing.fresh_return(build, policies[max(policies)], seed)}, *curve]
 
 
 def references(results):

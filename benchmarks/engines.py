@@ -1,58 +1,53 @@
 """Transfer from MuJoCo's bodies to PyBullet's, with the whole library offered and no map given."""
 
-import shutil
-import sys
-import time
-from functools import partial
-
-import pandas as pd
-
-from benchmarks import sources
-from benchmarks.cache import versioned
+from benchmarks import playing, sources
+from benchmarks.jobs import Job
+from benchmarks.results import by, count, spread
+from benchmarks.targets import SEEDS
 from distrl.operations.resolve import resolve
-from distrl.store.runs import read_checkpoints
-from distrl.transfer.comparison import play_fresh
-from distrl.transfer.ledger import Ledger
+from distrl.store.runs import read_policy
 
-FOLDER = versioned("engines")
-BUDGETS = {"InvertedPendulumBulletEnv-v0": 1000, "HopperBulletEnv-v0": 3000}
-ARMS = ("transfer", "no transfer")
-_EPISODES = 20
+_PENDULUM = "InvertedPendulumBulletEnv-v0"
+_BUDGETS = {_PENDULUM: 1000, "HopperBulletEnv-v0": 3000}
+_ARMS = {"transfer": sources.MAIN, "no transfer": ()}
 
 
-def jobs(seeds):
+def jobs():
     return [
-        (FOLDER, f"{target}-{arm}-{seed}", partial(run, target, arm, seed))
-        for seed in seeds
-        for target in BUDGETS
-        for arm in ARMS
+        Job(run, (target, arm, seed), needs=offered, turn=turn)
+        for turn, seed in enumerate(SEEDS)
+        for target in _BUDGETS
+        for arm, offered in _ARMS.items()
     ]
 
 
 def run(target, arm, seed):
-    task, out = f"pybullet_envs_gymnasium:{target}", FOLDER / "runs" / f"{target}-{arm}-{seed}"
-    shutil.rmtree(out, ignore_errors=True)
-    started = time.process_time()
-    done = sources.library().transfer(
-        task, budget=BUDGETS[target], seed=seed, out=out, no_transfer=arm == "no transfer"
-    )
-    row = {"table": "engines", "target": target, "arm": arm, "seed": seed}
-    row |= {
-        "steps": done.target_steps,
-        "said_no_source_helped": "No source helped" in done.summary["verdict"],
-        "first_ranked": next(iter(done.ranking["source"]), None),
-        "seconds": time.process_time() - started,
+    task, offered = f"pybullet_envs_gymnasium:{target}", _ARMS[arm]
+    options = {
+        "budget": _BUDGETS[target],
+        "seed": seed,
+        "source": offered,
+        "no_transfer": not offered,
     }
-    policies = read_checkpoints(out)
-    with resolve(task)[0].build() as env:
-        returns = play_fresh(Ledger(env, sys.maxsize, seed + 1), policies[max(policies)], _EPISODES)
-    return [row | {"return": float(returns.mean())}]
+    done, row = playing.transfer(f"{target} {arm}", task, **options)
+    row["first_ranked"] = next(iter(done.ranking["source"]), "")
+    row["return"] = playing.fresh_return(resolve(task)[0].build, read_policy(done.path)[0], seed)
+    return [row | {"table": "engines", "target": target, "run": arm}]
 
 
-def table(rows):
-    """The mean return over the seeds, and the worst in brackets."""
-    returns = pd.DataFrame(rows).groupby(["target", "arm"])["return"]
-    cells = returns.apply(lambda each: f"{each.mean():,.0f} ({each.min():,.0f})").unstack()
-    found = cells.reindex(index=list(BUDGETS), columns=list(ARMS)).fillna("-")
-    found.insert(0, "steps", [f"{budget:,}" for budget in BUDGETS.values()])
-    return found.rename_axis(columns=None).reset_index()
+def _cells(own):
+    return {
+        "steps": f"{own.steps.max():,}",
+        "return": spread(own["return"], ",.0f"),
+        "ranked first": ", ".join(own.first_ranked.unique()),
+        "seeds that said that no source helped": count(own.said_no_source_helped),
+    }
+
+
+def _balances(results):
+    returns = results("engines", target=_PENDULUM, run="transfer")["return"]
+    return spread(returns, ",.0f"), len(returns), returns.mean() >= 900
+
+
+TABLES = {"engines": lambda results: by(results("engines"), ["target", "run"], _cells)}
+GOALS = {("Return on PyBullet's pendulum, 1,000 steps", "900"): _balances}

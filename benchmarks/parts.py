@@ -3,8 +3,8 @@
 from dataclasses import replace
 from importlib import import_module
 
-_FIRST = """transfer held_out rankings adding fmu control demo small maps calibration
-cluster library service speed"""
+_FIRST = """transfer held_out rankings adding control fmu engines demo small maps calibration
+robustness cluster library service speed"""
 # These cost the most for what they tell, so they wait for every seed of the others.
 _LAST = "population screen published"
 PARTS = {name: import_module(f"benchmarks.{name}") for name in f"{_FIRST} {_LAST}".split()}

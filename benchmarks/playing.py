@@ -28,10 +28,11 @@ def transfer(label, task, **options):
     return run, row | {"said_no_source_helped": "No source helped" in run.summary["verdict"]}
 
 
-def fresh_return(make, policy, seed, episodes=EPISODES):
+def fresh_return(build, policy, seed, episodes=EPISODES):
     """Of a policy that the run with this seed made, which may have a memory."""
-    ledger = Ledger(CheckedEnv(make(), "target"), sys.maxsize, seed + 1)
-    return float(play_fresh(ledger, policy, episodes).mean())
+    with build() as env:
+        ledger = Ledger(env, sys.maxsize, seed + 1)
+        return float(play_fresh(ledger, policy, episodes).mean())
 
 
 def fresh_mean(build, act, episodes, seed):

@@ -27,7 +27,7 @@ def run(task, arm, seed):
     target = partial(Rotated, partial(make, task), seed)
     options = {"budget": _BUDGET, "seed": seed, "source": _ARMS[arm], "no_transfer": not _ARMS[arm]}
     done, row = playing.transfer(f"{task} {arm}", distrl.Task(target, name=task), **options)
-    row["return"] = playing.fresh_return(target, read_policy(done.path)[0], seed)
+    row["return"] = playing.fresh_return(playing.checked(target), read_policy(done.path)[0], seed)
     return [row | {"table": "small", "task": task, "run": arm}]
 
 

@@ -11,7 +11,7 @@ def test_jobs_have_distinct_keys_and_need_only_entries_that_can_be_added():
     assert len({job.key for job in jobs}) == len(jobs)
     assert {job.part for job in all_jobs()} == set(PARTS)
     needed = {name for job in jobs if job.stock.folder == sources.FOLDER for name in job.needs}
-    assert needed == {*sources.MAIN, *sources.SIDE}
+    assert needed == {*sources.MAIN, *sources.SIDE, "oven"}
 
 
 def test_without_rows_each_table_of_the_docs_says_so():
