@@ -1,7 +1,7 @@
 """Several ReLU networks of one shape, run and differentiated as one batch.
 
 The gradients are written out in NumPy because at this size torch spends most of an update on its
-own bookkeeping. `docs/speed.md` has the ratio.
+own bookkeeping. `docs/benchmarks.md` has the ratio.
 """
 
 from collections.abc import Sequence
