@@ -140,11 +140,8 @@ class LearningLanes:
             rewards = rule.priced(rewards, terminated, successes)
         return self._seen(observations), rewards, terminated, truncated
 
-    def reached(self, terminated: Array) -> Array:
-        """1 for each lane whose last step reached the goal, 0 where the task says that it did not,
-        and NaN where no goal shows."""
-        told = self._inner.successes()
-        return np.where(np.isnan(told) & terminated & ~self.failed, 1.0, told)
+    def successes(self) -> Array | float:
+        return self._inner.successes()
 
     def _seen(self, observations: Array) -> Array:
         clocks = self._copies.clocks

@@ -19,6 +19,7 @@ class Checkpoint:
     """One round of solving: its steps, the solver after it, and the check of its policy.
 
     Attributes:
+        succeeded: whether the task said of each episode of the check that it was a success.
         number, course: count all of the task's rounds, and its solvers' turns, from 0.
         trace: a sum over the task's probe, by which a changed simulator is noticed.
     """
@@ -28,6 +29,7 @@ class Checkpoint:
     mean_return: float
     evaluation_steps: int
     seconds: float
+    succeeded: bool = False
     number: int = 0
     course: int = 0
     trace: float = 0.0

@@ -52,12 +52,15 @@ class Course:
         patience: int,
         seed: int,
     ) -> Iterator[Checkpoint]:
-        """Add rounds within the steps `allowed`. It cannot level off before `patience` steps."""
+        """Add rounds within the steps `allowed`.
+
+        It cannot level off before `patience` steps, unless the task itself reports success.
+        """
         while allowed - self.spent >= fleet.count:
             gains = [each.mean_return - random_return for each in self.rounds]
             best = max(gains, default=0)
             level = best > 0 and sum(gain >= (1 - LEVEL) * best for gain in gains) >= _LEVEL_CHECKS
-            if level and self.spent >= patience:
+            if level and (self.spent >= patience or self.rounds[-1].succeeded):
                 return
             earlier, recent = gains[:-_STALLED_ROUNDS], gains[-_STALLED_ROUNDS:]
             trend = Trend(best > 0, bool(earlier and max(recent) < (1 + 3 * LEVEL) * max(earlier)))
@@ -65,7 +68,8 @@ class Course:
             rng, started = generator(seed, "round", len(gains)), time.monotonic()
             steps, solver = self.solver.round(fleet, self.history, count, trend, rng)
             policy, before = solver.snapshot(fleet.action_set).policy, evaluator.steps
-            scores = evaluator.play(policy.act, _CHECK_EPISODES, "check", _CHECK_STEPS).scores
+            check = evaluator.play(policy.act, _CHECK_EPISODES, "check", _CHECK_STEPS)
+            score, succeeded = float(check.scores.mean()), bool((check.successes == 1).all())
             costs = evaluator.steps - before, time.monotonic() - started
-            self.rounds.append(Checkpoint(steps, solver, float(scores.mean()), *costs))
+            self.rounds.append(Checkpoint(steps, solver, score, *costs, succeeded))
             yield self.rounds[-1]

@@ -13,16 +13,25 @@ _MOST_AT_ONCE = 2 * LANES
 
 
 class Outcomes(NamedTuple):
-    """Of whole episodes: the task's own `returns`; `scores`, which charge for failures; and whether
-    each `reached` the goal, which is NaN where none showed."""
+    """Of whole episodes.
+
+    Attributes:
+        returns, scores: the task's own returns, and the same with failures charged for.
+        successes: the last step's `info["is_success"]`, or NaN.
+        goals: 1 for a termination that is no failure. Others have 0 if the user said that ending is
+            the goal, and otherwise NaN.
+    """
 
     returns: Array
     scores: Array
-    reached: Array
+    successes: Array
+    goals: Array
 
     @property
     def success_rate(self) -> float | None:
-        return None if np.isnan(self.reached).all() else float(np.mean(self.reached == 1))
+        """None if nothing shows that the task has a goal."""
+        reached = np.fmax(self.successes, self.goals)
+        return None if np.isnan(reached).all() else float(np.mean(reached == 1))
 
 
 class Evaluator:

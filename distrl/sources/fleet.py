@@ -41,13 +41,14 @@ class Share:
         )
 
     def play(self, behaviour: Behaviour | None, count: int, seed: int) -> tuple[Array, int]:
-        """(lanes, 3): the `Outcomes` of one whole episode in each lane; and the steps taken."""
+        """(lanes, 4): the `Outcomes` of one whole episode in each lane; and the steps taken."""
         if not (own := self._of(count)).size:
-            return np.zeros((0, 3)), 0
+            return np.zeros((0, 4)), 0
         world, lanes, steps = self._lanes(own, seed), np.arange(len(own)), 0
         behaviour = behaviour or uniform(world.action_set, generator(seed, "random"))
-        observations, returns = world.reset(lanes), np.zeros((len(own), 3))
+        observations, returns = world.reset(lanes), np.zeros((len(own), 4))
         left, rule = self._copies.first.time_limit, self._copies.rule
+        missed = 0 if self._copies.first.ending == "goal" else np.nan
         while lanes.size:
             actions = _among_all(behaviour, count, own[lanes], observations)
             observations, rewards, terminated, truncated = world.step(lanes, actions)
@@ -56,10 +57,9 @@ class Share:
             returns[lanes, 1] += rewards - world.failed * rule.step_cost * left
             running, steps = ~(terminated | truncated), steps + len(lanes)
             if not running.all():
-                returns[lanes, 2] = world.reached(terminated)
+                returns[lanes, 2] = world.successes()
+                returns[lanes, 3] = np.where(terminated & ~world.failed, 1, missed)
             lanes, observations = lanes[running], observations[running]
-        if self._copies.first.ending == "goal":
-            returns[:, 2] = np.nan_to_num(returns[:, 2])
         return returns, steps
 
     def price(self, rule: EndingRule) -> None:
