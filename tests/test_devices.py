@@ -18,6 +18,7 @@ from distrl.agents import gradient
 from distrl.agents.styles import styles
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.actions import ActionSet, Control
+from distrl.core.affine import Affine
 from distrl.core.memory import Memory
 from distrl.core.samples import Experience
 from distrl.core.settings import Settings
@@ -122,6 +123,17 @@ def test_training_stays_on_its_device_and_an_update_copies_nothing(watched, name
     short, long = (watched(partial(train, updates)) for updates in (2, 4))
     assert short.products < long.products
     assert short.copies == long.copies > 0
+
+
+def test_a_learner_from_a_source_with_other_controls_trains(rng):
+    model, ours = simulator_of(made_up_steps(rng), rng), len(ACTIONS.controls)
+    seen, wider = model.frame.inverse(model.real), ActionSet(ACTIONS.controls * 2)
+    start = ActorCritic.untrained(seen, wider, 1.0, rng).carried(
+        Affine.linear(np.eye(3)), Affine.linear(np.eye(2 * ours, ours)), 1.0
+    )
+    (learned,) = gradient.improve([start], styles(2)[:1], model, 10, 0.9, rng)
+    before, after = (each.policy(ACTIONS).act(seen) for each in (start, learned))
+    assert after.shape == (len(seen), ours) and not np.allclose(before, after)
 
 
 def test_a_learner_in_a_batch_keeps_its_own_rate_and_ignores_the_others(rng):
