@@ -61,7 +61,7 @@ def _found(source, case, seed):
     matrix, present = found[0].observations.matrix, env.sensors.any(1)
     gains = np.diag(env.sensors @ matrix[: env.sensors.shape[1]])[present]
     sensors = (gains > 0) & (np.count_nonzero(matrix, axis=0)[present] == 1)
-    motors = np.diag(found[0].actions.frame.matrix @ env.motors.T) > 0
+    motors = np.diag(found[0].actions.transform.matrix @ env.motors.T) > 0
     exact = bool(sensors.all() and motors.all())
     return row | {"exact": exact, "scale_error": np.abs(gains - 1).mean()}
 

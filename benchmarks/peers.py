@@ -96,8 +96,8 @@ def _fine_tuned(target, seed, actor_rate, critic_rate, updates, delay):
     )
 
     def make():
-        space = gym.spaces.Box(-np.inf, np.inf, (start.frame.size,), float)
-        return gym.wrappers.TransformObservation(target.plain(), start.frame, space)
+        space = gym.spaces.Box(-np.inf, np.inf, (start.scaling.size,), float)
+        return gym.wrappers.TransformObservation(target.plain(), start.scaling, space)
 
     # It learns in the units of reward that the source's critics know.
     env = gym.wrappers.TransformReward(

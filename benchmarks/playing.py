@@ -8,7 +8,7 @@ import time
 from benchmarks import sources
 from benchmarks.cache import versioned
 from distrl.envs.checked import CheckedEnv
-from distrl.envs.lanes import Copies
+from distrl.envs.parallel import Copies
 from distrl.sources.evaluator import Evaluator
 from distrl.sources.fleet import Fleet
 from distrl.transfer.comparison import play_fresh

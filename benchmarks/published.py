@@ -1,7 +1,7 @@
 """The thesis's experiments, and a figure for every method.
 
 A published method is measured alone, on random target steps. In the loop, mapped policies and the
-plain learner would race it and hide what it does.
+plain learner would compete with it and hide what it does.
 """
 
 from dataclasses import replace

@@ -10,7 +10,7 @@ from benchmarks.cache import CACHE, HERE, code_version
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.seeds import generator
 from distrl.core.transitions import Transitions
-from distrl.envs.lanes import Copies
+from distrl.envs.parallel import Copies
 from distrl.operations.adding import Addition
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import resolve

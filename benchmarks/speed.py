@@ -14,8 +14,8 @@ from benchmarks.jobs import Job
 from benchmarks.torch_twin import TorchTwin
 from distrl.agents.soft_actor_critic import SoftActorCritic
 from distrl.core.actions import ActionSet, Control
-from distrl.core.lanes import collect
-from distrl.envs.lanes import open_lanes
+from distrl.core.sampling import collect
+from distrl.envs.parallel import open_envs
 from distrl.operations.resolve import resolve
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.exploration import uniform
@@ -90,16 +90,16 @@ def actor_critic_updates():
 
 
 def family_sampling():
-    rng, lanes, steps = np.random.default_rng(0), 256, 200
-    makers = [partial(gym.make, "CartPole-v1", disable_env_checker=True)] * lanes
+    rng, env_count, steps = np.random.default_rng(0), 256, 200
+    makers = [partial(gym.make, "CartPole-v1", disable_env_checker=True)] * env_count
     vector = gym.vector.SyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
     vector.reset(seed=0)
-    with open_lanes(resolve("distrl/CartPoleBalance-v0")[0].build, lanes, rng) as world:
+    with open_envs(resolve("distrl/CartPoleBalance-v0")[0].build, env_count, rng) as world:
         (ours, theirs), _ = fastest(
             lambda: collect(world, uniform(world.action_set, rng), steps),
-            lambda: [vector.step(rng.integers(2, size=lanes)) for _ in range(steps)],
+            lambda: [vector.step(rng.integers(2, size=env_count)) for _ in range(steps)],
         )
-    ratio, detail = f"{theirs / ours:.1f} times faster", f"{lanes} cart-poles"
+    ratio, detail = f"{theirs / ours:.1f} times faster", f"{env_count} cart-poles"
     return [_row("Stepping a shipped family, against SyncVectorEnv", ratio, detail)]
 
 

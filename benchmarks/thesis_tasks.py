@@ -16,13 +16,13 @@ from distrl.alignment.protocols import Mapping
 from distrl.alignment.search import align
 from distrl.alignment.seeding import FTrRBM
 from distrl.cluster.inline import InlineWorkers
-from distrl.core.lanes import collect
 from distrl.core.methods import AUTO, LEARNERS, MAPPINGS, NFQ, choose_method
 from distrl.core.samples import Experience, Samples
+from distrl.core.sampling import collect
 from distrl.dynamics.machine import Machine
 from distrl.dynamics.simulator import Simulator
 from distrl.dynamics.training import fine_tune
-from distrl.envs.lanes import open_lanes
+from distrl.envs.parallel import open_envs
 from distrl.operations.catalogue import Catalogue
 from distrl.policies.exploration import Explorer
 from distrl.ranking.drbdist import DRBDist
@@ -55,9 +55,9 @@ def in_phase(kind, phase, rng):
 
 
 def random_steps(build, count, rng):
-    with open_lanes(build, count // 250, rng) as lanes, build() as env:
-        steps = collect(lanes, Explorer(lanes.action_set, rng), 250)
-        return Experience(steps, lanes.action_set, env.time_limit, env.env.unwrapped.sensor_names)
+    with open_envs(build, count // 250, rng) as envs, build() as env:
+        steps = collect(envs, Explorer(envs.action_set, rng), 250)
+        return Experience(steps, envs.action_set, env.time_limit, env.env.unwrapped.sensor_names)
 
 
 def mean_return(build, policy, seed):

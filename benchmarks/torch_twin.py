@@ -28,7 +28,7 @@ class TorchTwin:
         )
         self.actor_adam.add_param_group({"params": [self.log_temperature], "lr": 3e-3})
         self.sizes, self.updates = (
-            [start.frame.size, start.controls.size, start.frame.size, 1, 1],
+            [start.scaling.size, start.controls.size, start.scaling.size, 1, 1],
             0,
         )
 

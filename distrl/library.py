@@ -49,7 +49,7 @@ from distrl.operations.resolve import TaskLike, guarded, require_single, standar
 from distrl.operations.teachers import load_teacher
 from distrl.operations.transfer_options import TransferOptions
 from distrl.operations.transferring import Transfer
-from distrl.sources.fleet import LANES
+from distrl.sources.fleet import PARALLEL_ENVS
 from distrl.store.copying import copy_entries
 from distrl.store.entries import read_entry
 from distrl.store.files import local_path
@@ -159,7 +159,7 @@ class Library:
         if family is not None and (vary or name is not None):
             raise InputError("--family names a family of the given tasks. Drop --vary and --name.")
         if samplers is not None:
-            require_whole("samplers", samplers, 1, LANES)
+            require_whole("samplers", samplers, 1, PARALLEL_ENVS)
             if self._inline:
                 raise InputError("--inline runs without Ray, so it takes no --samplers.")
         labels = labels_from(tag, "" if note is None else note)

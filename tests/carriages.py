@@ -46,5 +46,5 @@ class Docks(Carriage):
         return observation, 0.0 if docked else reward, tripped or docked, truncated, info
 
 
-def law(observation):
+def controller(observation):
     return np.clip([-20 * observation[0] - 6 * observation[1]], -10, 10)

@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 
 import distrl
 from distrl.cli.main import app
-from distrl.core.lanes import collect
 from distrl.core.samples import Experience
-from distrl.envs.lanes import open_lanes
+from distrl.core.sampling import collect
+from distrl.envs.parallel import open_envs
 from distrl.operations.resolve import resolve
 from distrl.policies.exploration import Explorer
 
@@ -130,9 +130,9 @@ def snapshot(folder):
 
 
 def random_experience(family, rng):
-    with open_lanes(resolve(f"distrl/{family}-v0")[0].build, 3, rng) as lanes:
-        steps = collect(lanes, Explorer(lanes.action_set, rng), 200)
-    return Experience(steps, lanes.action_set, 200)
+    with open_envs(resolve(f"distrl/{family}-v0")[0].build, 3, rng) as envs:
+        steps = collect(envs, Explorer(envs.action_set, rng), 200)
+    return Experience(steps, envs.action_set, 200)
 
 
 def mean_return(policy, env_id, episodes=20):

@@ -11,7 +11,7 @@ _defined = runpy.run_path(str(FILE))
 Heater, PI, plant = (_defined[name] for name in ("Heater", "PI", "plant"))
 PLANT = f"{FILE}:plant"
 # Enough for a linear controller to be learned.
-LAWS = QUICK | {"tuning_generations": 5}
+LINEAR = QUICK | {"tuning_generations": 5}
 
 
 def episodes(policy, env=None, count=10):

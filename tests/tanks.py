@@ -57,9 +57,11 @@ def make_run(folder):
 
 def with_gain(gain, offset=0.0):
     """Give the run here the policy `valve = gain * (goal - level) + offset`."""
-    law = Affine(np.array([[-gain], [gain]]), np.array([offset]))
+    controller = Affine(np.array([[-gain], [gain]]), np.array([offset]))
     action_set = read_policy(Path("run"))[1].action_set
-    write_policies(Path("run"), LinearActor.of(law, Affine.linear(np.eye(1)), action_set), {})
+    write_policies(
+        Path("run"), LinearActor.of(controller, Affine.linear(np.eye(1)), action_set), {}
+    )
 
 
 def copy_here(folder):

@@ -13,7 +13,7 @@ from distrl.core.affine import Affine, InvertibleAffine
 from distrl.core.episodes import episode_steps
 from distrl.core.transitions import Transitions
 from distrl.envs.checked import CheckedEnv
-from distrl.envs.lanes import Copies
+from distrl.envs.parallel import Copies
 from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.exploration import uniform
 from distrl.sources.fleet import Fleet
@@ -54,7 +54,7 @@ def test_looking_ahead_stops_at_the_end_of_an_episode(learned):
     np.testing.assert_allclose(rows[:, -2] / learned.reward_scale, [3, 6, 8, 8, 16])
     np.testing.assert_allclose(rows[:, -1], [0.125, 0, 0, 0, 0.5])
     np.testing.assert_allclose(
-        InvertibleAffine.of(learned.frame).inverse(rows[:, 5:8])[:, 0], [3, 4, 4, 4, 1], 1e-5
+        InvertibleAffine.of(learned.scaling).inverse(rows[:, 5:8])[:, 0], [3, 4, 4, 4, 1], 1e-5
     )
 
 

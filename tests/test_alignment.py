@@ -8,8 +8,8 @@ from distrl.alignment.probe import Probe
 from distrl.alignment.search import align
 from distrl.alignment.signature import signature
 from distrl.alignment.unchanged import reads_alike
-from distrl.core.lanes import collect
-from distrl.dynamics.rollouts import ModelLanes
+from distrl.core.sampling import collect
+from distrl.dynamics.rollouts import ModelEnvs
 from distrl.dynamics.simulator import Simulator
 from distrl.policies.exploration import Explorer
 from distrl.store.entries import read_entry
@@ -36,7 +36,7 @@ def test_phi_recovers_a_planted_map(solved, seed):
     mixing, shift = rng.normal(size=(2, 3)) * [0.1, 1, 30], rng.normal(size=3)
     target = seen_through(plain, lambda x: x @ mixing + shift)
     maps = align(source, Probe.of_target(target, None, rng), rng)
-    # A linear system fits its own mirror image too, so the race chooses between the two.
+    # A linear system fits its own mirror image too, so policy selection chooses between the two.
     phi = next(phi for phi in maps if phi.actions.rows.tolist() == [2, 1, 0])
 
     truth = plain.steps.observations
@@ -74,7 +74,7 @@ def test_denoising_brings_sensors_nearer_the_truth_and_leaves_clean_ones(rng):
 
 def test_a_machines_states_stay_on_the_circle_that_real_ones_lie_on(rng):
     model = Simulator.learned(random_experience("PendulumSwingUp", rng), 800, rng)
-    steps = collect(ModelLanes(model, 16, 100, rng), Explorer(model.action_set, rng), 200)
+    steps = collect(ModelEnvs(model, 16, 100, rng), Explorer(model.action_set, rng), 200)
     assert np.quantile(np.abs(np.hypot(*steps.next_observations[:, :2].T) - 1), 0.9) < 0.01
 
 

@@ -47,12 +47,12 @@ def test_other_sensors_are_no_angles(make):
 
 @pytest.mark.parametrize(("source", "target"), [(circle, dial), (dial, circle)])
 def test_a_swing_up_is_carried_between_the_two_forms(empty, source, target, monkeypatch):
-    monkeypatch.setattr("distrl.core.actions.ActionSet.suits_menu", False)
+    monkeypatch.setattr("distrl.core.actions.ActionSet.suits_discretising", False)
     settings = QUICK | {"source_steps": 20_000, "family_members": 400, "family_updates": 9000}
     own = empty.add(source, name="source", settings=settings).mean_return[0]
     run = empty.transfer(Rewired(target(), wiring=2), budget=2000, settings=QUICK | {"rounds": 1})
-    raced = pd.read_parquet(run.path / "contestants.parquet")
-    mapped = raced[raced.contestant.str.startswith("mapped policy from source (map 1")]
+    tried = pd.read_parquet(run.path / "contestants.parquet")
+    mapped = tried[tried.contestant.str.startswith("mapped policy from source (map 1")]
     assert own > -300
     # A policy that fails to balance is below -650.
     assert empty.evaluate(run, task=Rewired(target(), wiring=2))["mean_return"] > -400

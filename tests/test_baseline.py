@@ -14,11 +14,11 @@ from distrl.envs.checked import CheckedEnv, Safety
 from distrl.transfer.caution import barred
 from distrl.transfer.ledger import Ledger
 from tests.conftest import QUICK, answer, invoke
-from tests.heaters import FILE, LAWS, PI, PLANT, Heater, cost, episodes, plant
+from tests.heaters import FILE, LINEAR, PI, PLANT, Heater, cost, episodes, plant
 from tests.test_selection import candidate, finished_selection, probed
 
 pytestmark = pytest.mark.usefixtures("no_pages")
-ALONE = {"no_transfer": True, "settings": LAWS}
+ALONE = {"no_transfer": True, "settings": LINEAR}
 
 
 class Exact:
@@ -40,7 +40,7 @@ def test_a_sluggish_baseline_explores_plays_as_itself_and_is_beaten(empty):
         memory="auto",
         baseline=PI,
         no_transfer=True,
-        settings=LAWS | {"rounds": 4},
+        settings=LINEAR | {"rounds": 4},
     )
     summary, steps = run.summary, pd.read_parquet(run.path / "steps.parquet")
     for row in run.episodes[
@@ -121,10 +121,10 @@ def test_the_copy_of_a_pi_controller_is_exact(rng):
     safety = Safety(baseline=Baseline(PI))
     ledger = Ledger(CheckedEnv(plant(), "plant", safety=safety), 200, 0)
     ledger.follow(ledger.probe(200))
-    steps, advice = ledger.steps, ledger.advice
-    copy = copy_baseline(steps, advice, ledger.action_set, rng)
-    predicted = copy.act(np.hstack([steps.next_observations, steps.observations, advice]))
-    np.testing.assert_allclose(predicted[:39], advice[1:40], atol=1e-5)
+    steps, baseline_actions = ledger.steps, ledger.baseline_actions
+    copy = copy_baseline(steps, baseline_actions, ledger.action_set, rng)
+    predicted = copy.act(np.hstack([steps.next_observations, steps.observations, baseline_actions]))
+    np.testing.assert_allclose(predicted[:39], baseline_actions[1:40], atol=1e-5)
 
 
 def test_a_limit_on_changes_binds_every_action(empty):
@@ -152,11 +152,13 @@ def test_a_failure_at_the_first_step_still_leaves_a_run(solved):
 
 
 def test_those_that_the_model_expects_to_fail_are_barred():
-    safe, early, late, lost = field = [candidate("plain", [], total) for total in (90, 5, 80, 90)]
-    early.failing, late.failing, lost.lost = 1.0, 1.0, np.array([0.5])
+    safe, early, late, uncertain = field = [
+        candidate("plain", [], total) for total in (90, 5, 80, 90)
+    ]
+    early.failing, late.failing, uncertain.uncertain = 1.0, 1.0, np.array([0.5])
     assert barred(field, False, 100, 0).tolist() == [False, True, False, False]
     assert barred(field, True, 100, 0).tolist() == [False, True, True, True]
-    safe.failing = lost.failing = 1.0
+    safe.failing = uncertain.failing = 1.0
     assert not barred(field, True, 100, 0).all()
     safe.kind = "baseline"
     assert barred(field, True, 100, 0).tolist() == [False, True, True, True]

@@ -51,7 +51,7 @@ def mean_return(policy, **physics):
     return total / 20
 
 
-def law(observation):
+def controller(observation):
     return np.clip(-2 * observation, -1, 2)
 
 
@@ -62,14 +62,14 @@ def test_add_learns_a_continuous_policy_and_stores_what_transfer_needs(thrusters
     )
     assert (shown["policy_kind"], shown["solved"]) == ("continuous", True)
     assert shown["source_steps"] <= 16_000
-    assert mean_return(source.policy.act) > 2 * mean_return(law)
+    assert mean_return(source.policy.act) > 2 * mean_return(controller)
     predicted = source.family.machine.predict(source.probe)[:, :-1]
     assert np.abs(predicted - source.probe.changes).mean() < 0.1 * np.abs(predicted).mean()
 
 
 def test_transfer_improves_on_the_source_from_its_corrected_dynamics(thrusters, run):
     source = read_entry(Shelf(thrusters.path), "thrusters").source
-    best = mean_return(lambda seen: law(seen * [1, 1, -1]), **REVERSED)
+    best = mean_return(lambda seen: controller(seen * [1, 1, -1]), **REVERSED)
     unchanged = mean_return(source.policy.act, **REVERSED)
     assert unchanged < 5 * best
     assert (mean_return(distrl.load_policy(run), **REVERSED) - unchanged) / (best - unchanged) > 0.7
@@ -102,13 +102,13 @@ def test_the_exported_policy_and_predict_act_as_the_loaded_one(thrusters, run, r
 def test_a_run_becomes_a_source_that_can_start_an_actor_critic(thrusters, empty, no_pages):
     empty.transfer(f"{ENVS}:Thrusters", budget=200, no_transfer=True, add_as="mine", settings=QUICK)
     run = empty.transfer("mine", budget=200, same_sensors=True, settings=QUICK)
-    raced = pd.read_parquet(run.path / "contestants.parquet").contestant
-    assert raced.str.startswith("seeded learner from mine (actor-critic").any()
+    tried = pd.read_parquet(run.path / "contestants.parquet").contestant
+    assert tried.str.startswith("seeded learner from mine (actor-critic").any()
 
 
 def test_a_brought_controller_keeps_its_return(empty):
     settings = QUICK | {"source_steps": 6000}
-    entry = empty.add(f"{ENVS}:Thrusters", policy=law, settings=settings).iloc[0]
+    entry = empty.add(f"{ENVS}:Thrusters", policy=controller, settings=settings).iloc[0]
     assert entry.policy_kind == "continuous"
     assert entry.return_lost < 0.05 * abs(entry.policy_return)
 
@@ -146,14 +146,14 @@ def test_a_hidden_order_and_scale_of_controls_is_found(thrusters, no_pages):
     run = thrusters.transfer(hidden, budget=600, settings=QUICK | {"rounds": 1})
     policy = distrl.load_policy(run)
     assert run.summary["chosen_kind"] != "plain"
-    assert mean_return(lambda seen: policy(seen)[[2, 0, 1]] / 10) > 3 * mean_return(law)
+    assert mean_return(lambda seen: policy(seen)[[2, 0, 1]] / 10) > 3 * mean_return(controller)
 
 
-def test_a_continuous_actor_is_carried_to_a_menu():
+def test_a_continuous_actor_is_carried_to_discrete_actions():
     source, target = ActionSet((Control(-2, 2, False),)), ActionSet((Control(0, 2, True),))
     network = Network(Affine.linear(np.eye(1)), (np.eye(1),), (np.zeros(1),))
     actor = ContinuousActor(network, Affine.linear(2 * np.eye(1)), *source.bounds)
     actions = ActionMap.by_effect(
-        source, target, np.array([[1.0], [0], [-1]]), source.menu_features
+        source, target, np.array([[1.0], [0], [-1]]), source.discretised_features
     )
     assert actions.carry(actor).act(np.array([[-3], [0.1], [3]])).ravel().tolist() == [2, 1, 0]

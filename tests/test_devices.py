@@ -84,7 +84,7 @@ def simulator_of(steps, rng, memory=None):
 
 
 def learners(simulator, count, rng):
-    seen = simulator.frame.inverse(simulator.real)
+    seen = simulator.scaling.inverse(simulator.real)
     return [ActorCritic.untrained(seen, ACTIONS, 1.0, rng) for _ in range(count)]
 
 
@@ -127,7 +127,7 @@ def test_training_stays_on_its_device_and_an_update_copies_nothing(watched, name
 
 def test_a_learner_from_a_source_with_other_controls_trains(rng):
     model, ours = simulator_of(made_up_steps(rng), rng), len(ACTIONS.controls)
-    seen, wider = model.frame.inverse(model.real), ActionSet(ACTIONS.controls * 2)
+    seen, wider = model.scaling.inverse(model.real), ActionSet(ACTIONS.controls * 2)
     start = ActorCritic.untrained(seen, wider, 1.0, rng).carried(
         Affine.linear(np.eye(3)), Affine.linear(np.eye(2 * ours, ours)), 1.0
     )

@@ -97,7 +97,7 @@ def test_a_wrong_track_is_refused_before_any_step(tank, track, message):
 
 
 @pytest.mark.parametrize(
-    ("law", "options", "headline"),
+    ("controller", "options", "headline"),
     [
         ((0.5,), None, "not been evaluated.*`distrl evaluate RUN`"),
         ((0.5,), {}, "did not fail, but has not been compared.*up to 16.8%.*--baseline"),
@@ -111,8 +111,8 @@ def test_a_wrong_track_is_refused_before_any_step(tank, track, message):
         ((0.01,), {"baseline": "tank.py:spilling"}, "supports using.*the baseline in 20"),
     ],
 )
-def test_the_verdict_follows_the_evidence(tank, law, options, headline):
-    with_gain(*law)
+def test_the_verdict_follows_the_evidence(tank, controller, options, headline):
+    with_gain(*controller)
     if options is not None:
         tank.evaluate("run", **options)
     assert re.search(headline, said())

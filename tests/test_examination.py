@@ -6,7 +6,7 @@ import pytest
 
 import distrl
 from distrl.envs.examination import examine
-from distrl.envs.lanes import Copies
+from distrl.envs.parallel import Copies
 from distrl.operations.resolve import resolve
 from tests.conftest import QUICK
 from tests.user_envs import Carriage, Clocked, Shared, normalised

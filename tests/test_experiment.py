@@ -12,7 +12,7 @@ import pytest
 import distrl
 from distrl.core.actions import ActionSet, Control
 from distrl.core.seeds import draw_seed, generator
-from distrl.store.learnings import read_learnings
+from distrl.store.learners import read_learners
 from tests.conftest import QUICK, ROOT, answer, invoke, wait_until
 from tests.heaters import PI, PLANT, Heater, cost, plant
 from tests.test_export import Compiled
@@ -125,14 +125,14 @@ def test_an_extended_run_keeps_its_steps_its_winner_and_its_learners():
     (first,) = answer("transfer", *options, "--budget", 300, "--memory", 2)["runs"]
     steps, before = (
         steps_of("run"),
-        read_learnings(Path("run"), ActionSet((Control(0, 1, False),)))[None],
+        read_learners(Path("run"), ActionSet((Control(0, 1, False),)))[None],
     )
     assert "memory was 2" in invoke("transfer", *options, "--extend", 200).stderr
     (second,) = answer("transfer", *options, "--memory", 2, "--extend", 200)["runs"]
     assert (second["budget"], second["target_steps"], second["finished"]) == (500, 500, True)
     pd.testing.assert_frame_equal(steps_of("run")[:300], steps)
     assert first["chosen"] in set(pd.read_parquet("run/contestants.parquet").contestant)
-    after = read_learnings(Path("run"), ActionSet((Control(0, 1, False),)))[None]
+    after = read_learners(Path("run"), ActionSet((Control(0, 1, False),)))[None]
     for weights in (lambda s: s.actor_critic.critics.layers[1], lambda s: s.machine.layers[1]):
         assert 0.7 < np.corrcoef(weights(before).ravel(), weights(after).ravel())[0, 1] < 1
 

@@ -20,7 +20,7 @@ from distrl.exports.labels import Labels
 from distrl.exports.onnx_file import onnx_file
 from distrl.exports.python_file import python_file
 from distrl.logs.reading import read_log
-from distrl.policies.actors import ContinuousActor, LinearActor, MenuActor
+from distrl.policies.actors import ContinuousActor, DiscreteActor, LinearActor
 from distrl.policies.network import Network
 from distrl.policies.program import program_of
 from tests.conftest import QUICK, ROOT, answer, invoke, mean_return
@@ -34,19 +34,19 @@ def random_actor(kind, memory, rng):
     scale = Affine(np.eye(outputs) * 3.5, np.full(outputs, 298.5))
     centre = np.r_[np.zeros(3), np.tile([0, 0, 0, *memory.middle_action, 0], memory.length)]
     matrix = 0.3 * rng.normal(size=(memory.size, outputs if kind == "linear" else 5))
-    frame = Affine(matrix, -np.r_[centre, [298.5] * outputs * memory.advised] @ matrix)
+    scaling = Affine(matrix, -np.r_[centre, [298.5] * outputs * memory.with_baseline] @ matrix)
     if kind == "linear":
-        return LinearActor.of(frame, scale, action_set, memory.advised)
+        return LinearActor.of(scaling, scale, action_set, memory.with_baseline)
     sizes = (5, 8), (8, outputs if kind == "continuous" else len(action_set))
     weights = tuple(rng.normal(size=size).astype(np.float32) / 2 for size in sizes)
-    network = Network(frame, weights, tuple(w[0] / 9 for w in weights), kind == "radial")
+    network = Network(scaling, weights, tuple(w[0] / 9 for w in weights), kind == "radial")
     if kind == "continuous":
         return ContinuousActor(network, scale, *action_set.bounds)
-    return MenuActor(network, action_set.menu)
+    return DiscreteActor(network, action_set.menu)
 
 
 @pytest.mark.parametrize(
-    ("kind", "length", "limit", "advised"),
+    ("kind", "length", "limit", "with_baseline"),
     [
         ("menu", 0, None, False),
         ("radial", 2, None, False),
@@ -58,13 +58,13 @@ def random_actor(kind, memory, rng):
     ],
 )
 def test_every_export_takes_the_policys_actions_over_whole_episodes(
-    kind, length, limit, advised, rng
+    kind, length, limit, with_baseline, rng
 ):
     discrete = kind in ("menu", "radial")
     spaces = Spaces(Box(-9, 9, (3,)), Discrete(4, start=1) if discrete else Box(295, 302, (2,)))
-    memory = Memory(3, spaces.action_set, length, advised)
-    actor, law = random_actor(kind, memory, rng), lambda seen: 298 + 3 * seen[:2]
-    baseline, program = law if advised else None, program_of(actor, spaces, limit)
+    memory = Memory(3, spaces.action_set, length, with_baseline)
+    actor, existing = random_actor(kind, memory, rng), lambda seen: 298 + 3 * seen[:2]
+    baseline, program = existing if with_baseline else None, program_of(actor, spaces, limit)
     names = ["a */ b", "c ??/", "d\n#error é"]
     Path("law.c").write_text(c_file(program, "law", Labels(names)))
     Path("law.onnx").write_bytes(onnx_file(program, Labels(names)))

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from distrl.core.lanes import collect
+from distrl.core.sampling import collect
 from distrl.envs.families import FAMILIES
-from distrl.envs.lanes import EnvLanes, FamilyLanes, open_lanes
+from distrl.envs.parallel import FamilyEnvs, GymEnvs, open_envs
 from distrl.operations.resolve import resolve, standard_tasks
 from distrl.policies.exploration import Explorer
 from tests.conftest import ENVS
@@ -59,18 +59,18 @@ def test_every_standard_task_builds():
 
 def test_only_an_untouched_family_is_stepped_as_a_batch(rng):
     for task, kwargs, kind in [
-        ("distrl/MountainCar-v0", {}, FamilyLanes),
-        (f"{ENVS}:Counting", {"tally": "unused"}, EnvLanes),
-        (lambda: gym.wrappers.ClipReward(gym.make("distrl/MountainCar-v0"), 0, 1), {}, EnvLanes),
+        ("distrl/MountainCar-v0", {}, FamilyEnvs),
+        (f"{ENVS}:Counting", {"tally": "unused"}, GymEnvs),
+        (lambda: gym.wrappers.ClipReward(gym.make("distrl/MountainCar-v0"), 0, 1), {}, GymEnvs),
     ]:
-        with open_lanes(resolve(task, kwargs)[0].build, 2, rng) as lanes:
-            assert isinstance(lanes._inner, kind)
+        with open_envs(resolve(task, kwargs)[0].build, 2, rng) as envs:
+            assert isinstance(envs._inner, kind)
 
 
 @pytest.mark.parametrize("task", ["CartPole-v1", "distrl/CartPoleBalance-v0"])
 def test_collected_rows_join_within_episodes_and_never_across(task, rng):
-    with open_lanes(resolve(task)[0].build, 3, rng) as lanes:
-        steps = collect(lanes, Explorer(lanes.action_set, rng), 100)
+    with open_envs(resolve(task)[0].build, 3, rng) as envs:
+        steps = collect(envs, Explorer(envs.action_set, rng), 100)
     joins = (steps.observations[1:] == steps.next_observations[:-1]).all(1)
     assert steps.terminated.sum() > 5
     np.testing.assert_array_equal(joins, ~steps.first_rows[1:])

@@ -3,9 +3,9 @@ import pytest
 from scipy.optimize import linprog
 
 import distrl
-from distrl.core.lanes import collect
 from distrl.core.privileges import FiniteModel, estimate_table
-from distrl.envs.lanes import open_lanes
+from distrl.core.sampling import collect
+from distrl.envs.parallel import open_envs
 from distrl.envs.privileged import transition_table
 from distrl.operations.resolve import resolve
 from distrl.policies.exploration import uniform
@@ -83,9 +83,9 @@ def test_the_metric_bounds_values_and_phillips_bounds_the_loss(seed):
 
 def test_a_table_estimated_from_steps_nears_the_tasks_own(rng):
     (recipe,) = resolve("FrozenLake-v1")
-    with open_lanes(recipe.build, 8, rng) as lanes, recipe.build() as env:
-        steps, exact = collect(lanes, uniform(lanes.action_set, rng), 3000), transition_table(env)
-    estimated, often = estimate_table(steps, lanes.action_set), [0, 1, 4]
+    with open_envs(recipe.build, 8, rng) as envs, recipe.build() as env:
+        steps, exact = collect(envs, uniform(envs.action_set, rng), 3000), transition_table(env)
+    estimated, often = estimate_table(steps, envs.action_set), [0, 1, 4]
     np.testing.assert_allclose(estimated.transitions[often], exact.transitions[often], atol=0.06)
 
 

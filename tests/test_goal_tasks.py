@@ -9,7 +9,7 @@ import pytest
 
 import distrl
 from distrl.envs.checked import CheckedEnv
-from distrl.envs.lanes import Copies
+from distrl.envs.parallel import Copies
 from distrl.sources.course import Course
 from distrl.sources.evaluator import Evaluator
 from distrl.sources.fleet import Fleet

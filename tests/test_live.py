@@ -10,7 +10,7 @@ import pytest
 import distrl
 from distrl.cluster.inline import run_job
 from distrl.envs import watchdog
-from tests.carriages import Carriage, law
+from tests.carriages import Carriage, controller
 from tests.conftest import QUICK
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -110,7 +110,7 @@ class Stopping(Carriage):
 
 
 @pytest.mark.parametrize(
-    ("fault", "policy"), [(RuntimeError("snapped"), None), (KeyboardInterrupt(), law)]
+    ("fault", "policy"), [(RuntimeError("snapped"), None), (KeyboardInterrupt(), controller)]
 )
 def test_a_stopped_add_of_a_rig_goes_on_from_its_steps(empty, fault, policy):
     with pytest.raises((distrl.InputError, KeyboardInterrupt)):
@@ -133,7 +133,11 @@ def test_a_guarded_add_goes_on_after_a_hang(empty, monkeypatch):
                 release.acquire()
             return super().step(action)
 
-    options = {"policy": law, "rest": lambda: None, "settings": QUICK | {"step_timeout": 1.0}}
+    options = {
+        "policy": controller,
+        "rest": lambda: None,
+        "settings": QUICK | {"step_timeout": 1.0},
+    }
     with release:
         with pytest.raises(distrl.InputError, match="hung"):
             empty.add(Stuck, **options)
@@ -143,8 +147,8 @@ def test_a_guarded_add_goes_on_after_a_hang(empty, monkeypatch):
 
 def test_another_rig_of_the_same_name_does_not_take_over_the_steps(empty):
     with pytest.raises(distrl.InputError, match="250 steps taken are kept"):
-        empty.add(Stopping(fault=RuntimeError("snapped")), policy=law, settings=QUICK)
-    row = empty.add(other := Stopping(offset=5.0), policy=law, settings=QUICK).iloc[0]
+        empty.add(Stopping(fault=RuntimeError("snapped")), policy=controller, settings=QUICK)
+    row = empty.add(other := Stopping(offset=5.0), policy=controller, settings=QUICK).iloc[0]
     assert row.source_steps == other.steps > 250
     assert len(list(empty.path.rglob("journal.jsonl"))) == 1
 

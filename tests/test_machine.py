@@ -206,10 +206,10 @@ def test_rollouts_answer_an_action_as_late_as_the_plant(rng):
     model = simulator_of(probed(Lagging(Chain(6), 1.0), 1500), 600, rng)
     start, actions = env.reset(seed=1)[0], np.outer([1, -1, 1, -1, 1], np.ones(5))
     real = np.diff([start, *(env.step(action)[0] for action in actions)], axis=0)
-    states = [model.frame(start[None])]
+    states = [model.scaling(start[None])]
     for action in actions:
         states.append(model.step(states[-1], action[None], 0, rng)[0])
-    changes = np.diff(model.frame.inverse(np.vstack(states)), axis=0)
+    changes = np.diff(model.scaling.inverse(np.vstack(states)), axis=0)
     assert np.abs(changes - real)[:, 6:11].sum() < 0.3 * np.abs(real[:, 6:11]).sum()
 
 
@@ -219,10 +219,10 @@ def test_one_jolt_in_the_reward_is_not_charged_for_every_step_left(rng):
         ledger.steps, rewards=np.where(np.arange(400) == 5, -30.0, 1e-9 * ledger.steps.rewards)
     )
     model = simulator_of(ledger, 5, rng, replace(ledger.experience, steps=steps))
-    _, rewards, _, lost = model.step(
+    _, rewards, _, uncertain = model.step(
         model.starts + 1000, steps.actions[: len(model.starts)], 100, rng
     )
-    assert lost.all()
+    assert uncertain.all()
     np.testing.assert_allclose(rewards, -100 * 30 / 40, rtol=1e-6)
 
 
@@ -317,7 +317,7 @@ def test_the_simulator_steps_as_a_machine_with_a_memory_predicts(rng):
     model = replace(Simulator.of(machine, experience, None, machine.memory, rng), noise=np.zeros(5))
     states, inside = states_of(machine, steps), np.flatnonzero(~steps.first_rows)
     following = model.step(states, steps.actions, 0, rng)[0]
-    changes = model.frame.inverse(following)[:, :4] - steps.observations
+    changes = model.scaling.inverse(following)[:, :4] - steps.observations
     np.testing.assert_allclose(changes, machine.predict(steps)[:, :4], atol=1e-4)
     np.testing.assert_allclose(following[inside - 1, 4:], states[inside, 4:], atol=1e-4)
 
@@ -345,5 +345,5 @@ def test_noise_cancels_in_a_prediction_error_and_a_bias_does_not(rng):
 def test_a_finite_tasks_rollouts_have_its_odds(rng):
     ledger = probed(gym.make("FrozenLake-v1"), 4000)
     model, corner = simulator_of(ledger, 500, rng), np.eye(16)[[0] * 600]
-    reached = model.frame.inverse(model.step(model.frame(corner), np.ones((600, 1)), 0, rng)[0])
+    reached = model.scaling.inverse(model.step(model.scaling(corner), np.ones((600, 1)), 0, rng)[0])
     np.testing.assert_allclose(reached.mean(0), np.isin(range(16), [0, 1, 4]) / 3, atol=0.15)

@@ -14,13 +14,13 @@ from distrl.envs.checked import CheckedEnv
 from distrl.transfer.ledger import Ledger
 from distrl.transfer.memory_length import memory_need
 from tests.conftest import ENVS, QUICK, answer, invoke
-from tests.heaters import LAWS, PI, PLANT, Heater, cost, episodes
+from tests.heaters import LINEAR, PI, PLANT, Heater, cost, episodes
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 
 
 @given(st.integers(1, 5), st.lists(st.integers(1, 7), min_size=1, max_size=4))
-def test_learners_see_the_situations_that_a_policy_will(length, sizes):
+def test_learners_see_the_stacked_observations_that_a_policy_will(length, sizes):
     rng, parts, expected = np.random.default_rng(0), [], []
     memory = Memory(2, ActionSet((Control(1, 3, False),)), length)
     for size in sizes:
@@ -50,7 +50,7 @@ def test_the_length_that_is_picked_is_the_delay(env, delay, rng):
 
 
 def test_a_delay_gets_a_memory_without_a_flag(empty):
-    options = {"budget": 600, "no_transfer": True, "settings": LAWS}
+    options = {"budget": 600, "no_transfer": True, "settings": LINEAR}
     blind, remembering = (empty.transfer(PLANT, memory=m, **options) for m in (0, None))
     assert blind.summary["memory"] == 0
     assert remembering.summary["memory"] >= 2
@@ -80,11 +80,11 @@ def test_a_learner_that_is_not_distrls_own_gets_no_memory_unasked(empty):
         empty.transfer("distrl/SingleMass-v0", learner="fvi", memory=2, **options)
 
 
-def test_the_stored_policy_takes_the_actions_that_were_raced(empty):
+def test_the_stored_policy_takes_the_actions_of_its_trials(empty):
     run = empty.transfer(PLANT, budget=400, memory=3, no_transfer=True, settings=QUICK)
     steps, policy = pd.read_parquet(run.path / "steps.parquet"), distrl.load_policy(run)
-    raced = run.episodes.query("purpose == 'race' and contestant == @run.summary['chosen']")
-    own = steps[steps.episode == raced.episode.iloc[0]]
+    tried = run.episodes.query("purpose == 'race' and contestant == @run.summary['chosen']")
+    own = steps[steps.episode == tried.episode.iloc[0]]
     actions = [policy(seen)[0] for seen in own[["obs_0", "obs_1"]].to_numpy()]
     np.testing.assert_allclose(actions, own.action, atol=1e-4)
 

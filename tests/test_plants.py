@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import distrl
-from tests.carriages import Carriage, law
+from tests.carriages import Carriage, controller
 from tests.conftest import QUICK, ROOT, answer
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -58,7 +58,7 @@ class Turned(gym.Env):
 
 
 def test_sensors_in_another_order_are_never_taken_by_position(empty):
-    empty.add(Named, policy=law, settings=QUICK)
+    empty.add(Named, policy=controller, settings=QUICK)
     own, turned = (empty.evaluate("Named", task=task, episodes=1) for task in (Named, Turned))
     assert turned["returns"] == own["returns"]
     with pytest.raises(distrl.InputError, match="pairs sensors by their places"):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import distrl
-from tests.carriages import Carriage, law
+from tests.carriages import Carriage, controller
 from tests.conftest import QUICK, ROOT, answer, invoke
 
 TRIPS = f"{ROOT / 'tests' / 'carriages.py'}:Carriage"
@@ -45,7 +45,7 @@ def test_the_probe_ends_for_max_failures(old, limit):
 
 
 def test_a_baseline_keeps_the_probe_from_tripping(old):
-    table = old.rank(plant := Carriage(), source="pole", baseline=law, settings=QUICK)
+    table = old.rank(plant := Carriage(), source="pole", baseline=controller, settings=QUICK)
     assert (table.failures[0], plant.trips, table.target_steps[0]) == (0, 0, 500)
 
 

@@ -198,7 +198,7 @@ def test_a_pipe_hears_of_stages_that_report_nothing(monkeypatch):
     monkeypatch.setattr("distrl.cli.board._SECONDS_BETWEEN_LINES", 0.05)
     tell = distrl.cli.console.tell
     monkeypatch.setattr("distrl.cli.console.tell", lambda line: (lines.append(line), tell(line)))
-    training = "Training the machine of Rig: .* so far, time left unknown"
+    training = "Training the dynamics model of Rig: .* so far, time left unknown"
     monkeypatch.setattr(study, "_family", held_until(training, study._family))
     learning = r"target steps, no transfer \| learning: \d+ of 100"
     monkeypatch.setattr(Loop, "_learn", held_until(learning, Loop._learn))

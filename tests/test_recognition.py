@@ -70,7 +70,7 @@ def test_the_wiring_and_the_units_of_a_changed_plant_are_found(chains, quirks):
     undone = env.sensors @ phi.observations.matrix[: env.sensors.shape[1]]
     # The heavier chain moves much like one whose sensors all have a scale of 1 / 1.3.
     np.testing.assert_allclose(undone[np.ix_(present, present)], np.eye(present.sum()), atol=0.25)
-    np.testing.assert_allclose(phi.actions.frame.matrix, env.motors, atol=1e-9)
+    np.testing.assert_allclose(phi.actions.transform.matrix, env.motors, atol=1e-9)
     true = np.r_[env.unwrapped.angles, env.unwrapped.rates]
     tolerance = 0.15 if "missing" in quirks else 0.05
     np.testing.assert_allclose(phi.observations(seen)[present], true[present], atol=tolerance)
@@ -101,7 +101,7 @@ def test_a_sources_own_steps_of_learning_are_unchanged(chains, rng):
     assert recognised_maps(source, experience, probe, 0)[0][0].unchanged
 
 
-def test_sensors_that_stand_still_do_not_lower_the_miss():
+def test_sensors_that_stand_still_do_not_lower_the_error():
     assert error_of(np.array([[0.9, 0.9, 0, 0]])) == error_of(np.array([[0.9, 0.9]]))
 
 
@@ -114,7 +114,7 @@ def test_another_system_of_the_same_size_is_not_recognised(chains, rng):
 def test_the_users_pairs_are_obeyed_even_if_wrong(chains):
     (phi, *_), _ = maps_of(chains, Chain(), obs_0="-v 2", action_1="action_0")
     assert phi.observations.matrix[0, 6] < 0
-    assert phi.actions.frame.matrix[0, 1] == pytest.approx(1)
+    assert phi.actions.transform.matrix[0, 1] == pytest.approx(1)
 
 
 def test_only_real_names_are_hints():
@@ -239,8 +239,8 @@ def test_a_switch_keeps_its_two_values_however_often_it_trips(empty):
     experience, pairing = probed(env), np.eye(13)
     pairing[:9, :9], pairing[9:12, 9:12] = np.sign(env.sensors.T), env.motors.T
     units = Units(Known(source, Angles.none(9)), experience.steps, source.action_set, 1, 0)
-    frame = units.frame(units.refined(units.guess(pairing), 3))
-    assert set(frame(experience.steps.observations)[:, 8].round(6)) == {0, 1}
+    transform = units.transform(units.refined(units.guess(pairing), 3))
+    assert set(transform(experience.steps.observations)[:, 8].round(6)) == {0, 1}
 
 
 def test_the_affine_search_is_cut_short_only_beside_the_targets_own_system(empty, monkeypatch):

@@ -153,8 +153,8 @@ def test_an_entry_is_open_to_all_who_may_write_to_the_library(watched):
 
 def test_a_runs_entry_has_the_return_of_fresh_episodes_or_none(watched):
     options = {"budget": 150, "settings": TINY | {"rounds": 1}}
-    raced = watched.transfer("sim.py:Sim", no_transfer=True, add_as="raced", **options)
-    assert (raced.mean_return is not None, watched.show("raced")["mean_return"]) == (True, None)
+    tried = watched.transfer("sim.py:Sim", no_transfer=True, add_as="raced", **options)
+    assert (tried.mean_return is not None, watched.show("raced")["mean_return"]) == (True, None)
     run = watched.transfer("sim.py:Sim", compare=True, add_as="measured", **options)
     assert watched.show("measured")["mean_return"] == pytest.approx(run.mean_return)
 

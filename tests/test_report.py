@@ -16,7 +16,7 @@ from distrl.report.wording import number
 from distrl.store.shelf import Shelf
 from tests import tanks
 from tests.conftest import QUICK, answer
-from tests.heaters import FILE, LAWS, PI
+from tests.heaters import FILE, LINEAR, PI
 from tests.test_store import copy_entry
 
 MARKUP = "<img src=x onerror=alert(1)> $x^$ {{7*7}} [bold]" + "long" * 20
@@ -86,7 +86,7 @@ def test_seeds_give_intervals(browser, solved):
 
 def test_a_page_has_what_an_engineer_signs_off(browser, empty):
     task = distrl.Task(f"{FILE}:Heater", {"delay": 1})
-    options = {"baseline": PI, "memory": 1, "max_action_change": 0.5, "settings": LAWS}
+    options = {"baseline": PI, "memory": 1, "max_action_change": 0.5, "settings": LINEAR}
     run = empty.transfer(task, budget=600, no_transfer=True, **options)
     text = text_of(browser, run.summary["report"])
     highest = pd.read_parquet(run.path / "steps.parquet").obs_1.max()

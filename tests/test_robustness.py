@@ -20,11 +20,11 @@ from distrl.policies.actors import LinearActor
 from distrl.transfer.ledger import Ledger
 from distrl.transfer.perturbations import ClosedLoop, Perturbation
 from tests.conftest import QUICK
-from tests.heaters import FILE, LAWS, PI
+from tests.heaters import FILE, LINEAR, PI
 
 pytestmark = pytest.mark.usefixtures("no_pages")
 HEATER, CHANGED = f"{FILE}:Heater", {"power": 6.0, "loss": 0.08}
-TUNED = LAWS | {"learner_updates": 300}
+TUNED = LINEAR | {"learner_updates": 300}
 AROUND = {"actuator.gain", "actuator.lag", "actuator.delay", "sensor.noise.temperature"}
 SLIDE = ActionSet((Control(-4, 4, False),))
 
@@ -121,7 +121,7 @@ def test_without_a_source_it_starts_from_the_tasks_own_delay_and_noise(empty):
     """The policy has a baseline, a memory and a limit on changes."""
     own = {"actuator.delay": 1, "sensor.noise.temperature": 0.1}
     options = {"baseline": PI, "memory": 2, "max_action_change": 0.5, "no_transfer": True}
-    table = table_of(empty.transfer(HEATER, set=own, budget=300, settings=LAWS, **options))
+    table = table_of(empty.transfer(HEATER, set=own, budget=300, settings=LINEAR, **options))
     assert set(table.parameter) == AROUND
     lowest = table.groupby("parameter").first().loc[["actuator.delay", "sensor.noise.temperature"]]
     assert (lowest.value.tolist(), lowest.inferred.all()) == ([1, 0.1], True)

@@ -13,7 +13,7 @@ from distrl.core.affine import Affine
 from distrl.core.memory import Memory
 from distrl.core.settings import Settings
 from distrl.dynamics.simulator import Simulator
-from distrl.policies.actors import MenuActor
+from distrl.policies.actors import DiscreteActor
 from distrl.policies.network import Network
 from distrl.sources.stand_in import own_family
 from distrl.store.entries import read_entry
@@ -66,7 +66,7 @@ def test_a_sources_policy_shows_a_way_to_act_when_values_have_not_been_learned(r
     monkeypatch.setattr(dyna, "fit_q", lambda *arguments: None)
     experience = random_experience("PendulumBalance", rng)
     leaning = Network(Affine.linear(np.array([[1, -1], [0.3, -0.3]])), (np.eye(2),), (np.zeros(2),))
-    steadying = MenuActor(leaning, experience.action_set.menu)
+    steadying = DiscreteActor(leaning, experience.action_set.menu)
     model, settings = Simulator.learned(experience, 300, rng), Settings(tuning_generations=1)
     guided, plain = (
         dyna.fitted_q_policy(model, experience.steps, guide, settings, rng)

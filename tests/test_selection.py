@@ -23,12 +23,12 @@ from distrl.transfer.standings import Candidate, estimate
 HORIZON = 200
 
 
-def candidate(kind, returns, forecast, lost=0.0, name=None):
+def candidate(kind, returns, forecast, uncertain=0.0, name=None):
     episodes = [Episode(0, "race", kind, HORIZON, value, "truncated", 0) for value in returns]
     sources = {} if kind == "plain" else {"source": 1.0}
     rewards = np.full((1, HORIZON), forecast / HORIZON)
     return Candidate(
-        name or kind, kind, None, sources, None, episodes, rewards, lost=np.array([lost])
+        name or kind, kind, None, sources, None, episodes, rewards, uncertain=np.array([uncertain])
     )
 
 
@@ -130,29 +130,31 @@ def test_a_rare_crash_counts_in_full():
     assert means[0] < means[1]
 
 
-def test_a_poor_forecast_deserves_an_episode_only_where_the_model_lost_track():
+def test_a_poor_forecast_deserves_an_episode_only_where_the_model_is_uncertain():
     proved = [candidate("plain", [value, value + 10], value) for value in (-50, -120, -190)]
-    doubted = [candidate("mapped", [], -300, lost) for lost in (0.0, 1.0)]
+    doubted = [candidate("mapped", [], -300, uncertain) for uncertain in (0.0, 1.0)]
     worth = estimate([*proved, *doubted], -200).worth_of_an_episode()
     assert worth.argmax() == 4
     assert worth[4] > 3 * worth[3]
 
 
-@pytest.mark.parametrize("lost_starts", [1, 4, 10])
+@pytest.mark.parametrize("uncertain_starts", [1, 4, 10])
 @pytest.mark.parametrize("last_is_cut", [False, True])
-def test_a_charge_for_leaving_the_model_does_not_outweigh_real_episodes(lost_starts, last_is_cut):
-    def lander(name, returns, lost_starts):
+def test_a_charge_for_leaving_the_model_does_not_outweigh_real_episodes(
+    uncertain_starts, last_is_cut
+):
+    def lander(name, returns, uncertain_starts):
         forecast = np.full((10, 100), -1.0)
-        forecast[10 - lost_starts :, 50] = -20_000
+        forecast[10 - uncertain_starts :, 50] = -20_000
         episodes = [
             Episode(n, "race", name, 100, r, "terminated", 0) for n, r in enumerate(returns)
         ]
         return Candidate(
-            name, "mapped", None, {}, None, episodes, forecast, lost=forecast[:, 50] < -1
+            name, "mapped", None, {}, None, episodes, forecast, uncertain=forecast[:, 50] < -1
         )
 
     lands, crashes = (
-        lander("lands", [257, 171, 277, 268], lost_starts),
+        lander("lands", [257, 171, 277, 268], uncertain_starts),
         lander("crashes", [-22, -40], 0),
     )
     if last_is_cut:
@@ -163,7 +165,7 @@ def test_a_charge_for_leaving_the_model_does_not_outweigh_real_episodes(lost_sta
 
 
 def test_an_early_charge_does_not_flatter_an_episode_that_was_abandoned():
-    spinning = candidate("mapped", [], 0, lost=0.5)
+    spinning = candidate("mapped", [], 0, uncertain=0.5)
     spinning.forecast[0, 10] = -1500
     spinning.episodes.append(Episode(0, "race", "", 100, -600, "abandoned", 0))
     assert estimate([spinning, candidate("plain", [-150], -150)], -1200).means[0] < -900
@@ -245,8 +247,8 @@ def test_only_a_doubtful_map_that_trails_trains_less(trusted, returned, effort):
 
 
 @pytest.mark.parametrize("plain_return", [-400, -50])
-@pytest.mark.parametrize(("misfit", "helped"), [(0.95, False), (0.3, True)])
-def test_a_source_that_explains_nothing_gets_no_credit(misfit, helped, plain_return):
+@pytest.mark.parametrize(("prediction_error", "helped"), [(0.95, False), (0.3, True)])
+def test_a_source_that_explains_nothing_gets_no_credit(prediction_error, helped, plain_return):
     seeded = candidate("seeded", [-150] * 3, -150)
     seeded.policy, ledger = SimpleNamespace(kind="continuous"), probed("Pendulum-v1")
     loop = Loop(ledger, (), SimpleNamespace(settings=Settings(), memory=0), InlineWorkers())
@@ -254,7 +256,9 @@ def test_a_source_that_explains_nothing_gets_no_credit(misfit, helped, plain_ret
         ledger, seeded, candidate("plain", [plain_return] * 3, plain_return)
     )
     loop.selection.credited = seeded.sources
-    loop.choice.ranking = SimpleNamespace(sources=[SimpleNamespace(source="source", misfit=misfit)])
+    loop.choice.ranking = SimpleNamespace(
+        sources=[SimpleNamespace(source="source", misfit=prediction_error)]
+    )
     assert loop.selection.leader().kind == ("seeded" if plain_return < -150 else "plain")
     assert (bool(loop.sources), _verdict(loop).startswith("No source helped")) == (
         helped,

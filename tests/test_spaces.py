@@ -13,7 +13,7 @@ from distrl.core.affine import Affine
 from distrl.envs.spaces import Spaces
 from distrl.exports.labels import Labels
 from distrl.exports.python_file import python_file
-from distrl.policies.actors import MenuActor
+from distrl.policies.actors import DiscreteActor
 from distrl.policies.network import Network
 from distrl.policies.policy import Policy
 from distrl.policies.program import program_of
@@ -63,7 +63,7 @@ def test_spaces_survive_storage_and_flatten_as_gymnasium_does(observed, acted):
 
 
 @given(SPACES)
-def test_every_action_on_the_menu_is_inside_the_space(acted):
+def test_every_discretised_action_is_inside_the_space(acted):
     ours = Spaces(spaces.Discrete(2), acted)
     for row in ours.action_set.menu:
         assert ours.action(row) in acted
@@ -78,9 +78,9 @@ def test_an_exported_policy_acts_as_the_loaded_one(observed, acted, radial):
     assume(np.abs([ours.flatten(o) for o in observations]).max() < 1e6)
     sizes = (3, 4), (4, len(ours.action_set))
     weights = tuple(rng.normal(size=size).astype(np.float32) for size in sizes)
-    frame = Affine(rng.normal(size=(ours.sensors, 3)), np.zeros(3))
-    network = Network(frame, weights, tuple(w[0] for w in weights), radial)
-    actor = MenuActor(network, ours.action_set.menu)
+    scaling = Affine(rng.normal(size=(ours.sensors, 3)), np.zeros(3))
+    network = Network(scaling, weights, tuple(w[0] for w in weights), radial)
+    actor = DiscreteActor(network, ours.action_set.menu)
     Path("exported.py").write_text(python_file(program_of(actor, ours, None), Labels()))
     exported = runpy.run_path("exported.py")["policy"]
     for observation in observations:

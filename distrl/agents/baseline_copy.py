@@ -1,6 +1,6 @@
-"""A model in which a copy of the baseline gives its advice.
+"""A model in which a copy of the baseline supplies the baseline's action.
 
-The copy only serves training and forecasts. On the target, the baseline itself advises.
+The copy only serves training and forecasts. On the target, the baseline itself is asked.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _EXACT = 1e-4
 
 
 def copy_baseline(
-    steps: Transitions, advice: Array, action_set: ActionSet, rng: np.random.Generator
+    steps: Transitions, baseline_actions: Array, action_set: ActionSet, rng: np.random.Generator
 ) -> Actor:
     """A policy that predicts the baseline's next action from the next observation, the present one,
     and the baseline's present action.
@@ -29,9 +29,11 @@ def copy_baseline(
     That covers a controller without state, and one with an integrator for each control.
     """
     inside = np.flatnonzero(~steps.first_rows) - 1
-    # Where every episode has one step, no next advice is ever needed.
-    rows, wanted = (inside, advice[inside + 1]) if inside.size else (slice(None), advice)
-    inputs = np.hstack([steps.next_observations, steps.observations, advice])[rows]
+    # Where every episode has one step, no next baseline action is ever needed.
+    rows, wanted = (
+        (inside, baseline_actions[inside + 1]) if inside.size else (slice(None), baseline_actions)
+    )
+    inputs = np.hstack([steps.next_observations, steps.observations, baseline_actions])[rows]
     if not action_set.continuous:
         return clone(inputs, wanted, action_set, rng)
     copies: list[Actor] = [linear_clone(inputs, wanted, action_set)]
@@ -41,30 +43,32 @@ def copy_baseline(
 
 
 @dataclass(frozen=True)
-class Advised:
+class ModelWithBaseline:
     """`Dynamics` whose state is that of `inner`, and then the baseline's action."""
 
     inner: Simulator
-    advisor: Actor
+    baseline_copy: Actor
     action_set: ActionSet
     horizon: int
-    frame: InvertibleAffine
+    scaling: InvertibleAffine
     starts: Array
     visited: Array
 
     @classmethod
     def of(
-        cls, inner: Simulator, steps: Transitions, advice: Array, rng: np.random.Generator
-    ) -> "Advised":
-        advisor = copy_baseline(steps, advice, inner.action_set, rng)
-        as_it_is = Affine.linear(np.eye(advice.shape[1]))
-        there, back = (side_by_side(each, as_it_is) for each in (inner.frame, inner.frame.inverse))
-        frame, visited = (
+        cls, inner: Simulator, steps: Transitions, baseline_actions: Array, rng: np.random.Generator
+    ) -> "ModelWithBaseline":
+        baseline_copy = copy_baseline(steps, baseline_actions, inner.action_set, rng)
+        as_it_is = Affine.linear(np.eye(baseline_actions.shape[1]))
+        there, back = (
+            side_by_side(each, as_it_is) for each in (inner.scaling, inner.scaling.inverse)
+        )
+        scaling, visited = (
             InvertibleAffine(there.matrix, there.offset, back),
-            np.hstack([states_of(inner.machine, steps), advice]),
+            np.hstack([states_of(inner.machine, steps), baseline_actions]),
         )
         starts = visited[steps.first_rows]
-        return cls(inner, advisor, inner.action_set, inner.horizon, frame, starts, visited)
+        return cls(inner, baseline_copy, inner.action_set, inner.horizon, scaling, starts, visited)
 
     def sensed(self, states: Array, rng: np.random.Generator) -> Array:
         return self.inner.sensed(states, rng)
@@ -72,9 +76,9 @@ class Advised:
     def step(
         self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array, Array]:
-        frame = self.inner.frame
-        now, advice = np.hsplit(states, [frame.size])
-        following, rewards, ended, lost = self.inner.step(now, actions, steps_left, rng)
-        seen = [frame.inverse(each)[:, : self.inner.machine.sensors] for each in (following, now)]
-        advice = self.advisor.act(np.hstack([*seen, advice]))
-        return np.hstack([following, advice]), rewards, ended, lost
+        scaling = self.inner.scaling
+        now, baseline_actions = np.hsplit(states, [scaling.size])
+        following, rewards, ended, uncertain = self.inner.step(now, actions, steps_left, rng)
+        seen = [scaling.inverse(each)[:, : self.inner.machine.sensors] for each in (following, now)]
+        baseline_actions = self.baseline_copy.act(np.hstack([*seen, baseline_actions]))
+        return np.hstack([following, baseline_actions]), rewards, ended, uncertain

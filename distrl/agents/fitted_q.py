@@ -37,8 +37,8 @@ def fit_q(
     δ also takes in the next step's δ for as long as the actions are greedy (Watkins's Q(λ)).
     """
     choices = action_set.nearest(steps.actions)
-    framed, following = (
-        regressor.frame(observations).astype(np.float32)
+    scaled, following = (
+        regressor.scaling(observations).astype(np.float32)
         for observations in (steps.observations, steps.next_observations)
     )
     rewards = (scale * steps.rewards).astype(np.float32)
@@ -50,7 +50,7 @@ def fit_q(
     for backup in range(backups):
         firsts = rng.integers(len(steps), size=count // _SEGMENT)
         rows = (np.arange(_SEGMENT)[:, None] + firsts).ravel() % len(steps)
-        network, x, a = regressor.network(), framed[rows], choices[rows]
+        network, x, a = regressor.network(), scaled[rows], choices[rows]
         values = network.head(x)
         taken = values[np.arange(count), a]
         future = np.clip(_best(network.head(following[rows])), low, high)

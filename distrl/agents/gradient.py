@@ -27,7 +27,7 @@ _BATCH = 96
 # The critics learn from the first steps of each rollout, whose returns rest least on themselves.
 _VALUED_STEPS = 3
 # Updates start from the states of long rollouts, which are renewed with each upload.
-_POOL_LANES, _POOL_STEPS = 48, 60
+_POOL_ROLLOUTS, _POOL_STEPS = 48, 60
 
 
 def improve(
@@ -50,8 +50,8 @@ def improve(
 
 
 class _Learners:
-    """Tensors have the leading axes (learners, lanes), except that a simulator's rows run through
-    the learners fastest. Each learner so meets every draw of the hidden layer."""
+    """Tensors have the leading axes (learners, rollouts), except that a simulator's rows run
+    through the learners fastest. Each learner so meets every draw of the hidden layer."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class _Learners:
         self._slow_critics = self._critics.weights.clone()
         self._targets = self._critics.layers_of(self._slow_critics)
         controls = standardising(np.array(simulator.action_set.bounds))
-        self._view = _stacked([simulator.frame.inverse.then(s.frame) for s in starts], device)
+        self._view = _stacked([simulator.scaling.inverse.then(s.scaling) for s in starts], device)
         self._readout = _stacked([s.controls.inverse.then(controls) for s in starts], device)
         self._spreads, self._prices, self._reward_scales = (
             as_tensor(np.array(column), device)
@@ -95,7 +95,7 @@ class _Learners:
         samples and resets."""
         simulator, rng, count = self._simulator, self._rng, len(self._starts)
         kinds = simulator.real, simulator.transferred, simulator.starts
-        firsts = rng.permutation(np.vstack([rng.choice(k, _POOL_LANES * count) for k in kinds]))
+        firsts = rng.permutation(np.vstack([rng.choice(k, _POOL_ROLLOUTS * count) for k in kinds]))
         noise = self._normal(_POOL_STEPS, len(firsts) // count)
         shares = rng.random((count, UPDATES_PER_UPLOAD * _BATCH))
         states, noises, places = (as_tensor(a, self._device) for a in (firsts, noise, shares))
@@ -135,7 +135,7 @@ class _Learners:
         self._slow_critics.lerp_(self._critics.weights, hyper.CRITIC_TARGET_RATE)
 
     def _normal(self, *shape: int) -> Array:
-        """Noise for the actors and the machine, with the lanes last in `shape`."""
+        """Noise for the actors and the machine, with the rollouts last in `shape`."""
         columns = len(self._simulator.action_set.controls) + len(self._simulator.noise)
         rows = shape[-1] * len(self._starts)
         return self._rng.standard_normal((*shape[:-1], rows, columns), np.float32)
@@ -162,8 +162,10 @@ class _Learners:
         return seen, actions, self._stepper.advance(states, controls, machines)
 
 
-def _stacked(frames: Sequence[Affine], device: torch.device) -> Layer:
-    biases, weights = zip(*((frame.offset[None], frame.matrix) for frame in frames), strict=True)
+def _stacked(transforms: Sequence[Affine], device: torch.device) -> Layer:
+    biases, weights = zip(
+        *((transform.offset[None], transform.matrix) for transform in transforms), strict=True
+    )
     return as_tensor(np.array(biases), device), as_tensor(np.array(weights), device)
 
 

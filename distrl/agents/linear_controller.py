@@ -23,7 +23,7 @@ from distrl.policies.actors import Actor, LinearActor
 
 _POPULATION, _STARTS, _FINAL_STARTS = 24, 12, 48
 _RANDOM_STARTS = 96
-_FRAME_FLOOR = 1e-3
+_SCALING_FLOOR = 1e-3
 # With more gains than this, the search uses a diagonal covariance (sep-CMA-ES).
 _MOST_CORRELATED = 100
 # A search stops after its first quarter if its cost is still this many times the best rival's.
@@ -32,8 +32,8 @@ _OUTCLASSED = 2.0
 
 @dataclass(frozen=True)
 class LinearLearner:
-    """Learns a linear controller. If `memory` is advised, its output is added to the baseline's
-    advice.
+    """Learns a linear controller. If `memory` holds the baseline's action, the controller's
+    output is added to that.
 
     Attributes:
         model: the dynamics of the stacked observations that `memory` lays out.
@@ -79,15 +79,19 @@ class _Search:
 
     def __init__(self, task: LinearLearner, rng: np.random.Generator) -> None:
         self._task, self._rng, model = task, rng, task.model
-        self._seen = model.frame.inverse(model.visited[rng.integers(len(model.visited), size=2000)])
+        self._seen = model.scaling.inverse(
+            model.visited[rng.integers(len(model.visited), size=2000)]
+        )
         remembered = Affine.linear(np.eye(task.memory.size, task.memory.remembered))
-        self._features = remembered.then(whitening(remembered(self._seen), _FRAME_FLOOR))
+        self._features = remembered.then(whitening(remembered(self._seen), _SCALING_FLOOR))
         self._controls = standardising(np.array(model.action_set.bounds))
         # What a controller's output is added to.
         self._base = Affine.linear(np.zeros((task.memory.size, task.memory.controls)))
-        if task.memory.advised:
-            advice = np.eye(task.memory.size, task.memory.controls, -task.memory.remembered)
-            self._base = Affine.linear(advice).then(self._controls)
+        if task.memory.with_baseline:
+            baseline_actions = np.eye(
+                task.memory.size, task.memory.controls, -task.memory.remembered
+            )
+            self._base = Affine.linear(baseline_actions).then(self._controls)
 
     def starts(self, count: int) -> Array:
         return training_starts(self._task.model, count, self._rng)
@@ -120,15 +124,17 @@ class _Search:
         own = self._features.then(Affine(gains[:-1], gains[-1]))
         memory = self._task.memory
         outputs = Affine(own.matrix + base.matrix, own.offset + base.offset)
-        return LinearActor.of(outputs, self._controls.inverse, memory.action_set, memory.advised)
+        return LinearActor.of(
+            outputs, self._controls.inverse, memory.action_set, memory.with_baseline
+        )
 
     def costs(self, controllers: Array, starts: Array) -> Array:
         gains = controllers.reshape(len(controllers), -1, self._task.memory.controls).repeat(
             len(starts), 0
         )
 
-        def act(stacked: Array, lanes: Array) -> Array:
-            own = (with_constant(self._features(stacked))[:, None] @ gains[lanes])[:, 0]
+        def act(stacked: Array, rollout_ids: Array) -> Array:
+            own = (with_constant(self._features(stacked))[:, None] @ gains[rollout_ids])[:, 0]
             return self._controls.inverse((own + self._base(stacked)).clip(-1, 1))
 
         return (
@@ -141,11 +147,11 @@ class _Search:
         return float(self._costs(lambda stacked, _: policy.act(stacked), starts).mean())
 
     def _costs(self, act: Callable[[Array, Array], Array], starts: Array) -> Array:
-        """Each lane's shortfall from the best reward at every step, plus a charge for moving."""
+        """Each rollout's shortfall from the best reward at every step, plus a charge for moving."""
         model, horizon = self._task.model, min(self._task.model.horizon, TRAINING_HORIZON)
         played = play(
             model,
-            lambda states, lanes: act(model.frame.inverse(states), lanes),
+            lambda states, rollout_ids: act(model.scaling.inverse(states), rollout_ids),
             starts,
             horizon,
             self._rng,

@@ -17,7 +17,7 @@ from distrl.policies.actor_critic import ActorCritic
 from distrl.policies.actors import Actor
 
 _UPDATES_PER_ROLLOUT = 250
-_ROLLOUT_LANES, _ROLLOUT_STEPS = 400, 10
+_ROLLOUTS, _ROLLOUT_STEPS = 400, 10
 _ROLLOUTS_KEPT = 4
 # How strongly a log's own actions hold the actor.
 _OFFLINE_ANCHOR = 1.0
@@ -73,23 +73,23 @@ def train_in_model(
 def imagine(
     model: Dynamics, learned: ActorCritic, steps_charged: int, rng: np.random.Generator
 ) -> Transitions:
-    """Rollouts of the actor from visited states, lane by lane.
+    """Rollouts of the actor from visited states, one after another.
 
-    A lost rollout terminates with a charge for `steps_charged` steps. If that is 0, the rollout is
+    An uncertain rollout terminates with a charge for `steps_charged` steps. If that is 0, it is
     only truncated.
     """
-    states = model.visited[rng.integers(len(model.visited), size=_ROLLOUT_LANES)]
-    lanes, parts, owners = np.arange(len(states)), [], []
+    states = model.visited[rng.integers(len(model.visited), size=_ROLLOUTS)]
+    rollout_ids, parts, owners = np.arange(len(states)), [], []
     for _ in range(_ROLLOUT_STEPS):
-        observations = model.frame.inverse(states)
+        observations = model.scaling.inverse(states)
         actions = learned.explore(observations, model.action_set, rng)
-        states, rewards, ended, lost = model.step(states, actions, steps_charged, rng)
-        reached = model.frame.inverse(states)
-        kept = ~lost | bool(steps_charged)
+        states, rewards, ended, uncertain = model.step(states, actions, steps_charged, rng)
+        reached = model.scaling.inverse(states)
+        kept = ~uncertain | bool(steps_charged)
         parts.append(Transitions(observations, actions, rewards, reached, ended, ended)[kept])
-        owners.append(lanes[kept])
-        lanes, states = lanes[~ended], states[~ended]
-        if not lanes.size:
+        owners.append(rollout_ids[kept])
+        rollout_ids, states = rollout_ids[~ended], states[~ended]
+        if not rollout_ids.size:
             break
     order = np.argsort(owner := np.concatenate(owners), kind="stable")
     steps, last = Transitions.concatenate(parts)[order], np.diff(owner[order], append=-1) != 0

@@ -22,6 +22,6 @@ class Learner(Protocol):
     ) -> Network | Callable[[Array], Array]:
         """A policy from the real steps so far and, if there are any, transferred samples.
 
-        It may be a function from (rows, sensors) to (rows, menu) action values, which distrl then
+        It may be a function from (rows, sensors) to (rows, actions) values, which distrl then
         copies into its own network.
         """

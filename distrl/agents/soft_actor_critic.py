@@ -36,11 +36,11 @@ class SoftActorCritic:
             last = last + going
             rewards = rewards + going * discounts * steps.rewards[last]
             discounts = np.where(going, discounts * self.discount, discounts)
-        frame = self.learned.frame
+        scaling = self.learned.scaling
         columns = [
-            frame(steps.observations),
+            scaling(steps.observations),
             self.learned.controls(steps.actions),
-            frame(steps.next_observations[last]),
+            scaling(steps.next_observations[last]),
             self.learned.reward_scale * rewards,
             discounts * ~steps.terminated[last],
         ]
@@ -62,7 +62,7 @@ class SoftActorCritic:
 
     def update_critics(self, rows: Array, rate: float, rng: np.random.Generator) -> None:
         """One step on the squared error from  r + γ (min Q'(x', a') - α log π(a' | x'))."""
-        learned, size = self.learned, self.learned.frame.size
+        learned, size = self.learned, self.learned.scaling.size
         following = rows[:, -2 - size : -2]
         actions, log_densities, _, _ = squashed(learned.actor(following)[0], rng)
         first, second = self._targets(np.concatenate([following, actions], axis=1))[..., 0]
@@ -81,7 +81,7 @@ class SoftActorCritic:
 
         An `anchor` also pulls toward the rows' own actions, in proportion to the critics' pull.
         """
-        learned, size = self.learned, self.learned.frame.size
+        learned, size = self.learned, self.learned.scaling.size
         states, temperature = rows[:, :size], np.exp(learned.log_temperature)
         outputs, trace = learned.actor.forward(states)
         actions, log_densities, noise, spread_slope = squashed(outputs[0], rng)

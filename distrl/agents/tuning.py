@@ -26,17 +26,17 @@ def tune(
 
     If the search finds nothing better, the result is the same `policy` object.
     """
-    network, inside = policy.network, policy.network.behind(model.frame.inverse)
+    network, inside = policy.network, policy.network.behind(model.scaling.inverse)
     seen = model.visited[rng.integers(len(model.visited), size=500)]
-    whitened = whitening(model.frame.inverse(seen), 0.02)
+    whitened = whitening(model.scaling.inverse(seen), 0.02)
     of_states, size, view_size = (
-        model.frame.inverse.then(whitened),
+        model.scaling.inverse.then(whitened),
         whitened.size,
-        inside.frame.size,
+        inside.scaling.size,
     )
-    view_scale = np.tile(inside.frame(seen).std(0) / np.sqrt(size), size + 1)
+    view_scale = np.tile(inside.scaling(seen).std(0) / np.sqrt(size), size + 1)
     bias_scale = np.full(
-        len(network.biases[-1]), policy.output_spread(model.frame.inverse(seen)) / 2
+        len(network.biases[-1]), policy.output_spread(model.scaling.inverse(seen)) / 2
     )
     scale = np.concatenate([view_scale, bias_scale])
     horizon = min(model.horizon, TRAINING_HORIZON)
@@ -48,10 +48,10 @@ def tune(
     def returns(moves: Array, starts: Array) -> Array:
         views, biases = (np.repeat(part, len(starts), axis=0) for part in unpack(moves))
 
-        def choose(states: Array, lanes: Array) -> Array:
-            nudges = with_constant(of_states(states))[:, None] @ views[lanes]
-            framed = inside.frame(states) + nudges[:, 0]
-            return policy.decode(inside.head(framed) + biases[lanes])
+        def choose(states: Array, rollout_ids: Array) -> Array:
+            nudges = with_constant(of_states(states))[:, None] @ views[rollout_ids]
+            scaled = inside.scaling(states) + nudges[:, 0]
+            return policy.decode(inside.head(scaled) + biases[rollout_ids])
 
         rewards = play(model, choose, np.tile(starts, (len(moves), 1)), horizon, rng).rewards
         return rewards.sum(1).reshape(len(moves), -1).mean(1)
@@ -72,7 +72,9 @@ def tune(
     nudge = whitened.then(Affine(view[:-1], view[-1]))
     tuned = replace(
         network,
-        frame=Affine(network.frame.matrix + nudge.matrix, network.frame.offset + nudge.offset),
+        scaling=Affine(
+            network.scaling.matrix + nudge.matrix, network.scaling.offset + nudge.offset
+        ),
         biases=(*network.biases[:-1], (network.biases[-1] + bias).astype(np.float32)),
     )
     return replace(policy, network=tuned)

@@ -134,17 +134,17 @@ def _principal(phase: Array) -> Array:
 
 def _circle(observations: Array, columns: list[int]) -> Circle | None:
     """The ellipse  a x² + b y² + c x + d y + e = 0  that fits best, if the points lie on it."""
-    frame = standardising(observations[:, columns])
-    points = frame(observations[:, columns])
+    scaling = standardising(observations[:, columns])
+    points = scaling(observations[:, columns])
     terms = np.column_stack([points**2, points, np.ones(len(points))])
     squares, slopes, constant = np.split(np.linalg.eigh(terms.T @ terms)[1][:, 0], [2, 4])
     with np.errstate(all="ignore"):
         centre = -slopes / (2 * squares)
         radii = np.sqrt((squares @ centre**2 - constant) / squares)
-        misses = np.abs(np.linalg.norm((points - centre) / radii, axis=1) - 1)
-    if not np.quantile(misses, 0.9) < _ROUND:
+        distances = np.abs(np.linalg.norm((points - centre) / radii, axis=1) - 1)
+    if not np.quantile(distances, 0.9) < _ROUND:
         return None
-    circle = Circle(columns, frame.inverse(centre), radii * np.diag(frame.inverse.matrix))
+    circle = Circle(columns, scaling.inverse(centre), radii * np.diag(scaling.inverse.matrix))
     # Any smooth curve lies near a short arc of some ellipse, and so do a switch's few values.
     sectors = np.unique(np.round(10 * circle.phase(observations)))
     return circle if len(sectors) >= 10 * _LEAST_ARC else None

@@ -13,7 +13,7 @@ from distrl.alignment.features import Features
 from distrl.core.arrays import Array
 from distrl.core.regression import robust_ridge, with_constant
 from distrl.core.samples import Experience
-from distrl.core.sensors import state_frame
+from distrl.core.sensors import state_scaling
 from distrl.dynamics.inference import NOISY_CORRELATION
 
 _NEGLIGIBLE_ERROR = 0.05
@@ -28,21 +28,21 @@ def denoised(experience: Experience, rng: np.random.Generator) -> Experience:
     Experience that shows no sensor noise comes back as it is.
     """
     steps, action_set = experience.steps, experience.action_set
-    frame = state_frame(steps, action_set, 0.02)
+    scaling = state_scaling(steps, action_set, 0.02)
     # Each episode has one more state than steps.
     before = np.arange(len(steps)) + np.cumsum(steps.first_rows) - 1
-    seen = np.empty((before[-1] + 2, frame.size))
-    seen[before], seen[before + 1] = frame(steps.observations), frame(steps.next_observations)
+    seen = np.empty((before[-1] + 2, scaling.size))
+    seen[before], seen[before + 1] = scaling(steps.observations), scaling(steps.next_observations)
     actions = action_set.features(steps.actions)
-    features = Features.draw(frame.size, actions.shape[1], rng)
+    features = Features.draw(scaling.size, actions.shape[1], rng)
 
-    def misses(states: Array) -> tuple[Array, Array]:
+    def residuals(states: Array) -> tuple[Array, Array]:
         changes = states[before + 1] - states[before]
         design = np.hstack(features.blocks(states[before], actions), dtype=float)
         fit, weights = robust_ridge(design, changes, 1e-2 * features.penalties(_PRIOR))
         return changes - design @ fit, weights
 
-    errors, weights = misses(seen)
+    errors, weights = residuals(seen)
     weighted = errors * weights[:, None]
     joined = ~steps.first_rows[1:]
     lagged = weighted[:-1][joined].T @ weighted[1:][joined] / max(1, joined.sum())
@@ -54,24 +54,26 @@ def denoised(experience: Experience, rng: np.random.Generator) -> Experience:
     ):
         return experience
 
-    noise = _positive_part(-lagged) + 1e-3 * np.trace(spread) / frame.size * np.eye(frame.size)
+    noise = _positive_part(-lagged) + 1e-3 * np.trace(spread) / scaling.size * np.eye(scaling.size)
     model_error = 0.5 * _positive_part(spread - 2 * noise) + _LEAST_MODEL_ERROR * noise
     states = seen
     for _ in range(_PASSES):
         causes = with_constant(np.hstack([states[before], actions]))
-        flow = robust_ridge(causes, states[before + 1], 1e-6)[0][: frame.size]
+        flow = robust_ridge(causes, states[before + 1], 1e-6)[0][: scaling.size]
         states = states + _correction(
             seen - states, errors, weights, before, flow, noise, model_error
         )
-        errors, _ = misses(states)
-    shift = (states - seen) @ frame.inverse.matrix
+        errors, _ = residuals(states)
+    shift = (states - seen) @ scaling.inverse.matrix
     smoothed = replace(
         steps,
         observations=steps.observations + shift[before],
         next_observations=steps.next_observations + shift[before + 1],
     )
     return replace(
-        experience, steps=smoothed, sensor_noise=np.linalg.cholesky(noise).T @ frame.inverse.matrix
+        experience,
+        steps=smoothed,
+        sensor_noise=np.linalg.cholesky(noise).T @ scaling.inverse.matrix,
     )
 
 

@@ -18,7 +18,7 @@ SMOOTHNESS = (0.1, 1.0, 1e-2, 1e-5)
 
 
 def products(states: Array) -> Array:
-    """All products of two coordinates, among the widest directions of a whitening frame."""
+    """All products of two coordinates, among the widest directions of a whitening transform."""
     widest = states[:, -_MOST_SQUARED_DIRECTIONS:]
     rows, columns = _PAIRS[widest.shape[1]]
     return widest[:, rows] * widest[:, columns]

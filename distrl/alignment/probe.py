@@ -11,10 +11,10 @@ from distrl.core.arrays import Array
 from distrl.core.goals import Goal
 from distrl.core.regression import robust_ridge, with_constant
 from distrl.core.samples import Experience
-from distrl.core.sensors import state_frame
+from distrl.core.sensors import state_scaling
 from distrl.core.transitions import Transitions
 
-_FRAME_FLOOR = 1e-3
+_SCALING_FLOOR = 1e-3
 # The fit of φ costs the square of the product of both tasks' directions.
 MOST_DIRECTIONS = 24
 # With more state directions than this, an affine map can be bent to fit any source.
@@ -28,13 +28,13 @@ class Coordinates:
     """How a task's observations and actions are written for alignment.
 
     Attributes:
-        frame: whitens the observations of random behaviour.
+        scaling: whitens the observations of random behaviour.
         codes: (choices, rank); each action by its effect on the state, within [-1, 1]. Actions
             that push along one line get one number, whatever order they are listed in.
         profile: the statistics by which single sensors are matched.
     """
 
-    frame: InvertibleAffine
+    scaling: InvertibleAffine
     codes: Array
     profile: SensorProfile
 
@@ -42,21 +42,21 @@ class Coordinates:
     def of(
         cls, steps: Transitions, action_set: ActionSet, rng: np.random.Generator
     ) -> "Coordinates":
-        frame = state_frame(steps, action_set, _FRAME_FLOOR)
-        if frame.size > MOST_DIRECTIONS:
-            widest = Affine(np.eye(frame.size)[:, -MOST_DIRECTIONS:], np.zeros(MOST_DIRECTIONS))
-            frame = InvertibleAffine.with_inverse(frame.then(widest), steps.observations)
-        smooth = _smooth_features(frame(steps.observations), rng)
+        scaling = state_scaling(steps, action_set, _SCALING_FLOOR)
+        if scaling.size > MOST_DIRECTIONS:
+            widest = Affine(np.eye(scaling.size)[:, -MOST_DIRECTIONS:], np.zeros(MOST_DIRECTIONS))
+            scaling = InvertibleAffine.with_inverse(scaling.then(widest), steps.observations)
+        smooth = _smooth_features(scaling(steps.observations), rng)
         actions = action_set.features(steps.actions)
-        fit, _ = robust_ridge(np.hstack([actions, smooth]), steps.changes @ frame.matrix, 0.1)
-        effects = action_set.menu_features @ fit[: actions.shape[1]]
+        fit, _ = robust_ridge(np.hstack([actions, smooth]), steps.changes @ scaling.matrix, 0.1)
+        effects = action_set.discretised_features @ fit[: actions.shape[1]]
         axes, strengths, _ = np.linalg.svd(effects - effects.mean(0), full_matrices=False)
         codes = axes[:, strengths >= _WEAKEST_EFFECT * strengths[0]]
-        return cls(frame, codes / np.abs(codes).max(0), SensorProfile.of(steps, actions))
+        return cls(scaling, codes / np.abs(codes).max(0), SensorProfile.of(steps, actions))
 
     def coded(self, actions: Array, action_set: ActionSet) -> Array:
         """The codes of any actions. They are affine in an action's features."""
-        fit = np.linalg.lstsq(with_constant(action_set.menu_features), self.codes)[0]
+        fit = np.linalg.lstsq(with_constant(action_set.discretised_features), self.codes)[0]
         return with_constant(action_set.features(actions)) @ fit
 
 
@@ -96,8 +96,8 @@ class Probe:
         """For `noisy` sensors each change is replaced by its regression on (x, u)."""
         goal = Goal.of(steps, action_set)
         states, changes = (
-            coordinates.frame(steps.observations),
-            steps.changes @ coordinates.frame.matrix,
+            coordinates.scaling(steps.observations),
+            steps.changes @ coordinates.scaling.matrix,
         )
         codes = coordinates.coded(steps.actions, action_set)
         causes = np.hstack([codes, _smooth_features(states, rng)])

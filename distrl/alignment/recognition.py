@@ -213,7 +213,7 @@ def _wins(fits: Sequence[Fitted], rng: np.random.Generator) -> Array:
 
 
 def _described(fit: Fitted, fits: Sequence[Fitted], wins: Array, units: Units) -> Recognised:
-    observations = units.frame(fit)
+    observations = units.transform(fit)
     agreeing = np.array([(other.pairing == fit.pairing).all(0) for other in fits])
     return Recognised(
         observations,

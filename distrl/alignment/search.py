@@ -57,7 +57,7 @@ def align(source: Source, probe: Probe, rng: np.random.Generator) -> list[Phi]:
 
 def _paired(source: Source, rows: Probe, pairing: Affine) -> _Optimum:
     (found,) = _finish(source, rows, paired_start(source.model, rows, pairing), 4, True)
-    # The pairing itself, since a short probe's frame may have dropped a sensor that matters.
+    # The pairing itself, since a short probe's scaling may have dropped a sensor that matters.
     return found._replace(phi=replace(found.phi, observations=InvertibleAffine.of(pairing)))
 
 
@@ -104,15 +104,17 @@ def _finish(
 ) -> list[_Optimum]:
     if one_to_one:
         # A fixed map cannot look away from rows that the source never modelled, such as contacts.
-        misses = Objective(source.model, probe).residuals(unknowns)[0].reshape(-1, len(probe)) ** 2
-        probe = probe[np.argsort(misses.sum(0))[: math.ceil(_MATCHED_SHARE * len(probe))]]
+        squared_errors = (
+            Objective(source.model, probe).residuals(unknowns)[0].reshape(-1, len(probe)) ** 2
+        )
+        probe = probe[np.argsort(squared_errors.sum(0))[: math.ceil(_MATCHED_SHARE * len(probe))]]
     objective = Objective(source.model, probe)
     unknowns = _refine(objective, unknowns, iterations, one_to_one * unknowns.affine[0].size)
     residuals, reward, pull = ((part**2).sum(1) for part in objective.residuals(unknowns))
     costs = residuals + reward + pull * (not one_to_one)
     stretches = np.linalg.svdvals(unknowns.affine[:, :-1])
     costs += _COLLAPSE_COST * np.maximum(0, 1 - stretches / _COLLAPSED).mean(1)
-    ours, theirs, found = probe.coordinates.frame, source.model.coordinates.frame, []
+    ours, theirs, found = probe.coordinates.scaling, source.model.coordinates.scaling, []
     for start, gain in enumerate(unknowns.gain):
         states = Affine(unknowns.affine[start, :-1], unknowns.affine[start, -1])
         undone = np.linalg.pinv(states.matrix, rcond=0.05)

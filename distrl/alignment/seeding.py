@@ -42,7 +42,7 @@ class FTrRBM:
 
 def can_seed(source: Source, phi: Phi) -> bool:
     """Whether the source's actor-critic can act on the target."""
-    return bool(source.actor_critic and phi.actions.frame)
+    return bool(source.actor_critic and phi.actions.transform)
 
 
 @dataclass(frozen=True)
@@ -155,9 +155,9 @@ class Inferred:
         if phi.bent:
             start = phi.bent.actor_critic
             return replace(start, reward_scale=start.reward_scale / self.gain)
-        if not (learner and phi.actions.frame):
+        if not (learner and phi.actions.transform):
             return None
-        return learner.carried(phi.stacked or phi.observations, phi.actions.frame, self.gain)
+        return learner.carried(phi.stacked or phi.observations, phi.actions.transform, self.gain)
 
     def first_machine(self, untrained: Machine) -> Machine:
         """In the target's terms, unless no layer can hold the map."""

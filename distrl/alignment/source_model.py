@@ -67,7 +67,7 @@ class SourceModel:
 
     @property
     def size(self) -> int:
-        return self.coordinates.frame.size
+        return self.coordinates.scaling.size
 
     def predict(self, states: Array, codes: Array) -> Array:
         """(..., size + 1): Δz, then the standardised reward."""

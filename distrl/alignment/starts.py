@@ -37,7 +37,7 @@ def free_starts(source: SourceModel, probe: Probe, rng: np.random.Generator) -> 
 
 def paired_start(source: SourceModel, probe: Probe, pairing: Affine) -> Unknowns:
     """`pairing` maps raw target observations to raw source observations."""
-    whole = probe.coordinates.frame.inverse.then(pairing).then(source.coordinates.frame)
+    whole = probe.coordinates.scaling.inverse.then(pairing).then(source.coordinates.scaling)
     affine = np.vstack([whole.matrix, whole.offset])
     log_time = _log_time_guess(source, probe.changes @ whole.matrix)
     return _stack([(affine, _rotation_for(source, probe, affine, log_time), log_time)])

@@ -68,12 +68,12 @@ def translate(
     steps = steps[np.isfinite(steps.triples()).all(1) & np.isfinite(steps.rewards)]
     if len(steps) < _FEWEST_SAMPLES:
         return None
-    real, frame = experience.steps[probe.rows[held_out]], probe.coordinates.frame
+    real, scaling = experience.steps[probe.rows[held_out]], probe.coordinates.scaling
     action_features = experience.action_set.features
-    features = Features.draw(frame.size, action_features(real.actions).shape[1], rng)
+    features = Features.draw(scaling.size, action_features(real.actions).shape[1], rng)
 
     def design(rows: Transitions) -> Array:
-        blocks = features.blocks(frame(rows.observations), action_features(rows.actions))
+        blocks = features.blocks(scaling(rows.observations), action_features(rows.actions))
         return np.hstack(blocks, dtype=float)
 
     outputs = np.column_stack([steps.changes, steps.rewards])

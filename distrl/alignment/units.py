@@ -183,7 +183,7 @@ class Units:
         pairs = pairing[: self._sensors[0], : self._sensors[1]]
         return (self._ours.throws @ np.abs(pairs) > 0) & (self._theirs.throws > 0)
 
-    def frame(self, fitted: Fitted) -> InvertibleAffine:
+    def transform(self, fitted: Fitted) -> InvertibleAffine:
         """From the target's observations to the source's, and back for those with a partner."""
         pairs = fitted.pairing[: self._sensors[0], : self._sensors[1]]
         scales, offsets = self.conversions(fitted.pairing, fitted.unknowns)

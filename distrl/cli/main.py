@@ -280,7 +280,9 @@ def remove(
 @command(epilog="Example: distrl rank Acrobot-v1 --top 5")
 def rank(
     task: Annotated[str | None, Argument(help=_TASK)] = None,
-    pairwise: Annotated[bool, Option("--all", help="Rank for each source in turn.")] = False,
+    pairwise: Annotated[
+        bool, Option("--all", help="Take each source in turn as the target.")
+    ] = False,
     measure: options.Measure = "drbdist",
     probe: Annotated[int, Option(metavar="STEPS", help="Target steps to spend.")] = 500,
     top: Annotated[int | None, Option(metavar="K", help="Show only the best K.")] = None,
@@ -391,7 +393,9 @@ def calibrate(
 @command(epilog="Example: distrl transfer Acrobot-v1 --budget 3000 --compare --out run")
 def transfer(
     tasks: Annotated[list[str], Argument(metavar="TASK", help=_TASK)],
-    budget: Annotated[int, Option(metavar="STEPS", help="The most target steps a run.")] = 3000,
+    budget: Annotated[
+        int, Option(metavar="STEPS", help="The most target steps that a run may spend.")
+    ] = 3000,
     measure: options.Measure = "drbdist",
     mapping: options.Mapping = "ftrrbm",
     learner: options.Learner = "auto",
@@ -421,7 +425,9 @@ def transfer(
     compare: Annotated[
         bool, Option("--compare", help="Also run without transfer. Its steps are extra.")
     ] = False,
-    seeds: Annotated[int, Option(metavar="N", help="Runs a target, from --seed up.")] = 1,
+    seeds: Annotated[
+        int, Option(metavar="N", help="How many runs for each target, from --seed up.")
+    ] = 1,
     out: Annotated[Path | None, Option(metavar="DIR", help="Default: under ./distrl-runs.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
     extend: Annotated[

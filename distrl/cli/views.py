@@ -139,7 +139,8 @@ def calibration(result: Row) -> None:
     _table(*wording.parameter_cells(result["parameters"]))
     if result["failures"]:
         say(f"Failures: {result['failures']:,} during the probe")
-    say(f"Misfit: {number(result['misfit'])}", *(f"Note: {note}" for note in result["warnings"]))
+    error = f"{number(result['misfit'])} of a step's usual change, for the worst sensor"
+    say(f"Systematic error: {error}", *(f"Note: {note}" for note in result["warnings"]))
 
 
 def run_table(rows: Sequence[Row]) -> None:

@@ -1,4 +1,4 @@
-"""A task's actions as vectors, their features, and the menu that some policies choose from."""
+"""A task's actions as vectors, their features, and their discretisation."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from distrl.core.affine import Affine, side_by_side, standardising
 from distrl.core.arrays import Array
 
 _LARGEST_GRID = 128
-_MOST_CONTROLS_ON_A_MENU = 2
+_MOST_CONTROLS_TO_DISCRETISE = 2
 # A task is large once its sensors times its controls reach this.
 _LARGE_TASK = 32
 
@@ -52,9 +52,9 @@ class ActionSet:
         return not any(control.discrete or control.values for control in self.controls)
 
     @property
-    def suits_menu(self) -> bool:
-        """Whether a menu is worth learning: it is the only choice, or a grid of a few rows."""
-        return not self.continuous or len(self.controls) <= _MOST_CONTROLS_ON_A_MENU
+    def suits_discretising(self) -> bool:
+        """Whether discretised actions are worth learning: they are the only choice, or few."""
+        return not self.continuous or len(self.controls) <= _MOST_CONTROLS_TO_DISCRETISE
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
@@ -65,7 +65,8 @@ class ActionSet:
     def menu(self) -> Array:
         """(choices, controls): a grid, or one control at a time where a grid is too large.
 
-        Format 1 does not store its policies' menus, so this one must never change.
+        These are the discretised actions. The name is part of the released interface, and format 1
+        does not store them with its policies, so they must never change.
         """
         resolution = 5 if len(self.controls) == 1 else 3
         levels = [control.levels(resolution) for control in self.controls]
@@ -80,7 +81,7 @@ class ActionSet:
         return np.unique(moves, axis=0)
 
     @cached_property
-    def menu_features(self) -> Array:
+    def discretised_features(self) -> Array:
         return self.features(self.menu)
 
     def workload(self, sensors: int) -> float:
@@ -117,13 +118,13 @@ class ActionSet:
         return np.where([control.discrete for control in self.controls], shares > 0, shares)
 
     def nearest(self, actions: Array) -> Array:
-        """The menu row closest to each action."""
-        menu = self.menu_features
-        return np.argmax(2 * self.features(actions) @ menu.T - (menu**2).sum(1), axis=1)
+        """The index of the discretised action closest to each action."""
+        rows = self.discretised_features
+        return np.argmax(2 * self.features(actions) @ rows.T - (rows**2).sum(1), axis=1)
 
     def random(self, count: int, rng: np.random.Generator) -> Array:
-        """Uniform draws: from the menu where one suits, and otherwise within the bounds."""
-        if self.suits_menu:
+        """Uniform draws: of discretised actions where they suit, or else within the bounds."""
+        if self.suits_discretising:
             return self.menu[rng.integers(len(self.menu), size=count)]
         return rng.uniform(*self.bounds, (count, len(self.controls)))
 

@@ -34,40 +34,42 @@ class Affine:
 
 @dataclass(frozen=True)
 class InvertibleAffine(Affine):
-    """A frame with a way back.
+    """An affine transform with a way back.
 
-    `inverse` rebuilds the columns that the frame dropped as well as the rest predict them.
+    `inverse` rebuilds the columns that the transform dropped as well as the rest predict them.
     """
 
     inverse: Affine
 
     @classmethod
-    def of(cls, frame: Affine) -> "InvertibleAffine":
-        """`frame`, with its pseudo-inverse as the way back."""
-        back = np.linalg.pinv(frame.matrix)
-        return cls(frame.matrix, frame.offset, Affine(back, -frame.offset @ back))
+    def of(cls, transform: Affine) -> "InvertibleAffine":
+        """`transform`, with its pseudo-inverse as the way back."""
+        back = np.linalg.pinv(transform.matrix)
+        return cls(transform.matrix, transform.offset, Affine(back, -transform.offset @ back))
 
     @classmethod
-    def undoing(cls, frame: Affine) -> "InvertibleAffine":
-        """The pseudo-inverse of `frame`, with `frame` as the way back."""
-        back = cls.of(frame).inverse
-        return cls(back.matrix, back.offset, Affine(frame.matrix, frame.offset))
+    def undoing(cls, transform: Affine) -> "InvertibleAffine":
+        """The pseudo-inverse of `transform`, with `transform` as the way back."""
+        back = cls.of(transform).inverse
+        return cls(back.matrix, back.offset, Affine(transform.matrix, transform.offset))
 
     @classmethod
-    def with_inverse(cls, frame: Affine, points: Array) -> "InvertibleAffine":
-        centre, framed = points.mean(0), frame(points)
-        back = np.linalg.lstsq(framed - framed.mean(0), points - centre)[0]
-        return cls(frame.matrix, frame.offset, Affine(back, centre - framed.mean(0) @ back))
+    def with_inverse(cls, transform: Affine, points: Array) -> "InvertibleAffine":
+        centre, transformed = points.mean(0), transform(points)
+        back = np.linalg.lstsq(transformed - transformed.mean(0), points - centre)[0]
+        return cls(
+            transform.matrix, transform.offset, Affine(back, centre - transformed.mean(0) @ back)
+        )
 
 
-def side_by_side(*frames: Affine) -> Affine:
-    """The transform that applies each of `frames` to its own run of columns."""
-    ends = np.cumsum([frame.size for frame in frames])
+def side_by_side(*transforms: Affine) -> Affine:
+    """The transform that applies each of `transforms` to its own run of columns."""
+    ends = np.cumsum([transform.size for transform in transforms])
     rows = [
-        np.pad(frame.matrix, ((0, 0), (end - frame.size, ends[-1] - end)))
-        for frame, end in zip(frames, ends, strict=True)
+        np.pad(transform.matrix, ((0, 0), (end - transform.size, ends[-1] - end)))
+        for transform, end in zip(transforms, ends, strict=True)
     ]
-    return Affine(np.vstack(rows), np.concatenate([frame.offset for frame in frames]))
+    return Affine(np.vstack(rows), np.concatenate([transform.offset for transform in transforms]))
 
 
 def varying(points: Array) -> Array:
@@ -76,7 +78,7 @@ def varying(points: Array) -> Array:
 
 
 def standardising(points: Array, deviations: float = 1.0) -> InvertibleAffine:
-    """A frame that centres each column, and divides it by that many of its deviations.
+    """A transform that centres each column, and divides it by that many of its deviations.
 
     A column that is seldom away from its usual value, such as a contact force, is not blown up.
     """
@@ -86,7 +88,7 @@ def standardising(points: Array, deviations: float = 1.0) -> InvertibleAffine:
 
 
 def whitening(points: Array, floor: float) -> InvertibleAffine:
-    """A frame in which `points` have zero mean and about unit covariance.
+    """A transform in which `points` have zero mean and about unit covariance.
 
     Constant and duplicate columns add no dimension, unless there is no other. `floor` is added
     to each variance of the standardised columns, so that thin directions are not blown up.

@@ -18,8 +18,9 @@ class Episode:
     """One row of a run's `episodes`.
 
     Attributes:
-        purpose: "probe", "race" (evidence about the candidate), "explore" (with random actions)
-            or "log".
+        purpose: "probe", "race" (the stored word for a trial in policy selection), "explore" (with
+            random actions) or "log".
+        contestant (the stored column's name): the candidate that played.
         ending: "terminated" or "truncated" by the task; "abandoned" because it had already lost;
             "cut" by the end of the probe, the budget or the process.
         target_steps: the steps spent when it ended.
@@ -56,14 +57,14 @@ class History:
         self,
         steps: Transitions,
         purpose: str,
-        contestant: str,
+        candidate: str,
         ending: str,
         brought: bool = False,
         success: bool | None = None,
     ) -> Episode:
         number, total = len(self.episodes), float(steps.rewards.sum())
         episode = Episode(
-            number, purpose, contestant, len(steps), total, ending, self.spent, brought, success
+            number, purpose, candidate, len(steps), total, ending, self.spent, brought, success
         )
         self._parts.append(steps)
         self._rewards.append(steps.rewards)
@@ -109,8 +110,8 @@ class History:
     def rewards_since(self, first: int) -> Iterator[tuple[Episode, Array]]:
         return zip(self.episodes[first:], self._rewards[first:], strict=True)
 
-    def raced_by(self, contestant: str) -> list[Episode]:
-        wanted = "race", contestant, False
+    def trials_of(self, candidate: str) -> list[Episode]:
+        wanted = "race", candidate, False
         return [e for e in self.episodes if (e.purpose, e.contestant, e.brought) == wanted]
 
     def __iter__(self) -> Iterator[tuple[Episode, Transitions]]:

@@ -21,7 +21,7 @@ def reward_varies(steps: Transitions, action_set: ActionSet) -> bool:
         unusual += int((~np.isclose(rewards, np.median(rewards), rtol=1e-6, atol=0)).sum())
     if unusual < _FEWEST_INFORMATIVE_STEPS:
         return False
-    # Actions between the menu's rows have prices between those rows' prices.
+    # Actions between the discretised ones have prices between theirs.
     features = action_set.features(running.actions)
     terms = np.column_stack([features, features**2, np.abs(features), np.ones(len(running))])
     left = running.rewards - terms @ np.linalg.lstsq(terms, running.rewards)[0]

@@ -1,7 +1,7 @@
 """What a policy may know beyond the present observation.
 
 A *stacked observation* is the observation, then the slots of the latest steps, the newest first,
-and then the baseline's advice if there is any. A slot holds a step's observation, its action, and
+and then the baseline's action if there is any. A slot holds a step's observation, its action, and
 1. Before an episode has had that step, it holds the first observation, the middle action, and 0.
 """
 
@@ -23,7 +23,7 @@ class Memory:
 
     Attributes:
         length: the number of slots.
-        advised: whether the baseline's action for the present observation comes last.
+        with_baseline: whether the baseline's action for the present observation comes last.
         max_change: how far a control may move in one step, as a share of its range. That needs a
             slot to hold the last action.
     """
@@ -31,7 +31,7 @@ class Memory:
     sensors: int
     action_set: ActionSet
     length: int = 0
-    advised: bool = False
+    with_baseline: bool = False
     max_change: float | None = None
 
     @property
@@ -44,16 +44,16 @@ class Memory:
 
     @property
     def remembered(self) -> int:
-        """The size of a stacked observation without the advice."""
+        """The size of a stacked observation without the baseline's action."""
         return self.sensors + self.length * self.slot
 
     @property
     def size(self) -> int:
-        return self.remembered + self.advised * self.controls
+        return self.remembered + self.with_baseline * self.controls
 
     @property
-    def unadvised(self) -> "Memory":
-        return replace(self, advised=False)
+    def without_baseline(self) -> "Memory":
+        return replace(self, with_baseline=False)
 
     @cached_property
     def middle_action(self) -> Array:
@@ -88,7 +88,7 @@ class Memory:
         return np.minimum(np.maximum(actions, last - room), last + room)
 
     def stack(self, steps: Transitions) -> Transitions:
-        """Whole episodes, with stacked observations that lack the advice."""
+        """Whole episodes, with stacked observations that lack the baseline's action."""
         if not self.length:
             return steps
         rows = np.arange(len(steps))
@@ -101,15 +101,15 @@ class Memory:
         following = np.hstack([steps.next_observations, self.after(now, steps.actions)])
         return replace(steps, observations=now, next_observations=following)
 
-    def of_inputs(self, inputs: int, advised: bool) -> "Memory":
+    def of_inputs(self, inputs: int, with_baseline: bool) -> "Memory":
         """The layout that a policy with this number of `inputs` reads."""
-        slots = (inputs - self.sensors - advised * self.controls) // self.slot
-        return replace(self, length=slots, advised=advised)
+        slots = (inputs - self.sensors - with_baseline * self.controls) // self.slot
+        return replace(self, length=slots, with_baseline=with_baseline)
 
     def columns_of(self, other: "Memory") -> Array:
         """The columns of this layout that make up the layout `other`, which is no larger."""
-        advice = self.remembered + np.arange(other.advised * self.controls)
-        return np.concatenate([np.arange(other.remembered), advice])
+        baseline_actions = self.remembered + np.arange(other.with_baseline * self.controls)
+        return np.concatenate([np.arange(other.remembered), baseline_actions])
 
     def copies_of(self, sensors: tuple[int, ...]) -> tuple[int, ...]:
         """The columns of those sensors, in the present observation and in every slot."""

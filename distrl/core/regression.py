@@ -13,10 +13,10 @@ def ridge(features: Array, outputs: Array, penalty: float | Array, weights: Arra
 
 def inlier_weights(residuals: Array, outputs: Array) -> Array:
     """Near 1 for ordinary rows; near 0 for those missed by much more than the rest."""
-    misses = np.linalg.norm(residuals, axis=1)
+    errors = np.linalg.norm(residuals, axis=1)
     typical_output = np.median(np.linalg.norm(outputs, axis=1))
-    tolerance = max(5 * np.median(misses), 0.3 * typical_output, 1e-12)
-    return 1 / (1 + (misses / tolerance) ** 4)
+    tolerance = max(5 * np.median(errors), 0.3 * typical_output, 1e-12)
+    return 1 / (1 + (errors / tolerance) ** 4)
 
 
 def robust_ridge(features: Array, outputs: Array, penalty: float | Array) -> tuple[Array, Array]:

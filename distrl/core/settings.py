@@ -38,7 +38,7 @@ class Settings:
     shortlist: int = 30
     sources_tried: int = 3
     rounds: int = 4
-    practices: int = 2
+    practices: int = 2  # The released name for a round's spells of training on model rollouts.
     population: int | None = None
     learner_updates: int = 2400
     tuning_generations: int = 8

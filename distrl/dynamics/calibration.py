@@ -12,9 +12,9 @@ from distrl.core.transitions import Transitions
 from distrl.dynamics.family import Family
 from distrl.dynamics.fitting import Z_95, Fit, best_member
 
-# Steps are unexplained if their misfit is above both the first figure and the second times the
-# largest misfit of a real member, or if their `error` is above the third.
-_TOLERATED_MISFIT, _MISFIT_MARGIN, _HOPELESS_ERROR = 0.05, 1.5, 0.6
+# Steps are unexplained if their systematic error is above both the first figure and the second
+# times the largest of a real member, or if their `error` is above the third.
+_TOLERATED_ERROR, _ERROR_MARGIN, _HOPELESS_ERROR = 0.05, 1.5, 0.6
 # A parameter is identified if its interval is at most this share of its range.
 _IDENTIFIED = 0.2
 _CONFOUNDED = 0.8
@@ -25,7 +25,7 @@ class Calibration:
     """The member that fits a target's steps, and the uncertainty of its parameters.
 
     `covariance` is that of the member's code, and allows for noise, the machine's errors and the
-    misfit. The steps are `mapped` if they came through a map that was itself fitted to them.
+    systematic error. The steps are `mapped` if they came through a map that was fitted to them.
     """
 
     ranges: Ranges
@@ -39,10 +39,12 @@ class Calibration:
         cls, family: Family, ranges: Ranges, steps: Transitions, rng: np.random.Generator
     ) -> "Calibration":
         fit, accuracy = best_member(family.machine, steps, rng), family.accuracy
-        limit = max(_TOLERATED_MISFIT, _MISFIT_MARGIN * accuracy.largest_misfit)
-        covariance = fit.covariance_beyond(accuracy.usual_misfit)
+        limit = max(_TOLERATED_ERROR, _ERROR_MARGIN * accuracy.largest_systematic_error)
+        covariance = fit.covariance_beyond(accuracy.usual_systematic_error)
         covariance += fit.machine_covariance * np.outer(accuracy.widening, accuracy.widening)
-        return cls(ranges, fit, covariance, fit.misfit <= limit and fit.error <= _HOPELESS_ERROR)
+        return cls(
+            ranges, fit, covariance, fit.systematic_error <= limit and fit.error <= _HOPELESS_ERROR
+        )
 
     @property
     def interval(self) -> tuple[Array, Array]:

@@ -29,8 +29,8 @@ class Fit:
     Attributes:
         covariance: of the code, from the residuals as they are.
         machine_covariance: of the code, if the residuals were only the machine's usual errors.
-        misfit: the part of the residuals that the state and the recent actions predict, as a share
-            of the change, for the sensor where that is largest. Noise adds nothing to it.
+        systematic_error: the part of the residuals that the state and the recent actions predict,
+            as a share of the change, for the sensor where that is largest. Noise adds nothing.
         systematic: the same part, as a sum of squared scales over all steps and sensors.
         error: the mean size of the residuals, as a share of the changes' own spread.
     """
@@ -38,16 +38,16 @@ class Fit:
     code: Array
     covariance: Array
     machine_covariance: Array
-    misfit: float
+    systematic_error: float
     systematic: float
     error: float
 
-    def covariance_beyond(self, usual_misfit: float) -> Array:
-        """The code's covariance, widened for any misfit beyond `usual_misfit`.
+    def covariance_beyond(self, usual_systematic_error: float) -> Array:
+        """The code's covariance, widened for any systematic error beyond the usual.
 
         Dynamics that the machine lacks bias the code by about as much as they show in residuals.
         """
-        unusual = max(0.0, 1 - (usual_misfit / max(self.misfit, 1e-12)) ** 2)
+        unusual = max(0.0, 1 - (usual_systematic_error / max(self.systematic_error, 1e-12)) ** 2)
         return self.covariance * (1 + unusual * self.systematic / Z_95**2)
 
 
@@ -58,12 +58,12 @@ class Accuracy:
     Attributes:
         widening: for each parameter, the factor on the machine's usual errors that makes 95% of its
             intervals hold the true value.
-        usual_misfit, largest_misfit: the median and the largest.
+        usual_systematic_error, largest_systematic_error: the median and the largest.
     """
 
     widening: Array
-    usual_misfit: float
-    largest_misfit: float
+    usual_systematic_error: float
+    largest_systematic_error: float
 
     @classmethod
     def unknown(cls) -> "Accuracy":
@@ -74,13 +74,13 @@ class Accuracy:
     def of(cls, fits: Sequence[Fit], truths: Array) -> "Accuracy":
         if not fits:
             return cls.unknown()
-        misfits = np.array([fit.misfit for fit in fits])
-        usual = float(np.median(misfits))
+        systematic_errors = np.array([fit.systematic_error for fit in fits])
+        usual = float(np.median(systematic_errors))
         needed = (([fit.code for fit in fits] - truths) / Z_95) ** 2
         needed -= [np.diag(fit.covariance_beyond(usual)) for fit in fits]
         needed /= [np.diag(fit.machine_covariance) for fit in fits]
         widening = np.sqrt(np.quantile(needed, 0.95, axis=0, method="higher").clip(1))
-        return cls(widening, usual, float(misfits.max()))
+        return cls(widening, usual, float(systematic_errors.max()))
 
 
 def best_member(machine: Machine, steps: Transitions, rng: np.random.Generator) -> Fit:
@@ -110,7 +110,7 @@ def best_member(machine: Machine, steps: Transitions, rng: np.random.Generator) 
         code,
         covariance(weights),
         covariance(counted / evidence.spreads**2),
-        misfit=float((np.sqrt(gained) / spreads).max()),
+        systematic_error=float((np.sqrt(gained) / spreads).max()),
         systematic=float(len(residuals) * (gained / (clipped**2).mean(0).clip(1e-12)).sum()),
         error=float((np.abs(residuals).mean(0) / spreads).mean()),
     )

@@ -19,9 +19,9 @@ _DAMPING = 1e-4
 
 @dataclass(frozen=True)
 class Invariants:
-    """g(x) = x H x / 2 + b x + c = 0, with a leading axis of identities. `frame` gives x."""
+    """g(x) = x H x / 2 + b x + c = 0, with a leading axis of identities. `scaling` gives x."""
 
-    frame: InvertibleAffine
+    scaling: InvertibleAffine
     curvatures: Array
     slopes: Array
     constants: Array
@@ -32,8 +32,8 @@ class Invariants:
 
         None are used if a sensor takes few values, since a switch's x² = x would stop it switching.
         """
-        frame = whitening(observations, 0.02)
-        size, states = frame.size, frame(observations)
+        scaling = whitening(observations, 0.02)
+        size, states = scaling.size, scaling(observations)
         distinct = (np.diff(np.sort(observations, axis=0), axis=0) > 0).sum(0) + 1
         if size > _MOST_DIRECTIONS or ((distinct > 1) & (distinct < _FEWEST_VALUES)).any():
             return None
@@ -45,14 +45,14 @@ class Invariants:
             return None
         upper = np.zeros((len(found), size, size))
         upper[:, rows, columns] = found[:, size + 1 :]
-        return cls(frame, upper + upper.mT, found[:, :size], found[:, size])
+        return cls(scaling, upper + upper.mT, found[:, :size], found[:, size])
 
     def correction(self, observations: Array) -> Array:
         """One Newton step toward the nearest observation that obeys them."""
-        states = self.frame(observations)
+        states = self.scaling(observations)
         bends = np.tensordot(states, self.curvatures, (1, 2))
         gradients = bends + self.slopes
         breaches = np.vecdot(bends / 2 + self.slopes, states[:, None]) + self.constants
         gram = gradients @ gradients.mT + _DAMPING * np.eye(len(self.constants))
         steps = (np.linalg.solve(gram, breaches[..., None]).mT @ gradients)[:, 0]
-        return -steps @ self.frame.inverse.matrix
+        return -steps @ self.scaling.inverse.matrix

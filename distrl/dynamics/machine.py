@@ -230,9 +230,9 @@ def never_ending(ending_layers: tuple[Array, ...]) -> tuple[Array, ...]:
     return *ending_layers[:-1], last
 
 
-def behind(frame: Affine, layer: Array) -> Array:
-    """The layer, fed through `frame`."""
-    rows = [frame.matrix @ layer[:-1], frame.offset @ layer[:-1] + layer[-1]]
+def behind(transform: Affine, layer: Array) -> Array:
+    """The layer, fed through `transform`."""
+    rows = [transform.matrix @ layer[:-1], transform.offset @ layer[:-1] + layer[-1]]
     return np.vstack(rows, dtype=np.float32)
 
 

@@ -17,10 +17,10 @@ TRAINING_HORIZON = 200
 
 
 class Dynamics(Protocol):
-    """The machine's simulator, or a wrapper of it. `frame` makes states of observations."""
+    """The machine's simulator, or a wrapper of it. `scaling` makes states of observations."""
 
     @property
-    def frame(self) -> InvertibleAffine: ...
+    def scaling(self) -> InvertibleAffine: ...
 
     @property
     def action_set(self) -> ActionSet: ...
@@ -43,23 +43,23 @@ class Dynamics(Protocol):
     def step(
         self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array, Array]:
-        """Next states, rewards, which lanes ended, and which of those were lost.
+        """Next states, rewards, which rollouts ended, and which of those for uncertainty.
 
-        A lane is lost where the model is too uncertain to go on. Its reward then stands for all
+        A rollout is truncated where the model is too uncertain. Its reward then stands for all
         of its `steps_left`.
         """
 
 
 class Played(NamedTuple):
-    """The outcome of each lane's rollout.
+    """The outcome of each rollout.
 
-    `rewards` are zero after the lane's end. `lost` says whether it left the region that the model
+    `rewards` are zero after its end. `uncertain` says whether it left the region that the model
     knows. `terminal_rewards` is its last reward if the task terminated, or else NaN. `moves` is the
     mean share of its range by which a continuous control moved in a step.
     """
 
     rewards: Array
-    lost: Array
+    uncertain: Array
     terminal_rewards: Array
     moves: Array
 
@@ -90,23 +90,27 @@ def play(
     horizon: int,
     rng: np.random.Generator,
 ) -> Played:
-    """Play `choose(states, lanes)` from each start."""
+    """Play `choose(states, rollouts)` from each start."""
     terminal_rewards, (low, high) = np.full(len(starts), np.nan), model.action_set.bounds
     moved, ages, last = np.zeros((len(starts), len(low))), np.full(len(starts), horizon), None
     rewards, strayed = np.zeros((len(starts), horizon)), np.zeros(len(starts), bool)
-    lanes, states = np.arange(len(starts)), starts
+    rollout_ids, states = np.arange(len(starts)), starts
     for age in range(horizon):
-        actions = choose(model.sensed(states, rng), lanes)
+        actions = choose(model.sensed(states, rng), rollout_ids)
         if last is not None:
-            moved[lanes] += np.abs(actions - last)
+            moved[rollout_ids] += np.abs(actions - last)
         last = actions
-        states, rewards[lanes, age], ended, lost = model.step(states, actions, horizon - age, rng)
+        states, rewards[rollout_ids, age], ended, uncertain = model.step(
+            states, actions, horizon - age, rng
+        )
         if ended.any():
-            strayed[lanes[lost]] = True
-            terminal_rewards[lanes[ended & ~lost]] = rewards[lanes[ended & ~lost], age]
-            ages[lanes[ended]] = age + 1
-            lanes, states, last = lanes[~ended], states[~ended], actions[~ended]
-            if not lanes.size:
+            strayed[rollout_ids[uncertain]] = True
+            terminal_rewards[rollout_ids[ended & ~uncertain]] = rewards[
+                rollout_ids[ended & ~uncertain], age
+            ]
+            ages[rollout_ids[ended]] = age + 1
+            rollout_ids, states, last = rollout_ids[~ended], states[~ended], actions[~ended]
+            if not rollout_ids.size:
                 break
     shares = (moved / np.where(high > low, high - low, 1)).mean(1) / ages
     return Played(rewards, strayed, terminal_rewards, shares * model.action_set.continuous)
@@ -124,11 +128,11 @@ def play_each(
     None stands for random actions.
     """
     random = uniform(model.action_set, rng)
-    inside = [policy.behind(model.frame.inverse).act if policy else random for policy in policies]
+    inside = [policy.behind(model.scaling.inverse).act if policy else random for policy in policies]
     edges = len(starts) * np.arange(len(policies) + 1)
 
-    def choose(states: Array, lanes: Array) -> Array:
-        spans = pairwise(np.searchsorted(lanes, edges))
+    def choose(states: Array, rollout_ids: Array) -> Array:
+        spans = pairwise(np.searchsorted(rollout_ids, edges))
         parts = [act(states[a:b]) for act, (a, b) in zip(inside, spans, strict=True) if b > a]
         return np.concatenate(parts)
 
@@ -156,26 +160,26 @@ def training_starts(model: Dynamics, count: int, rng: np.random.Generator) -> Ar
     return np.vstack([pool[rng.integers(len(pool), size=size)] for pool, size in pools])
 
 
-class ModelLanes:
-    """A model as `Lanes`, for learners to sample."""
+class ModelEnvs:
+    """A model as `ParallelEnvs`, for learners to sample."""
 
     def __init__(
         self, model: Dynamics, count: int, lookahead: int, rng: np.random.Generator
     ) -> None:
         self._model, self._lookahead, self._rng = model, lookahead, rng
         self.count, self.action_set = count, model.action_set
-        self._states = np.zeros((count, model.frame.size))
+        self._states = np.zeros((count, model.scaling.size))
 
-    def reset(self, lanes: Array) -> Array:
-        starts = training_starts(self._model, 2 * len(lanes), self._rng)
-        self._states[lanes] = self._rng.permutation(starts)[: len(lanes)]
-        return self._observed(lanes)
+    def reset(self, rollout_ids: Array) -> Array:
+        starts = training_starts(self._model, 2 * len(rollout_ids), self._rng)
+        self._states[rollout_ids] = self._rng.permutation(starts)[: len(rollout_ids)]
+        return self._observed(rollout_ids)
 
-    def step(self, lanes: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
-        self._states[lanes], rewards, ended, _ = self._model.step(
-            self._states[lanes], actions, self._lookahead, self._rng
+    def step(self, rollout_ids: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+        self._states[rollout_ids], rewards, ended, _ = self._model.step(
+            self._states[rollout_ids], actions, self._lookahead, self._rng
         )
-        return self._observed(lanes), rewards, ended, np.zeros(len(lanes), bool)
+        return self._observed(rollout_ids), rewards, ended, np.zeros(len(rollout_ids), bool)
 
-    def _observed(self, lanes: Array) -> Array:
-        return self._model.frame.inverse(self._model.sensed(self._states[lanes], self._rng))
+    def _observed(self, rollout_ids: Array) -> Array:
+        return self._model.scaling.inverse(self._model.sensed(self._states[rollout_ids], self._rng))

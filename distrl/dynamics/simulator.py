@@ -16,7 +16,7 @@ from distrl.core.samples import Experience
 from distrl.core.transitions import Transitions
 from distrl.dynamics.invariants import Invariants
 from distrl.dynamics.machine import Machine, going_on
-from distrl.dynamics.states import state_frame, states_of
+from distrl.dynamics.states import state_scaling, states_of
 from distrl.dynamics.stepper import Stepper
 from distrl.dynamics.training import fine_tune
 
@@ -42,7 +42,7 @@ class Simulator:
         endings: steps that terminated; real ones if there are any.
         worst_pace: the mean reward of the worst real episode, if that is a cost.
         discount: how strongly a forecast discounts the reward of a novel step.
-        hopeful: whether a rollout that is lost goes on at its last reward, and not the worst pace.
+        hopeful: whether an uncertain rollout goes on at its last reward, and not the worst pace.
         dials: the lowest reading and the turn of each sensor that wraps round; zeros for others.
     """
 
@@ -119,8 +119,8 @@ class Simulator:
         return self if self.endings else replace(self, discount=0.0, hopeful=True)
 
     @cached_property
-    def frame(self) -> InvertibleAffine:
-        return state_frame(self.machine)
+    def scaling(self) -> InvertibleAffine:
+        return state_scaling(self.machine)
 
     @property
     def action_set(self) -> ActionSet:
@@ -153,31 +153,33 @@ class Simulator:
         self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array, Array]:
         """As `Dynamics`. Unless `steps_left` is 0, a novel step earns less."""
-        # The stepper gives each draw of the hidden layer an equal run of rows, so lanes are dealt.
+        # The stepper gives each draw of the hidden layer an equal run of rows, so rows are dealt.
         dealt = rng.permutation(len(states) + -len(states) % _HIDDEN_DRAWS)
         given = (rows[dealt % len(states)] for rows in (states, self.action_set.features(actions)))
         noise = rng.standard_normal((len(dealt), len(self.noise)), np.float32)
         outcome = self._stepper.advance(
             *(torch.from_numpy(each.astype(np.float32, copy=False)) for each in (*given, noise))
         )
-        lanes = dealt.argsort()[: len(states)]
-        following, rewards, going, novelty = (part.numpy()[lanes] for part in outcome)
+        rollout_ids = dealt.argsort()[: len(states)]
+        following, rewards, going, novelty = (part.numpy()[rollout_ids] for part in outcome)
         ended, rewards = going < 0.5, rewards.astype(float)
         reached = following[:, : self.machine.sensors]
         if self.invariants:
             reached += self.invariants.correction(reached)
-        lost = (novelty > hyper.MOST_NOVELTY) & ~ended
+        uncertain = (novelty > hyper.MOST_NOVELTY) & ~ended
         if steps_left:
             floor = np.minimum(rewards, self.worst_pace)
             rewards = floor + (rewards - floor) * np.exp(-self.discount * novelty)
         if ended.any():
             paid = self._stepper.terminal_rewards(torch.from_numpy(following[ended]))
             rewards[ended] = paid.numpy()
-        rewards[lost] = (rewards[lost] if self.hopeful else self.worst_pace) * steps_left
+        rewards[uncertain] = (rewards[uncertain] if self.hopeful else self.worst_pace) * steps_left
         if self.frontier is not None:
-            lost = ((reached < self.frontier[0]) | (reached > self.frontier[1])).any(1) | lost
-            rewards[lost] = discovery_reward(self.reward_range[0])
-        return following, rewards, ended | lost, lost
+            uncertain = ((reached < self.frontier[0]) | (reached > self.frontier[1])).any(
+                1
+            ) | uncertain
+            rewards[uncertain] = discovery_reward(self.reward_range[0])
+        return following, rewards, ended | uncertain, uncertain
 
 
 def _frontier(machine: Machine, real: Transitions, known: Transitions) -> Array | None:

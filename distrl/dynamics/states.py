@@ -11,12 +11,12 @@ from distrl.dynamics.machine import Machine
 
 def states_of(machine: Machine, steps: Transitions) -> Array:
     """A simulator's state before each of the steps, which must be in order."""
-    states = state_frame(machine)(machine.memory.stack(steps).observations)
+    states = state_scaling(machine)(machine.memory.stack(steps).observations)
     states[:, machine.memory.size :] = machine.averages(steps)
     return states.astype(np.float32)
 
 
-def state_frame(machine: Machine) -> InvertibleAffine:
+def state_scaling(machine: Machine) -> InvertibleAffine:
     """From a stacked observation to the state of an episode that has had no actions."""
     controls, flag = standardising(np.array(machine.action_set.bounds)), Affine.linear(np.eye(1))
     whole = side_by_side(machine.states, *[machine.states, controls, flag] * machine.memory.length)
@@ -29,8 +29,8 @@ def state_frame(machine: Machine) -> InvertibleAffine:
 
 def inputs_of_states(machine: Machine) -> Affine:
     """From a state, and an action's features after it, to the machine's inputs."""
-    frame, features = state_frame(machine), len(machine.rest)
-    earlier, size = frame.inverse.then(machine.earlier_steps), frame.size
+    scaling, features = state_scaling(machine), len(machine.rest)
+    earlier, size = scaling.inverse.then(machine.earlier_steps), scaling.size
     read = np.r_[: machine.sensors, size : size + features, machine.memory.size : size]
     matrix = [np.eye(size + features)[:, read], np.pad(earlier.matrix, ((0, features), (0, 0)))]
     return Affine(np.hstack(matrix), np.pad(earlier.offset, (len(read), 0)))

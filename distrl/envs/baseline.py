@@ -49,7 +49,7 @@ class Baseline:
         except USER_FAULTS as error:
             raise _failure("failed in reset()", error) from error
 
-    def advice(self, observation: Any, spaces: Spaces) -> Array:
+    def action_for(self, observation: Any, spaces: Spaces) -> Array:
         """Its action for a raw observation, as a vector within the bounds."""
         try:
             return spaces.clipped_vector(self._controller(observation))

@@ -9,7 +9,7 @@ from scipy.stats import mannwhitneyu
 from distrl.core.affine import standardising
 from distrl.core.clocks import Clocks
 from distrl.core.transitions import Transitions
-from distrl.envs.lanes import Copies
+from distrl.envs.parallel import Copies
 
 _STEPS, _EPISODE_STEPS, _MEDDLING_STEPS = 160, 10, 4
 # The chance that independent copies are taken for one.
@@ -34,7 +34,7 @@ def examine(copies: Copies, rng: np.random.Generator) -> Examination:
     """
     if copies.in_batches:
         return Examination()
-    world, (ours, other) = copies.lanes(2, rng), np.arange(2)[:, None]
+    world, (ours, other) = copies.parallel(2, rng), np.arange(2)[:, None]
     meddled, rows, spent = rng.random(_STEPS) < 0.5, [], _STEPS
     observations, age, seconds = world.reset(ours), 0, []
     for meddle in meddled:

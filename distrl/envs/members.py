@@ -8,12 +8,12 @@ import numpy as np
 from distrl.core.errors import InputError
 from distrl.core.seeds import generator
 from distrl.envs.examination import examine
-from distrl.envs.lanes import Copies, LearningLanes
+from distrl.envs.parallel import Copies, LearningEnvs
 from distrl.envs.task import Recipe
 
 
 class Members(Copies):
-    """Its lanes are those members in turn."""
+    """Its parallel environments are those members in turn."""
 
     def __init__(self, members: Sequence[Recipe]) -> None:
         with Copies(members[0].build) as alike:
@@ -27,12 +27,12 @@ class Members(Copies):
         super().__init__(lambda: next(turns).build())
         self.in_batches, self.clocks, self.steps = False, found.clocks, found.steps
 
-    def lanes(self, count: int, rng: np.random.Generator) -> LearningLanes:
-        lanes = super().lanes(count, rng)
+    def parallel(self, count: int, rng: np.random.Generator) -> LearningEnvs:
+        envs = super().parallel(count, rng)
         for env in self.envs:
             if env.spaces.sensors != self.first.spaces.sensors:
                 raise InputError(
                     f"'{env.name}' has {env.spaces.sensors} sensors, and '{self.first.name}' has "
                     f"{self.first.spaces.sensors}. The members of a family need the same ones."
                 )
-        return lanes
+        return envs

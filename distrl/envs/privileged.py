@@ -24,15 +24,17 @@ def transition_table(env: CheckedEnv) -> FiniteModel | None:
     listed = getattr(bare(env.env), "P", None)
     if not (env.spaces.finite and isinstance(listed, dict)):
         return None
-    states, menu = env.spaces.sensors, env.spaces.action_set.menu
+    states, discretised = env.spaces.sensors, env.spaces.action_set.menu
     (first,) = env.spaces.description["observation_space"]["starts"]
 
     def tabulate() -> FiniteModel:
-        transitions = np.zeros((states + 1, len(menu), states + 1))
-        rewards = np.zeros((states + 1, len(menu)))
+        transitions = np.zeros((states + 1, len(discretised), states + 1))
+        rewards = np.zeros((states + 1, len(discretised)))
         transitions[-1, :, -1] = 1
-        for state, choice in np.ndindex(states, len(menu)):
-            for chance, following, reward, ended in listed[first + state][int(menu[choice, 0])]:
+        for state, choice in np.ndindex(states, len(discretised)):
+            for chance, following, reward, ended in listed[first + state][
+                int(discretised[choice, 0])
+            ]:
                 transitions[state, choice, -1 if ended else following - first] += chance
                 rewards[state, choice] += chance * reward
         return FiniteModel(transitions, rewards, exact=True)

@@ -75,9 +75,9 @@ def onnx_file(program: dict[str, Any], labels: Labels) -> bytes:
         blank = graph.affine(seen, np.tile(np.eye(sensors, slot), size // slot), rest)
         parts.append(slots := graph("Where", begun, state, blank))
     trusted, given = _in_range(graph, graph("Concat", *parts, axis=1), program), list(parts)
-    if program["advised"]:
-        given.append(advice := graph.input("baseline_action", controls))
-        parts.append(graph.clipped(advice, program["low"], program["high"]))
+    if program["with_baseline"]:
+        given.append(baseline_action := graph.input("baseline_action", controls))
+        parts.append(graph.clipped(baseline_action, program["low"], program["high"]))
     action = _decoded(graph, graph("Concat", *parts, axis=1), program)
     if room := program["largest_move"]:
         last = graph.columns(slots, sensors, slot - 1)
@@ -117,7 +117,7 @@ def _decoded(graph: _Graph, activity: str, program: dict[str, Any]) -> str:
     for (weights, bias), activation in zip(program["layers"], program["activations"], strict=True):
         activity = graph.affine(activity, weights, bias)
         activity = graph(_OPERATORS[activation], activity) if activation else activity
-    if program["menu"]:
+    if program["discretised_actions"]:
         best = graph("ArgMax", activity, axis=1, keepdims=0)
-        return graph("Gather", np.array(program["menu"], float), best)
+        return graph("Gather", np.array(program["discretised_actions"], float), best)
     return graph.clipped(activity, program["low"], program["high"])

@@ -41,7 +41,7 @@ from distrl.store.entries import Entry
 from distrl.store.manifests import RequestManifest
 from distrl.store.shelf import Shelf
 from distrl.store.tasks import outline
-from distrl.transfer.episodes import EpisodeRequest, Episodes, one_lane
+from distrl.transfer.episodes import EpisodeRequest, Episodes, as_controller
 from distrl.transfer.ledger import Ledger
 from distrl.transfer.recorded_steps import FEWEST_ROWS
 
@@ -179,10 +179,10 @@ class Calibrating:
         if ledger.remaining and ledger.may_act_at_random and self._same_shape:
             seen = Probe.of_target(_experience(ledger, order), None, rng)
             if self.same_sensors or may_be_the_same(source, seen):
-                frame = Affine.linear(np.eye(len(order))[:, order])
-                policy = straying(source.policy.behind(frame), ledger.action_set, rng)
+                transform = Affine.linear(np.eye(len(order))[:, order])
+                policy = straying(source.policy.behind(transform), ledger.action_set, rng)
                 while ledger.remaining:
-                    yield EpisodeRequest(one_lane(policy), "explore", source.name)
+                    yield EpisodeRequest(as_controller(policy), "explore", source.name)
         yield from ledger.probe(self.probe)
 
     def _fit(self, ledger: Ledger, order: list[int], workers: Workers) -> dict[str, Any]:
@@ -201,7 +201,7 @@ class Calibrating:
             "family": source.name,
             "target": self.target.name,
             "parameters": calibration.parameters(),
-            "misfit": calibration.fit.misfit,
+            "misfit": calibration.fit.systematic_error,
             "explained": calibration.explained,
             "target_steps": ledger.spent,
             "data_steps": ledger.history.rows - ledger.spent,

@@ -48,7 +48,7 @@ def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
 
 def _action_pairs(actions: ActionMap) -> list[tuple[str, str]]:
     """Each target action beside the source's; for continuous ones, each control."""
-    if actions.frame is None:
+    if actions.transform is None:
         pairs = zip(actions.target.menu, actions.source.menu[actions.rows], strict=True)
         return [(_written(ours), _written(theirs)) for ours, theirs in pairs]
 
@@ -56,7 +56,9 @@ def _action_pairs(actions: ActionMap) -> list[tuple[str, str]]:
         notable = np.flatnonzero(np.abs(weights) >= _NOTABLE * np.abs(weights).max())
         return " ".join(f"{weights[index]:+.3g} × control {index}" for index in notable)
 
-    return [(f"control {n}", mixture(column)) for n, column in enumerate(actions.frame.matrix.T)]
+    return [
+        (f"control {n}", mixture(column)) for n, column in enumerate(actions.transform.matrix.T)
+    ]
 
 
 def _written(action: Array) -> str:

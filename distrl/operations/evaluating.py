@@ -229,7 +229,7 @@ def _require_fit(env: CheckedEnv, stored: StoredPolicy) -> None:
     try:
         if env.spaces.sensors != learned_on.sensors:
             raise ValueError(f"it has {env.spaces.sensors} sensors, not {learned_on.sensors}")
-        # The menu reaches the ends of every control.
+        # The discretised actions reach the ends of every control.
         for action in learned_on.action_set.menu:
             env.spaces.action_vector(learned_on.action(action))
     except (ValueError, TypeError, LookupError) as error:

@@ -59,7 +59,7 @@ class Circumstances:
     def kept_baseline(self) -> bool:
         """Whether the policy is the baseline itself, which then need not play twice."""
         stored = self.stored
-        return stored.actor.reads_advice and read_summary(stored.path)["chosen_kind"] == BASELINE
+        return stored.actor.reads_baseline and read_summary(stored.path)["chosen_kind"] == BASELINE
 
     def evaluation(
         self, judge: Ledger, task: StoredTask, track: dict[str, float | str], stopped: bool
@@ -106,7 +106,7 @@ class Circumstances:
         # The hash keeps apart the episodes of versions that the same words describe.
         played = f"(version {task_hash(task.model_copy(update={'kwargs': {}}))[:8]})"
         files = data if self.rebuilt else code + data
-        corrects_another = stored.actor.reads_advice and baseline and baseline.as_in_run is False
+        corrects_another = stored.actor.reads_baseline and baseline and baseline.as_in_run is False
         found = {
             f"the task {redacted(task.env)}": not (self.rebuilt or alike),
             f"another FMU or task file {played}": bool(task.fmu)
@@ -123,8 +123,10 @@ class Circumstances:
         name = fingerprint = redacted(baseline.name)
         # A baseline for another task may refuse the run's steps.
         with suppress(InputError):
-            advice = self._advice(baseline, self.stored.steps[-_FINGERPRINTED_STEPS:])
-            fingerprint = digest(advice.astype(np.float32).tobytes())
+            baseline_actions = self._baseline_actions(
+                baseline, self.stored.steps[-_FINGERPRINTED_STEPS:]
+            )
+            fingerprint = digest(baseline_actions.astype(np.float32).tobytes())
             return PlayedBaseline(
                 name=name, fingerprint=fingerprint, as_in_run=self._acts_as_in_run(baseline)
             )
@@ -140,16 +142,18 @@ class Circumstances:
             return None
         steps = table_steps(table[table["episode"] == own.iloc[-1]])
         memory = Memory(stored.spaces.sensors, action_set, 1, max_change=stored.max_change)
-        actions = memory.limited(memory.stack(steps).observations, self._advice(baseline, steps))
+        actions = memory.limited(
+            memory.stack(steps).observations, self._baseline_actions(baseline, steps)
+        )
         repeated = action_set.gaps(actions, steps.actions).max(1) <= _SAME_ACTION
         return bool(repeated.mean() >= _REPEATED)
 
-    def _advice(self, baseline: Baseline, steps: Transitions) -> Array:
+    def _baseline_actions(self, baseline: Baseline, steps: Transitions) -> Array:
         spaces, actions = self.stored.spaces, []
         for first, seen in zip(steps.first_rows, steps.observations, strict=True):
             if first:
                 baseline.reset()
-            actions.append(baseline.advice(spaces.observation(seen), spaces))
+            actions.append(baseline.action_for(spaces.observation(seen), spaces))
         return np.array(actions)
 
     @cached_property

@@ -27,7 +27,7 @@ from distrl.store.manifests import EntryManifest
 
 ACTUATORS = "actuators"
 MAX_MEMBERS = 2000
-_LANES = 24
+_PARALLEL_ENVS = 24
 # The policy goes on learning across the members for this share of `source_steps`, on a large task.
 _STURDINESS_SHARE = 0.3
 
@@ -139,17 +139,19 @@ class FamilyPlan:
     ) -> tuple[Source, dict[str, Any], int]:
         """The source with a sturdy policy and a machine, its figures, and the steps taken."""
         rng, nominal = generator(seed, source.name, "sturdy"), self.nominal
-        lanes = [task for task in self.tasks if isinstance(task, Recipe)]
-        lanes = [lanes[index] for index in rng.permutation(len(lanes))[:_LANES]]
+        chosen = [task for task in self.tasks if isinstance(task, Recipe)]
+        chosen = [chosen[index] for index in rng.permutation(len(chosen))[:_PARALLEL_ENVS]]
         if isinstance(nominal, Recipe) and self.ranges:
-            lanes = members_of(nominal, self.ranges, spread_codes(_LANES, len(self.ranges), rng))
+            chosen = members_of(
+                nominal, self.ranges, spread_codes(_PARALLEL_ENVS, len(self.ranges), rng)
+            )
         figures: dict[str, Any] = {"members": len(self.tasks) or settings.members()}
         spent = 0
-        if lanes:
+        if chosen:
             size = source.action_set.workload(len(source.sensor_names)) ** 0.5
             steps = round(_STURDINESS_SHARE * size * settings.source_steps)
             trained = workers.submit(
-                train_in, lanes, source, steps, settings, *rng.spawn(1)
+                train_in, chosen, source, steps, settings, *rng.spawn(1)
             ).result()
             critics = trained.best.valued_at(settings.discount, source.samples, rng)
             source = replace(source, policy=trained.best.policy, actor_critic=critics)

@@ -14,7 +14,7 @@ from distrl.core.settings import SIZES, Settings, require_whole
 from distrl.store.files import write_whole, writing_to
 from distrl.store.histories import read_history
 from distrl.store.journal import JOURNAL, read_request
-from distrl.store.learnings import read_learnings
+from distrl.store.learners import read_learners
 from distrl.store.manifests import FORMAT_VERSION, TASK_LABELS, RequestManifest, is_finished
 from distrl.store.runs import RUN, read_checkpoints, read_policy, read_summary, read_table
 from distrl.transfer.loop import Loop
@@ -176,16 +176,16 @@ def restore(loop: Loop, folder: Path) -> None:
     if kind != "baseline":
         sources = {} if kind == "plain" else shares or _uncredited_source(folder)
         loop.waiting.append(
-            Candidate(name, kind, policy, sources, None, ledger.history.raced_by(name))
+            Candidate(name, kind, policy, sources, None, ledger.history.trials_of(name))
         )
     loop.selection.credited = shares
     loop.checkpoints = read_checkpoints(folder)
     loop.population.simulator_calls = summary["simulator_calls"]
     loop.simulators.spent = summary.get("source_steps", 0)
     ledger.remember(policy.layout(ledger.memory).length)
-    loop.population.saved = read_learnings(folder, ledger.action_set)
+    loop.population.saved = read_learners(folder, ledger.action_set)
     for saved in loop.population.saved.values():
-        inputs = len(saved.actor_critic.frame.matrix)
+        inputs = len(saved.actor_critic.scaling.matrix)
         ledger.remember(
             max(ledger.memory.of_inputs(inputs, False).length, saved.machine.memory.length)
         )
@@ -202,7 +202,10 @@ def _check_baseline(loop: Loop) -> None:
     for baseline in (each for each in loop.waiting if each.episodes):
         steps, own = ledger.history.steps, [episode.episode for episode in baseline.episodes]
         rows = np.flatnonzero(steps.first_rows)[own]
-        if ledger.action_set.gaps(ledger.advice[rows], steps.actions[rows]).max() > _SAME_ACTION:
+        if (
+            ledger.action_set.gaps(ledger.baseline_actions[rows], steps.actions[rows]).max()
+            > _SAME_ACTION
+        ):
             baseline.episodes = []
             logging.getLogger("distrl").warning(
                 "The baseline does not take the actions that were recorded for it, so it is taken "

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from gymnasium.spaces import Box
 
-from distrl.agents.baseline_copy import Advised
+from distrl.agents.baseline_copy import ModelWithBaseline
 from distrl.alignment.phi import Phi
 from distrl.alignment.seeding import Inferred
 from distrl.alignment.source import Source
@@ -52,7 +52,7 @@ _GAINS, _LAGS = (0.5, 0.65, 0.8, 1.25, 1.5, 2.0), (0.2, 0.5, 0.8)
 _DELAYS, _NOISES = (0.5, 1.0, 2.0, 3.0), (0.01, 0.03, 0.1, 0.3, 1.0)
 _MOST_PARAMETERS, _MOST_SEPARATE_SENSORS, _SCREENED_STEPS, _LONGEST_DELAY = 10, 4, 500, 8
 # The rollouts take about so many steps for each of the setting `learner_updates`.
-_STEPS_PER_UPDATE, _EPISODES, _LANES_PER_JOB = 200, (4, 16), 400
+_STEPS_PER_UPDATE, _EPISODES, _ROLLOUTS_PER_JOB = 200, (4, 16), 400
 
 
 class Point(NamedTuple):
@@ -81,15 +81,17 @@ def remove_robustness(folder: Path) -> None:
 
 def robustness_table(loop: Loop, task: StoredTask) -> pd.DataFrame:
     ledger, judge, workers = loop.ledger, loop.judge, loop.workers
-    if not (ledger.env and judge and isinstance(model := judge.model, Simulator | Advised)):
+    if not (
+        ledger.env and judge and isinstance(model := judge.model, Simulator | ModelWithBaseline)
+    ):
         return _table([], ["Its policy was never tried, so nothing could anchor a forecast."])
     closed = ClosedLoop(
-        model.inner if isinstance(model, Advised) else model,
+        model.inner if isinstance(model, ModelWithBaseline) else model,
         loop.selection.leader().policy.within(judge.memory),
         judge.memory,
         ledger.starts(judge.memory)[::-1],
         np.ravel(getattr(ledger.env.env.unwrapped, "initial_action", 0.0)),
-        model.advisor if isinstance(model, Advised) else None,
+        model.baseline_copy if isinstance(model, ModelWithBaseline) else None,
     )
     spaces, notes = Spaces.from_description(task.spaces), list[str]()
     points = [*_of_actuators(task, spaces), *_of_sensors(task, spaces, ledger.steps)]
@@ -109,11 +111,11 @@ def robustness_table(loop: Loop, task: StoredTask) -> pd.DataFrame:
     ]
     if novel := dict.fromkeys(row[0] for row in rows if row[-1] >= 0.5):
         notes.append(
-            "At some values of these, most rollouts went beyond what the machine knows, so check "
+            "At some values of these, most rollouts went beyond what the model knows, so check "
             f"them first: {', '.join(novel)}."
         )
     if not closed.simulator.endings:
-        notes.append("The machine has seen no episode terminate, so it can foresee no failure.")
+        notes.append("The dynamics model has seen no episode terminate, so it foresees no failure.")
     return _table(rows, [anchor, *notes])
 
 
@@ -122,7 +124,7 @@ def _outcomes(loop: Loop, closed: ClosedLoop, moves: list[Perturbation]) -> Outc
     affordable = _STEPS_PER_UPDATE * loop.methods.settings.learner_updates
     episodes = int(np.clip(affordable / len(moves) / steps, *_EPISODES))
     starts = np.resize(closed.starts, (episodes, closed.memory.size))
-    shared, each = workers.share(replace(closed, starts=starts)), _LANES_PER_JOB // episodes
+    shared, each = workers.share(replace(closed, starts=starts)), _ROLLOUTS_PER_JOB // episodes
     jobs = [
         workers.submit(ClosedLoop.play, shared, moves[first : first + each], generator(seed, TABLE))
         for first in range(0, len(moves), each)
@@ -273,7 +275,7 @@ def _anchored(loop: Loop, outcomes: Outcomes) -> tuple[Array, str]:
     running = ledger.steps.rewards[ledger.steps.going_on]
     bounds = [0, expected, *returns, ledger.horizon * running.min(), ledger.horizon * running.max()]
     note = (
-        f"At the inferred values, the machine alone gives a return of {returns[0]:,.4g} and "
+        f"At the inferred values, the dynamics model alone gives a return of {returns[0]:,.4g} and "
         f"{chances[0]:.0%} failures. All figures are adjusted to what the run expects "
     ) + (
         f"from the policy's real episodes, of which {len(whole)} ran to the end."

@@ -36,7 +36,7 @@ from distrl.sources.solution import Solution, random_episodes
 from distrl.store import runs
 from distrl.store.histories import read_history
 from distrl.store.journal import MEASURING_JOURNAL, REQUEST, open_journal, read_request, replay
-from distrl.store.learnings import read_learnings, write_learnings
+from distrl.store.learners import read_learners, write_learners
 from distrl.store.manifests import RequestManifest, is_finished
 from distrl.store.shelf import digest
 from distrl.store.tensors import encode_actor
@@ -170,7 +170,7 @@ class Plan:
         remove_robustness(self.folder)
         runs.write_tables(self.folder, results.tables(loop, len(self.request.sources)))
         runs.write_policies(self.folder, loop.selection.leader().policy, loop.checkpoints)
-        write_learnings(self.folder, loop.population.learnings())
+        write_learners(self.folder, loop.population.saved_learners())
         on_plant = loop.ledger.plant_seconds
         write_timing(self.folder, earlier, time.monotonic() - started - on_plant, on_plant)
         measured = {
@@ -187,7 +187,7 @@ class Plan:
         log = Log(target.name, "", history.steps, target.spaces, names, [], ending=ending)
         ledger = Ledger(log, 0, self.request.options["seed"], history)
         ledger.discount = self.methods.settings.discount
-        solution = solution_of(ledger, policy, history.raced_by(summary["chosen"]))
+        solution = solution_of(ledger, policy, history.trials_of(summary["chosen"]))
         # The policy was chosen for its returns in the selection, so only later episodes measure it.
         measured = History()
         if (self.folder / MEASURING_JOURNAL).exists():
@@ -202,7 +202,7 @@ class Plan:
         )
         # A seeded learner knows what its source knew, which the run's few steps could not teach.
         origin = next((source["name"] for source in summary["sources"]), None)
-        if origin and (learned := read_learnings(self.folder, ledger.action_set).get(origin)):
+        if origin and (learned := read_learners(self.folder, ledger.action_set).get(origin)):
             return replace(solution, actor_critic=learned.actor_critic, machine=learned.machine)
         return solution
 

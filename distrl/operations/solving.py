@@ -112,7 +112,9 @@ class Solving:
             copy = ledger.follow(replayed(ledger, episodes) if precious else episodes)
             ledger.close()
             teacher.compare_with_training(copy.policy_returns, copy.random_returns)
-            solution = solution_of(ledger, copy.policy, ledger.history.raced_by("distilled policy"))
+            solution = solution_of(
+                ledger, copy.policy, ledger.history.trials_of("distilled policy")
+            )
             return replace(solution, policy_returns=copy.policy_returns), table
         loop = Loop(ledger, None, self._methods, workers).run()
         logging.getLogger("distrl").warning("%s: %s", task.name, departure_note(loop))

@@ -22,14 +22,14 @@ class ActorCritic:
     """An actor and its critics. Inside the networks, each control runs from -1 to 1.
 
     Attributes:
-        frame: standardises observations.
+        scaling: standardises observations.
         controls: takes actions to that range, and its inverse takes them back.
         actor: gives each control's mean, and then each one's spread, before tanh.
         critics: two estimates of the value of a state and an action, in scaled rewards.
         log_temperature: (1,); the log of the price of entropy.
     """
 
-    frame: Affine
+    scaling: Affine
     controls: InvertibleAffine
     actor: Perceptrons
     critics: Perceptrons
@@ -45,9 +45,9 @@ class ActorCritic:
         rng: np.random.Generator,
     ) -> "ActorCritic":
         sensors, controls = observations.shape[1], len(action_set.controls)
-        frame = standardising(observations, 1.5)
+        scaling = standardising(observations, 1.5)
         return cls(
-            Affine(frame.matrix, frame.offset),
+            Affine(scaling.matrix, scaling.offset),
             standardising(np.array(action_set.bounds)),
             Perceptrons.untrained(1, [sensors, WIDTH, WIDTH, 2 * controls], False, rng),
             Perceptrons.untrained(2, [sensors + controls, WIDTH, WIDTH, 1], True, rng),
@@ -65,9 +65,9 @@ class ActorCritic:
             np.vstack(pair)[None] for pair in zip(network.weights, network.biases, strict=True)
         ]
         layers[-1] = np.concatenate([layers[-1], np.zeros_like(layers[-1])], axis=-1)
-        sizes = [network.frame.size + controls, WIDTH, WIDTH, 1]
+        sizes = [network.scaling.size + controls, WIDTH, WIDTH, 1]
         return cls(
-            network.frame,
+            network.scaling,
             InvertibleAffine.undoing(policy.readout),
             Perceptrons(tuple(layers), False),
             Perceptrons.untrained(2, sizes, True, rng),
@@ -88,14 +88,14 @@ class ActorCritic:
 
     def policy(self, action_set: ActionSet) -> ContinuousActor:
         """The actor's usual action, as a snapshot that later updates leave alone."""
-        network = self.actor.first(self.frame, self.controls.size)
+        network = self.actor.first(self.scaling, self.controls.size)
         return ContinuousActor(network, self.controls.inverse, *action_set.bounds)
 
     def explore(
         self, observations: Array, action_set: ActionSet, rng: np.random.Generator
     ) -> Array:
         """Actions drawn from the actor."""
-        outputs = self.actor(self.frame(observations).astype(np.float32))[0]
+        outputs = self.actor(self.scaling(observations).astype(np.float32))[0]
         return self.controls.inverse(squashed(outputs, rng)[0]).clip(*action_set.bounds)
 
     def carried(self, observations: Affine, actions: Affine, reward_gain: float) -> "ActorCritic":
@@ -106,7 +106,7 @@ class ActorCritic:
         """
         return replace(
             self,
-            frame=observations.then(self.frame),
+            scaling=observations.then(self.scaling),
             controls=InvertibleAffine.undoing(self.controls.inverse.then(actions)),
             reward_scale=self.reward_scale / reward_gain,
         )
@@ -114,10 +114,12 @@ class ActorCritic:
     def widened(self, extra: Affine) -> "ActorCritic":
         """A copy with further inputs, which `extra` standardises. Their weights start at zero."""
         actor, critics = (
-            replace(net, layers=with_inputs(net.layers, self.frame.size, extra.size))
+            replace(net, layers=with_inputs(net.layers, self.scaling.size, extra.size))
             for net in (self.actor, self.critics)
         )
-        return replace(self, frame=side_by_side(self.frame, extra), actor=actor, critics=critics)
+        return replace(
+            self, scaling=side_by_side(self.scaling, extra), actor=actor, critics=critics
+        )
 
 
 def squashed(outputs: Array, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:

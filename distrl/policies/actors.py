@@ -43,16 +43,16 @@ class Actor(ABC):
 
     @property
     def inputs(self) -> int:
-        return len(self.network.frame.matrix)
+        return len(self.network.scaling.matrix)
 
     @property
-    def reads_advice(self) -> bool:
+    def reads_baseline(self) -> bool:
         """Whether its last inputs are the baseline's action."""
         return False
 
     def layout(self, memory: Memory) -> Memory:
         """The part of a task's stacked observations that it reads."""
-        return memory.of_inputs(self.inputs, self.reads_advice)
+        return memory.of_inputs(self.inputs, self.reads_baseline)
 
     def within(self, memory: Memory) -> Self:
         """The same actor on whole stacked observations, which may hold more than it reads."""
@@ -63,15 +63,15 @@ class Actor(ABC):
 
 
 @dataclass(frozen=True)
-class MenuActor(Actor):
-    """Takes the row of `menu` whose output is the largest."""
+class DiscreteActor(Actor):
+    """Takes the row of `discretised_actions` whose output is the largest."""
 
-    kind = "menu"
+    kind = "menu"  # The stored and released name for discretised actions.
 
-    menu: Array
+    discretised_actions: Array
 
     def decode(self, outputs: Array) -> Array:
-        return self.menu[outputs.argmax(-1)]
+        return self.discretised_actions[outputs.argmax(-1)]
 
     def output_spread(self, observations: Array) -> float:
         return float(np.median(np.ptp(self.network(observations), axis=1)))
@@ -100,32 +100,32 @@ class LinearActor(ContinuousActor):
 
     kind = "linear"
 
-    advised: bool
+    with_baseline: bool
 
     @classmethod
     def of(
-        cls, outputs: Affine, readout: Affine, action_set: ActionSet, advised: bool = False
+        cls, outputs: Affine, readout: Affine, action_set: ActionSet, with_baseline: bool = False
     ) -> "LinearActor":
         network = Network(outputs, (np.eye(outputs.size),), (np.zeros(outputs.size),))
-        return cls(network, readout, *action_set.bounds, advised)
+        return cls(network, readout, *action_set.bounds, with_baseline)
 
     @classmethod
-    def following_advice(cls, memory: Memory) -> "LinearActor":
+    def following_baseline(cls, memory: Memory) -> "LinearActor":
         """The actor that returns the baseline's action unchanged."""
         sensors, controls = memory.sensors, memory.controls
-        advice = Affine.linear(np.eye(sensors + controls, controls, -sensors))
+        baseline_actions = Affine.linear(np.eye(sensors + controls, controls, -sensors))
         unbounded = np.full(controls, np.inf)
-        actor = cls.of(advice, Affine.linear(np.eye(controls)), memory.action_set, True)
+        actor = cls.of(baseline_actions, Affine.linear(np.eye(controls)), memory.action_set, True)
         return replace(actor, low=-unbounded, high=unbounded)
 
     @property
-    def reads_advice(self) -> bool:
-        return self.advised
+    def reads_baseline(self) -> bool:
+        return self.with_baseline
 
     def decode(self, outputs: Array) -> Array:
         return np.minimum(np.maximum(self.readout(outputs), self.low), self.high)
 
 
 ACTORS: dict[str, type[Actor]] = {
-    actor.kind: actor for actor in (MenuActor, ContinuousActor, LinearActor)
+    actor.kind: actor for actor in (DiscreteActor, ContinuousActor, LinearActor)
 }

@@ -4,7 +4,7 @@ import numpy as np
 
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
-from distrl.core.lanes import Behaviour
+from distrl.core.sampling import Behaviour
 from distrl.policies.actors import Actor
 
 _HOLD_EXPONENT = 1.8
@@ -16,8 +16,8 @@ _DITHER, _SWITCHING = 0.04, 0.35
 class Explorer:
     """Follows `guide`, but at `rate` a step starts a random action of heavy-tailed duration.
 
-    Without a guide every action is random. It keeps one hold a lane, so it must see the same
-    lanes at each call. After Dabney, Ostrovski and Barreto (2021), "εz-greedy".
+    Without a guide every action is random. It holds one for each environment, so it must see the
+    same ones at each call. After Dabney, Ostrovski and Barreto (2021), "εz-greedy".
     """
 
     def __init__(
@@ -32,11 +32,11 @@ class Explorer:
         self._left: Array = np.zeros(0, int)
 
     def __call__(self, observations: Array) -> Array:
-        lanes = len(observations)
+        env_count = len(observations)
         if not self._left.size:
-            self._held = np.zeros((lanes, len(self._action_set.controls)))
-            self._left = np.zeros(lanes, int)
-        starting = (self._left <= 0) & (self._rng.random(lanes) < self._rate)
+            self._held = np.zeros((env_count, len(self._action_set.controls)))
+            self._left = np.zeros(env_count, int)
+        starting = (self._left <= 0) & (self._rng.random(env_count) < self._rate)
         if count := int(np.count_nonzero(starting)):
             self._left[starting] = np.minimum(self._rng.zipf(_HOLD_EXPONENT, count), _LONGEST_HOLD)
             self._held[starting] = self._action_set.random(count, self._rng)
@@ -69,14 +69,16 @@ class Dither:
         )
 
 
-def leaning(policy: Actor, observations: Array, lanes: int, rng: np.random.Generator) -> Behaviour:
-    """`policy` with a fixed random bias on its outputs, different in each lane and 0 in the first.
+def leaning(
+    policy: Actor, observations: Array, env_count: int, rng: np.random.Generator
+) -> Behaviour:
+    """`policy` with a fixed random output bias in each environment, which is 0 in the first.
 
     This finds rewards that need different behaviour for a whole episode, such as landing instead of
     hovering.
     """
-    strengths = policy.output_spread(observations) * np.linspace(0, 1, lanes)
-    tastes = rng.normal(size=(lanes, len(policy.network.biases[-1]))) * strengths[:, None]
+    strengths = policy.output_spread(observations) * np.linspace(0, 1, env_count)
+    tastes = rng.normal(size=(env_count, len(policy.network.biases[-1]))) * strengths[:, None]
     return lambda observations: policy.decode(policy.network(observations) + tastes)
 
 

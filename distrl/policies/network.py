@@ -10,19 +10,19 @@ from distrl.core.arrays import Array
 
 @dataclass(frozen=True)
 class Network:
-    """`frame`, then affine layers with ReLU between them.
+    """`scaling`, then affine layers with ReLU between them.
 
     A `radial` network has softmax in place of ReLU, which gives normalised radial basis functions.
     """
 
-    frame: Affine
+    scaling: Affine
     weights: tuple[Array, ...]
     biases: tuple[Array, ...]
     radial: bool = False
 
-    def head(self, framed: Array) -> Array:
-        """The outputs for observations that are already in the network's frame."""
-        activity = framed.astype(self.weights[0].dtype)
+    def head(self, scaled: Array) -> Array:
+        """The outputs for observations that have already been through `scaling`."""
+        activity = scaled.astype(self.weights[0].dtype)
         for weights, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             activity = activity @ weights
             activity += bias
@@ -34,11 +34,11 @@ class Network:
         return activity @ self.weights[-1] + self.biases[-1]
 
     def __call__(self, observations: Array) -> Array:
-        return self.head(self.frame(observations))
+        return self.head(self.scaling(observations))
 
     def behind(self, view: Affine) -> "Network":
         """The same network, fed through `view`."""
-        return replace(self, frame=view.then(self.frame))
+        return replace(self, scaling=view.then(self.scaling))
 
     def before(self, readout: Affine) -> "Network":
         """The same network, with its outputs passed through `readout`."""

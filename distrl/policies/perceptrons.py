@@ -62,12 +62,14 @@ class Perceptrons:
     def __call__(self, inputs: Array) -> Array:
         return self.forward(inputs)[0]
 
-    def first(self, frame: Affine, outputs: int | None = None) -> Network:
+    def first(self, scaling: Affine, outputs: int | None = None) -> Network:
         """A copy of the first member with its first `outputs` outputs, without normalisation."""
         layers = [*(layer[0] for layer in self.layers[:-1]), self.layers[-1][0, :, :outputs]]
         weights = tuple(layer[:-1].copy() for layer in layers)
         return Network(
-            Affine(frame.matrix, frame.offset), weights, tuple(layer[-1].copy() for layer in layers)
+            Affine(scaling.matrix, scaling.offset),
+            weights,
+            tuple(layer[-1].copy() for layer in layers),
         )
 
     def gradients(self, trace: Trace, slopes: Array) -> list[Array]:

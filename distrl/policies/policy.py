@@ -34,8 +34,8 @@ class Policy(Runner):
         super().__init__(program_of(actor, spaces, max_change, **learned), baseline, action_filter)
         self._spaces = spaces
 
-    def _advice(self, observation: Any) -> Array:
-        return self.baseline.advice(observation, self._spaces)
+    def _baseline_action(self, observation: Any) -> Array:
+        return self.baseline.action_for(observation, self._spaces)
 
     def _filtered(self, observation: Any, action: Any) -> Array:
         try:

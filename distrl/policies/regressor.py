@@ -17,15 +17,15 @@ from distrl.policies.network import Network
 class QRegressor:
     def __init__(
         self,
-        frame: Affine,
+        scaling: Affine,
         choices: int,
         width: int,
         rng: np.random.Generator,
         advantage_scale: float = 0.2,
     ) -> None:
         """`advantage_scale` slows the learning of advantages, which are small beside values."""
-        self.frame = Affine(frame.matrix, frame.offset)
-        sizes = list(pairwise([frame.size, width, width, choices + 1]))
+        self.scaling = Affine(scaling.matrix, scaling.offset)
+        sizes = list(pairwise([scaling.size, width, width, choices + 1]))
         self._shapes = [*sizes, *((outputs,) for _, outputs in sizes)]
         total = sum(int(np.prod(shape)) for shape in self._shapes)
         self.parameters = np.zeros(total, np.float32)
@@ -48,17 +48,17 @@ class QRegressor:
         """A snapshot that later updates leave alone."""
         weights, biases = self._layers(self.parameters.copy())
         weights[-1], biases[-1] = weights[-1] @ self._dueling, biases[-1] @ self._dueling
-        return Network(self.frame, tuple(weights), tuple(biases))
+        return Network(self.scaling, tuple(weights), tuple(biases))
 
     def descend(
-        self, framed: Array, choices: Array, targets: Array, rate: float, huber: float = 1.0
+        self, scaled: Array, choices: Array, targets: Array, rate: float, huber: float = 1.0
     ) -> None:
         """One Adam step on the mean Huber loss of Q(x, a) - target, for each of (batches, rows)."""
         (w1, w2, w3), (b1, b2, b3) = self._layers(self.parameters)
         gradient = np.empty_like(self.parameters)
         (g1, g2, g3), (c1, c2, c3) = self._layers(gradient)
-        ones = np.ones(framed.shape[1], np.float32)
-        for x, readout, target in zip(framed, self._dueling.T[choices], targets, strict=True):
+        ones = np.ones(scaled.shape[1], np.float32)
+        for x, readout, target in zip(scaled, self._dueling.T[choices], targets, strict=True):
             h1 = np.maximum(x @ w1 + b1, 0)
             h2 = np.maximum(h1 @ w2 + b2, 0)
             error = np.einsum("ij,ij->i", h2 @ w3 + b3, readout) - target

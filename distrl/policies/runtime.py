@@ -58,7 +58,7 @@ class Runner:
         batch = unbatched(program["observation_space"], observation)
         rows = [observation] if batch is None else batch
         states = np.zeros((len(rows), program["state_size"]))
-        if states.size or program["advised"]:
+        if states.size or program["with_baseline"]:
             starting = np.resize(state is None or episode_start, len(rows)).astype(bool)
             if state is not None:
                 states[~starting] = np.reshape(state, states.shape)[~starting]
@@ -92,7 +92,7 @@ class Runner:
             if starting[0]:
                 self.baseline.reset()
 
-    def _advice(self, observation: Any) -> Any:
+    def _baseline_action(self, observation: Any) -> Any:
         if self.baseline is None:
             raise ValueError("this policy corrects a controller; set policy.baseline to it")
         action = action_values(self._program["action_space"], self.baseline(observation))
@@ -116,8 +116,8 @@ class Runner:
         slot = np.concatenate([seen, program["middle"], [0]])
         begun = state.size and state[len(slot) - 1]
         slots = state if begun else np.resize(slot, state.size)
-        advice = self._advice(observation) if program["advised"] else []
-        action = self._decoded(np.concatenate([seen, slots, advice]))
+        baseline_action = self._baseline_action(observation) if program["with_baseline"] else []
+        action = self._decoded(np.concatenate([seen, slots, baseline_action]))
         if begun and program["largest_move"]:
             last, room = slots[len(seen) : len(slot) - 1], np.array(program["largest_move"])
             action = action.clip(last - room, last + room)
@@ -132,8 +132,8 @@ class Runner:
         following = np.concatenate([seen, action, [1], slots])[: state.size]
         return action_from(space, iter(action)), following
 
-    def _decoded(self, situation: Any) -> Any:
-        program, activity = self._program, situation
+    def _decoded(self, stacked: Any) -> Any:
+        program, activity = self._program, stacked
         for (weights, bias), activation in zip(self._layers, program["activations"], strict=True):
             activity = activity @ weights + bias
             if activation == "relu":
@@ -143,6 +143,6 @@ class Runner:
             elif activation == "softmax":
                 activity = np.exp(activity - activity.max())
                 activity /= activity.sum()
-        if program["menu"]:
-            return np.array(program["menu"][activity.argmax()], float)
+        if program["discretised_actions"]:
+            return np.array(program["discretised_actions"][activity.argmax()], float)
         return activity.clip(program["low"], program["high"])

@@ -38,7 +38,7 @@ def reconstruction(machine: Machine, phi: Phi, steps: Transitions, probe: Probe)
     """
     seen = phi.to_source(steps := steps.thinned(_MOST_ROWS))
     now, changes = seen.observations, machine.predict(seen, phi.rate)[:, :-1]
-    errors, state = Errors.of(changes, seen), probe.coordinates.frame
+    errors, state = Errors.of(changes, seen), probe.coordinates.scaling
     if phi.trusted:
         return errors
     before, after = state(steps.observations), state(steps.next_observations)

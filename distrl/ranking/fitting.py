@@ -89,7 +89,7 @@ class Fitting:
     def _fitted(self, rng: np.random.Generator) -> list[Phi]:
         """The best affine map, then others under which the source's policy acts differently."""
         source, probe, maps, behaviours = self.source, self.probe, [], list[Array]()
-        observations = probe.coordinates.frame.inverse(probe.states)
+        observations = probe.coordinates.scaling.inverse(probe.states)
         for phi in align(source, probe, rng):
             choices = probe.action_set.nearest(phi.carry(source.policy).act(observations))
             if all(np.mean(choices != other) > _DIFFERENT_ACTIONS for other in behaviours):

@@ -32,7 +32,7 @@ class Forecasts:
     Attributes:
         scores: (policies + 1, rollouts); the returns with failures charged for.
         returns: the same, as the task itself would pay them.
-        lost: the share of each one's rollouts that were truncated for uncertainty.
+        uncertain: the share of each one's rollouts that were truncated for uncertainty.
         success_rates: the share that reached the goal, or NaN if the machine knows of none.
         error: the machine's prediction error on held-out real steps.
         possible: the least and the most that an episode can return, by the rewards that are known.
@@ -40,7 +40,7 @@ class Forecasts:
 
     scores: Array
     returns: Array
-    lost: Array
+    uncertain: Array
     success_rates: Array
     error: float
     possible: tuple[float, float]
@@ -62,7 +62,7 @@ class Forecasts:
         return cls(
             played.charged(experience).sum(2) if simulator.frontier is None else returns,
             returns,
-            played.lost.mean(1) * (simulator.frontier is None),
+            played.uncertain.mean(1) * (simulator.frontier is None),
             _success_rates(played, experience),
             translation.error,
             _possible([experience.steps, translation.steps], experience),
@@ -86,7 +86,7 @@ class Forecasts:
         returns, random = self.returns[place], self.returns[-1].mean()
         low, high = np.quantile(returns, [0.1, 0.9])
         doubt = self.error * max(abs(self.returns.mean(1) - random))
-        low, high = low - doubt, high + doubt + self.lost[place] * (self.returns.max() - high)
+        low, high = low - doubt, high + doubt + self.uncertain[place] * (self.returns.max() - high)
         low = low if phi.trusted else min(low, random)
         usual = returns.mean()
         return tuple(np.clip([min(low, usual), usual, max(high, usual)], *self.possible).tolist())
@@ -106,7 +106,7 @@ def _own_returns(played: Played, simulator: Simulator, experience: Experience) -
     returns = played.rewards.sum(2)
     returns += np.where(np.isclose(last, experience.rule.failure_reward, 1e-4), usual - last, 0)
     if simulator.frontier is not None:
-        returns += played.lost * (usual - played.rewards.max(2))
+        returns += played.uncertain * (usual - played.rewards.max(2))
     return returns
 
 

@@ -125,7 +125,7 @@ def _as_bent_map(
     own = seen[rng.integers(len(seen), size=len(source.samples))]
     samples = np.where(bend.pairs.any(1), bend.back(source.samples.observations), own)
     states = np.vstack([samples, own[: len(own) // 4]])
-    assert source.actor_critic and phi.actions.frame
+    assert source.actor_critic and phi.actions.transform
     same_sensors = Affine.linear(np.eye(len(source.sensor_names)))
-    teacher = source.actor_critic.carried(same_sensors, phi.actions.frame, 1.0)
+    teacher = source.actor_critic.carried(same_sensors, phi.actions.transform, 1.0)
     return replace(phi, bent=Bent(bend, relearned(teacher, states, bend(states), rng)))

@@ -217,7 +217,7 @@ def forecasts(
     return images
 
 
-def race(episodes: pd.DataFrame, chosen: str) -> list[str]:
+def selection(episodes: pd.DataFrame, chosen: str) -> list[str]:
     """`episodes` are whole ones, each with its `use`: a key of `COLOURS`."""
     images: list[str] = []
     with _chart(images, wide=True) as axes:

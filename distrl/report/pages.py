@@ -79,15 +79,15 @@ def _page(folder: Path) -> str:
 def _run(folder: Path) -> dict[str, Any]:
     summary, request = read_summary(folder), read_request(folder)
     names = ["episodes", "contestants", "ranking", "sensors", "actions", "transferred", "held_out"]
-    episodes, contestants, ranking, sensors, actions, transferred, held_out = (
+    episodes, candidates, ranking, sensors, actions, transferred, held_out = (
         read_table(folder, name) for name in names
     )
     episodes = episodes[~episodes["brought"]]
-    kind_of = dict(zip(contestants["contestant"], contestants["kind"], strict=True))
+    kind_of = dict(zip(candidates["contestant"], candidates["kind"], strict=True))
     kinds = episodes["contestant"].map(kind_of).fillna("earlier")
     episodes = episodes.assign(use=kinds.where(episodes["purpose"] == "race", episodes["purpose"]))
     whole = episodes[episodes["ending"].isin(["terminated", "truncated"])]
-    raced = contestants[(contestants["steps"] > 0) | contestants["chosen"]]
+    tried = candidates[(candidates["steps"] > 0) | candidates["chosen"]]
     values = sign_off(folder) | {
         "run": summary,
         "request": request,
@@ -97,10 +97,10 @@ def _run(folder: Path) -> dict[str, Any]:
         "sensors": sensors.to_dict("records"),
         "sureness": _sureness(folder),
         "actions": actions.to_dict("records"),
-        "raced": raced.to_dict("records"),
-        "unraced": len(contestants) - len(raced),
+        "tried": tried.to_dict("records"),
+        "untried": len(candidates) - len(tried),
         "spending": episodes.groupby("use")["steps"].sum().to_dict(),
-        "race": figures.race(whole, summary["chosen"]) if len(whole) else [],
+        "selection": figures.selection(whole, summary["chosen"]) if len(whole) else [],
         "samples": None,
         "curves": None,
     }

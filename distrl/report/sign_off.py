@@ -43,7 +43,7 @@ def sign_off(folder: Path) -> dict[str, Any]:
         "robustness": robustness(folder, case.apart),
         "envelope": _envelope(stored, program, controllers.get("baseline" if kept else "policy")),
         "task_hash": task_hash(stored.task),
-        "needs_baseline": program["advised"],
+        "needs_baseline": program["with_baseline"],
         "gains": None if kept else _gains(stored, program),
         "timing": read_timing(folder),
     }
@@ -66,13 +66,13 @@ def _own_episodes(folder: Path, summary: dict[str, Any]) -> dict[str, list[Trace
     """The whole episodes by which the run chose, the latest first."""
     steps, episodes = read_table(folder, "steps"), read_table(folder, "episodes")
     whole = episodes["ending"].isin(["terminated", "truncated"])
-    raced = episodes[(episodes["purpose"] == "race") & ~episodes["brought"] & whole]
+    tried = episodes[(episodes["purpose"] == "race") & ~episodes["brought"] & whole]
     names = {BASELINE: "baseline"}
     if summary["chosen_kind"] != "baseline":
         names = {summary["chosen"]: "policy"} | names
     found = dict[str, list[Trace]]()
-    for contestant, name in names.items():
-        for number in raced.loc[raced["contestant"] == contestant, "episode"][::-1]:
+    for candidate, name in names.items():
+        for number in tried.loc[tried["contestant"] == candidate, "episode"][::-1]:
             rows = table_steps(steps[steps["episode"] == number])
             # A run does not record which terminations failed, so where any did, all are taken to.
             failed = bool(rows.terminated[-1] and summary.get("failures", True))
@@ -175,7 +175,7 @@ def _gains(stored: StoredPolicy, program: dict[str, Any]) -> dict[str, Any] | No
     if stored.actor.kind != "linear" or any(program["activations"]):
         return None
     task, controls = stored.task, evidence.control_names(stored.task, stored.spaces.action_set)
-    law = reduce(Affine.then, (Affine(*map(np.array, layer)) for layer in program["layers"]))
+    controller = reduce(Affine.then, (Affine(*map(np.array, layer)) for layer in program["layers"]))
     inputs: list[tuple[str, str | None]] = [(name, name) for name in task.sensor_names]
     slot = [*task.sensor_names, *controls]
     for age in range(1, 1 + program["state_size"] // (len(slot) + 1)):
@@ -184,13 +184,15 @@ def _gains(stored: StoredPolicy, program: dict[str, Any]) -> dict[str, Any] | No
             *((f"{name}, {ago}", name) for name in slot),
             (f"1 if the episode had begun {ago}", None),
         ]
-    inputs += [(f"the baseline's {name}", name) for name in controls] * program["advised"]
+    inputs += [(f"the baseline's {name}", name) for name in controls] * program["with_baseline"]
 
     def cell(value: float, control: str, source: str | None) -> str:
         above, below = task.units.get(control, ""), task.units.get(source or "", "")
         return f"{value:.7g} {above}{f' per {below}' if below else ''}".replace("  ", " ").strip()
 
-    rows = zip([*inputs, ("1, for the offset", None)], [*law.matrix, law.offset], strict=True)
+    rows = zip(
+        [*inputs, ("1, for the offset", None)], [*controller.matrix, controller.offset], strict=True
+    )
     return {
         "controls": controls,
         "rows": [

@@ -21,10 +21,10 @@ METRICS = {
 }
 _READING_SCORES = (
     "The predicted return is that of the source's policy before any learning, with an 80% "
-    "interval. A lower score is better. It adds the machine's prediction error before inference "
-    "(distance) and after it, the difference in goal, and how far the policy trails in "
-    "the target's machine (policy). 'First' is how often the source leads when the probe is "
-    "resampled."
+    "interval. A lower score is better. It adds the error of the source's dynamics model on the "
+    "probe (distance), the error that is left once that model is adapted to the target (prediction "
+    "error), the difference in goal, and how far the policy trails the best one in the target's "
+    "model (policy). 'First' is how often the source leads when the probe is resampled."
 )
 _READING_SUCCESS = (
     " 'Success' is the share of that policy's episodes that are forecast to reach the goal."

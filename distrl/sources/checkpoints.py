@@ -7,11 +7,13 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from distrl.core.transitions import Transitions
-from distrl.sources.solvers import ActorCriticSolver, MenuSolver, Solver
+from distrl.sources.solvers import ActorCriticSolver, DiscreteSolver, Solver
 from distrl.store.files import write_whole, writing_to
 from distrl.store.tensors import decode_model, encode_model
 
-_SOLVERS = {kind.__name__: kind for kind in (MenuSolver, ActorCriticSolver)}
+# By the names that checkpoint files carry.
+_SOLVERS = {"MenuSolver": DiscreteSolver, "ActorCriticSolver": ActorCriticSolver}
+_NAMES = {kind: name for name, kind in _SOLVERS.items()}
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Checkpoints:
             earlier = {file for each in range(number) for file in self._files(each)}
             for file in self._all() - earlier:
                 file.unlink(missing_ok=True)
-            name = f"{number}-{self._request}-{type(checkpoint.solver).__name__}.safetensors"
+            name = f"{number}-{self._request}-{_NAMES[type(checkpoint.solver)]}.safetensors"
             write_whole(self._folder / name, encode_model(checkpoint))
         self.kept[number:] = [checkpoint]
 

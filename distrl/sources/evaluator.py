@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from distrl.core.arrays import Array
-from distrl.core.lanes import Behaviour
+from distrl.core.sampling import Behaviour
 from distrl.core.seeds import generator
-from distrl.sources.fleet import LANES, Fleet
+from distrl.sources.fleet import PARALLEL_ENVS, Fleet
 
-_MOST_AT_ONCE = 2 * LANES
+_MOST_AT_ONCE = 2 * PARALLEL_ENVS
 
 
 class Outcomes(NamedTuple):

@@ -21,7 +21,7 @@ from distrl.sources.course import Course
 from distrl.sources.evaluator import Evaluator, Outcomes
 from distrl.sources.fleet import Fleet
 from distrl.sources.solution import PROBE_STEPS
-from distrl.sources.solvers import ActorCriticSolver, MenuSolver, Snapshot, Solver
+from distrl.sources.solvers import ActorCriticSolver, DiscreteSolver, Snapshot, Solver
 
 _FINALISTS, _CONFIRMING_EPISODES = 3, 12
 _PRICING_STEPS = 1000
@@ -53,7 +53,7 @@ def train_in(
     settings: Settings,
     rng: np.random.Generator,
 ) -> Training:
-    """A worker's job: learn from about so many steps, with one lane for each member."""
+    """A worker's job: learn from about so many steps, with one environment for each member."""
 
     def work() -> Training:
         with Members(members) as copies:
@@ -96,7 +96,7 @@ def step_rewards(
     def work() -> tuple[Array, int]:
         with Members(members) as copies:
             world, totals = (
-                copies.lanes(len(members), generator(seed, "forecast")),
+                copies.parallel(len(members), generator(seed, "forecast")),
                 np.zeros(horizon),
             )
             observations = world.reset(running := np.arange(len(members)))
@@ -117,7 +117,9 @@ def _first_course(
 ) -> Course:
     action_set, discount = fleet.action_set, settings.discount
     if not (start := source.actor_critic):
-        return Course(MenuSolver.begin(source.samples, action_set, discount, rng), source.samples)
+        return Course(
+            DiscreteSolver.begin(source.samples, action_set, discount, rng), source.samples
+        )
     behaviour = partial(start.explore, action_set=action_set, rng=rng)
     steps = min(PROBE_STEPS, settings.source_steps // 2)
     first = fleet.collect(behaviour, 1 + steps // fleet.count, rng)

@@ -16,7 +16,7 @@ from distrl.core.arrays import Array
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.transitions import Transitions
 from distrl.policies.actor_critic import ActorCritic
-from distrl.policies.actors import Actor, MenuActor
+from distrl.policies.actors import Actor, DiscreteActor
 from distrl.policies.exploration import Explorer, leaning
 from distrl.policies.regressor import QRegressor
 from distrl.sources.fleet import Fleet
@@ -63,15 +63,15 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class MenuSolver:
+class DiscreteSolver:
     """Neural fitted Q-iteration on a growing batch. It is data, and each round makes a new one.
 
     Attributes:
-        frame, parameters: those of its regressor.
+        scaling, parameters: those of its regressor.
         scale: of the rewards.
     """
 
-    frame: Affine
+    scaling: Affine
     parameters: Array
     scale: float
     discount: float
@@ -79,17 +79,17 @@ class MenuSolver:
     @classmethod
     def begin(
         cls, probe: Transitions, action_set: ActionSet, discount: float, rng: np.random.Generator
-    ) -> "MenuSolver":
+    ) -> "DiscreteSolver":
         regressor = QRegressor(whitening(probe.observations, 0.05), len(action_set), _WIDTH, rng)
         scale = reward_scale(probe.rewards)
         fit_q(regressor, probe, action_set, discount, scale, _UPDATES_PER_FIT, rng)
-        return cls(regressor.frame, regressor.parameters, scale, discount)
+        return cls(regressor.scaling, regressor.parameters, scale, discount)
 
     def round_steps(self, action_set: ActionSet) -> int:
         return _STEPS_PER_ROUND
 
     def snapshot(self, action_set: ActionSet) -> Snapshot:
-        return Snapshot(MenuActor(self._regressor(action_set).network(), action_set.menu))
+        return Snapshot(DiscreteActor(self._regressor(action_set).network(), action_set.menu))
 
     def round(
         self,
@@ -98,14 +98,14 @@ class MenuSolver:
         steps: int,
         trend: Trend,
         rng: np.random.Generator,
-    ) -> tuple[Transitions, "MenuSolver"]:
+    ) -> tuple[Transitions, "DiscreteSolver"]:
         """Take about that many steps, never more, and learn from them and the `history`."""
         action_set, taken = fleet.action_set, []
         regressor = self._regressor(action_set)
         # Until something beats random, only long random actions can find the goal.
         rates = np.geomspace(0.003, 0.03 if trend.beats_random else 0.5, fleet.count)
         for length in _pieces(steps // fleet.count, _STEPS_PER_FIT // fleet.count):
-            policy = MenuActor(regressor.network(), action_set.menu)
+            policy = DiscreteActor(regressor.network(), action_set.menu)
             guide = leaning(policy, history.observations[-5000:], fleet.count, rng)
             explorer = Explorer(action_set, generator(draw_seed(rng)), guide, rates)
             taken.append(fleet.collect(explorer, length, rng))
@@ -114,7 +114,7 @@ class MenuSolver:
         return Transitions.concatenate(taken), replace(self, parameters=regressor.parameters)
 
     def _regressor(self, action_set: ActionSet) -> QRegressor:
-        regressor = QRegressor(self.frame, len(action_set), _WIDTH, generator(0))
+        regressor = QRegressor(self.scaling, len(action_set), _WIDTH, generator(0))
         regressor.parameters[:] = self.parameters
         return regressor
 
@@ -148,7 +148,7 @@ class ActorCriticSolver:
         return cls(start, rate, lookahead_for(probe), discount, long_discount)
 
     def round_steps(self, action_set: ActionSet) -> int:
-        sensors = len(self.learned.frame.matrix)
+        sensors = len(self.learned.scaling.matrix)
         return round(_STEPS_PER_ROUND * np.sqrt(action_set.workload(sensors)))
 
     def snapshot(self, action_set: ActionSet) -> Snapshot:
@@ -183,7 +183,7 @@ class ActorCriticSolver:
         return Transitions.concatenate(taken), following
 
 
-Solver = MenuSolver | ActorCriticSolver
+Solver = DiscreteSolver | ActorCriticSolver
 
 
 def with_fitted_critics(

@@ -8,14 +8,14 @@ import numpy as np
 from distrl.core.affine import Affine
 from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
-from distrl.core.lanes import Behaviour
 from distrl.core.privileges import FiniteModel
+from distrl.core.sampling import Behaviour
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.core.workers import Samplers
 from distrl.envs.examination import examine
-from distrl.envs.lanes import Copies
+from distrl.envs.parallel import Copies
 from distrl.envs.privileged import transition_table
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
@@ -26,7 +26,7 @@ from distrl.sources.course import LEVEL, Course
 from distrl.sources.evaluator import Evaluator
 from distrl.sources.fleet import Fleet, open_fleet
 from distrl.sources.solution import MODELLED_STEPS, PROBE_STEPS, Solution
-from distrl.sources.solvers import ActorCriticSolver, MenuSolver, Snapshot, Solver
+from distrl.sources.solvers import ActorCriticSolver, DiscreteSolver, Snapshot, Solver
 
 # A simulator whose steps take longer than so many seconds is worth sharing out among samplers.
 _SLOW_STEP = 0.001
@@ -104,9 +104,9 @@ class _Solving:
         action_set, evaluator, probe = self._fleet.action_set, self._evaluator, self._probe
         workload = action_set.workload(probe.observations.shape[1])
         patience = round(_PATIENCE * workload)
-        if action_set.suits_menu:
+        if action_set.suits_discretising:
             allowed = self._left // (1 + action_set.continuous)
-            self._course(self._begin(MenuSolver), probe, allowed, patience)
+            self._course(self._begin(DiscreteSolver), probe, allowed, patience)
         if action_set.continuous:
             self._actor_critic(patience, workload == 1 and not probe.terminated.any())
         finalists = [
@@ -183,7 +183,7 @@ def _best(
 ) -> Snapshot:
     """By gain on other episodes than the checks', and also seen askew, as through an imperfect map.
 
-    A menu must clearly beat a continuous policy, which moves the controls less and has critics
+    A discrete policy must clearly beat a continuous one, which moves less and has critics
     that a transfer can start from.
     """
 
@@ -198,7 +198,7 @@ def _best(
 
 
 def _askew_views(policy: Actor, seed: int) -> Behaviour:
-    """Each lane sees through one of the views, in turn."""
+    """Each environment sees through one of the views, in turn."""
     views = [_askew(policy, generator(seed, "view", n)) for n in range(_ASKEW_VIEWS)]
 
     def act(observations: Array) -> Array:
@@ -208,7 +208,7 @@ def _askew_views(policy: Actor, seed: int) -> Behaviour:
 
 
 def _askew(policy: Actor, rng: np.random.Generator) -> Actor:
-    frame = policy.network.frame
-    errors = rng.normal(size=(frame.size + 1, frame.size)) * _ASKEW / np.sqrt(frame.size)
-    skewed = frame.then(Affine(np.eye(frame.size) + errors[:-1], errors[-1]))
-    return replace(policy, network=replace(policy.network, frame=skewed))
+    scaling = policy.network.scaling
+    errors = rng.normal(size=(scaling.size + 1, scaling.size)) * _ASKEW / np.sqrt(scaling.size)
+    skewed = scaling.then(Affine(np.eye(scaling.size) + errors[:-1], errors[-1]))
+    return replace(policy, network=replace(policy.network, scaling=skewed))

@@ -33,7 +33,7 @@ from distrl.policies.actors import Actor
 from distrl.sources.discovery import Found
 from distrl.sources.stand_in import member_steps, own_family, shifted
 from distrl.sources.survey import RANDOM_SHARE, survey
-from distrl.sources.switching import LANES, STEPS_PER_MEMBER, switching_survey
+from distrl.sources.switching import PARALLEL_ENVS, STEPS_PER_MEMBER, switching_survey
 
 _MEMBERS_PER_JOB = 20
 _FEWEST_STEPS_PER_MEMBER, _STEPS_PER_MEMBER, _MOST_STEPS_PER_MEMBER = 100, 600, 6000
@@ -185,7 +185,7 @@ class Study:
 
     def _switched(self, recipe: Recipe, found: Found, steps: int) -> _Sampled:
         count = max(_SWITCHING_JOBS, self.settings.members() // MEMBERS_PER_WORKER)
-        given = recipe, found, self.source.policy, steps // (count * LANES), self.settings
+        given = recipe, found, self.source.policy, steps // (count * PARALLEL_ENVS), self.settings
         jobs = (
             self.workers.submit(switching_survey, *given, self._rng("switching", number))
             for number in range(count)
@@ -229,7 +229,7 @@ class Study:
         return [member for members, _ in results for member in members]
 
     def _training(self, train: Callable[..., Family], *args: Any) -> Family:
-        with under_way(self.progress, f"Training the machine of {self.source.name}"):
+        with under_way(self.progress, f"Training the dynamics model of {self.source.name}"):
             return self.workers.submit(train, *args, trainer=True).result()
 
     def _trained(

@@ -8,7 +8,7 @@ import numpy as np
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.errors import InputError
-from distrl.core.lanes import Behaviour, collect
+from distrl.core.sampling import Behaviour, collect
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.envs.members import Members
@@ -55,7 +55,7 @@ def survey(
                 actions = cycle(replayed)
                 later = lambda seen: np.tile(next(actions), (len(seen), 1))  # noqa: E731
             parts = [
-                (collect(copies.lanes(len(members), rng), behaviour, count), count)
+                (collect(copies.parallel(len(members), rng), behaviour, count), count)
                 for behaviour, count in (
                     (Explorer(action_set, rng), random),
                     (later, steps - random),

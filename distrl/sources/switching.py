@@ -17,7 +17,7 @@ from distrl.policies.actors import Actor
 from distrl.policies.exploration import Explorer
 from distrl.sources.discovery import Found
 
-LANES, _RANDOM_LANES = 16, 3
+PARALLEL_ENVS, _RANDOM_ENVS = 16, 3
 STEPS_PER_MEMBER = 50
 # Episodes are cut here: those of the policy, and those of random actions, which soon topple a body.
 _LONGEST, _LONGEST_RANDOM = 400, 100
@@ -31,7 +31,7 @@ def switching_survey(
     recipe: Recipe,
     found: Found,
     policy: Actor,
-    steps_per_lane: int,
+    steps_per_env: int,
     settings: Settings,
     rng: np.random.Generator,
 ) -> tuple[Transitions, Array, int]:
@@ -39,33 +39,33 @@ def switching_survey(
 
     def work() -> tuple[Transitions, Array, int]:
         with Members([recipe.member(found.ranges.values(found.nominal))]) as copies:
-            return *_Survey(copies, found, rng).take(policy, steps_per_lane), copies.steps
+            return *_Survey(copies, found, rng).take(policy, steps_per_env), copies.steps
 
     return watched(work, settings.step_timeout)
 
 
 class _Survey:
     def __init__(self, copies: Members, found: Found, rng: np.random.Generator) -> None:
-        self._world, self._found, self._rng = copies.lanes(LANES, rng), found, rng
+        self._world, self._found, self._rng = copies.parallel(PARALLEL_ENVS, rng), found, rng
         self._envs = [each.env for each in copies.envs]
         self._adjusters = [Adjuster(env) for env in self._envs]
-        self._random = np.arange(LANES) < _RANDOM_LANES
-        self._codes = np.zeros((LANES, len(found.ranges)))
-        self._noise, self._left, self._ages = np.zeros((3, LANES))
+        self._random = np.arange(PARALLEL_ENVS) < _RANDOM_ENVS
+        self._codes = np.zeros((PARALLEL_ENVS, len(found.ranges)))
+        self._noise, self._left, self._ages = np.zeros((3, PARALLEL_ENVS))
 
     def take(self, policy: Actor, steps: int) -> tuple[Transitions, Array]:
-        world, lanes, rows = self._world, np.arange(LANES), []
-        explorer, observations = Explorer(world.action_set, self._rng), self._restart(lanes)
+        world, env_ids, rows = self._world, np.arange(PARALLEL_ENVS), []
+        explorer, observations = Explorer(world.action_set, self._rng), self._restart(env_ids)
         longest = np.where(self._random, _LONGEST_RANDOM, _LONGEST)
         for left in reversed(range(steps)):
-            for lane in np.flatnonzero(self._left <= 0).tolist():
-                self._become(lane, 1.0, STEPS_PER_MEMBER, self._rng.choice(_NOISES))
+            for env_id in np.flatnonzero(self._left <= 0).tolist():
+                self._become(env_id, 1.0, STEPS_PER_MEMBER, self._rng.choice(_NOISES))
             outputs = policy.network(observations)
             outputs += self._noise[:, None] * self._rng.standard_normal(outputs.shape)
             actions = np.where(
                 self._random[:, None], explorer(observations), policy.decode(outputs)
             )
-            following, rewards, terminated, truncated = world.step(lanes, actions)
+            following, rewards, terminated, truncated = world.step(env_ids, actions)
             self._left, self._ages = self._left - 1, self._ages + 1
             cut = (truncated | (self._ages >= longest) | (not left)) & ~terminated
             codes = self._codes.astype(np.float32)
@@ -73,21 +73,23 @@ class _Survey:
             observations = following.copy()
             if (ended := np.flatnonzero(terminated | cut)).size:
                 observations[ended] = self._restart(ended)
-        by_lane = (np.array(column).swapaxes(0, 1) for column in zip(*rows, strict=True))
-        *columns, codes = (column.reshape(-1, *column.shape[2:]) for column in by_lane)
+        by_env = (np.array(column).swapaxes(0, 1) for column in zip(*rows, strict=True))
+        *columns, codes = (column.reshape(-1, *column.shape[2:]) for column in by_env)
         return Transitions(*columns), codes
 
-    def _restart(self, lanes: Array) -> Array:
-        self._ages[lanes] = self._left[lanes] = 0
-        for lane in lanes[~self._random[lanes] & (self._rng.random(len(lanes)) < _MILD_SHARE)]:
-            self._become(lane, _MILD_STRENGTH, int(self._rng.integers(_MILD_STEPS)), _NOISES[0])
-        return self._world.reset(lanes)
+    def _restart(self, env_ids: Array) -> Array:
+        self._ages[env_ids] = self._left[env_ids] = 0
+        for env_id in env_ids[
+            ~self._random[env_ids] & (self._rng.random(len(env_ids)) < _MILD_SHARE)
+        ]:
+            self._become(env_id, _MILD_STRENGTH, int(self._rng.integers(_MILD_STEPS)), _NOISES[0])
+        return self._world.reset(env_ids)
 
-    def _become(self, lane: int, strength: float, steps: int, noise: float) -> None:
-        (self._codes[lane],) = self._found.codes(1, self._rng, strength)
-        self._left[lane], self._noise[lane] = steps, noise
-        values = self._found.ranges.values(self._codes[lane])
+    def _become(self, env_id: int, strength: float, steps: int, noise: float) -> None:
+        (self._codes[env_id],) = self._found.codes(1, self._rng, strength)
+        self._left[env_id], self._noise[env_id] = steps, noise
+        values = self._found.ranges.values(self._codes[env_id])
         actuators = {name: values.pop(name) for name in list(values) if name.startswith(PREFIX)}
-        self._adjusters[lane].set(values)
-        if isinstance(env := self._envs[lane], Actuators):
+        self._adjusters[env_id].set(values)
+        if isinstance(env := self._envs[env_id], Actuators):
             env.adjust(actuators)

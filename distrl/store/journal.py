@@ -31,8 +31,8 @@ class Journal:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
-    def reset(self, observation: Array, purpose: str, contestant: str) -> None:
-        self._write(reset=observation.tolist(), purpose=purpose, contestant=contestant)
+    def reset(self, observation: Array, purpose: str, candidate: str) -> None:
+        self._write(reset=observation.tolist(), purpose=purpose, contestant=candidate)
 
     def action(self, action: Array, step: int) -> None:
         """`step` counts from 1, so that the count outlives damage to earlier lines."""

@@ -99,7 +99,7 @@ class StoredPolicy:
 
     def baseline(self, given: Any) -> Baseline | None:
         """The user's controller, if the policy uses one."""
-        if not self.actor.reads_advice:
+        if not self.actor.reads_baseline:
             return None
         if given is None:
             raise InputError(

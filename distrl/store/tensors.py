@@ -8,10 +8,18 @@ import safetensors.numpy
 
 from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
-from distrl.policies.actors import ACTORS, Actor, MenuActor
+from distrl.policies.actors import ACTORS, Actor, DiscreteActor
 from distrl.policies.network import Network
 
 Model = TypeVar("Model")
+# Fields whose tensors have another name in the stored formats.
+_STORED_AS = {
+    "scaling": "frame",
+    "discretised_actions": "menu",
+    "with_baseline": "advised",
+    "usual_systematic_error": "usual_misfit",
+    "largest_systematic_error": "largest_misfit",
+}
 
 
 def encode_arrays(arrays: dict[str, Array]) -> bytes:
@@ -42,19 +50,23 @@ def encode_actor(actor: Actor) -> bytes:
 
 
 def decode_actor(content: bytes, action_set: ActionSet) -> Actor:
-    """Format 1 has no kind: it stores a bare network, with an output for each row of the menu."""
+    """Format 1 has no kind: it has a bare network, with an output for each discretised action."""
     arrays = decode_arrays(content)
     if "kind" not in arrays:
-        return MenuActor(rebuild(Network, arrays, ""), action_set.menu)
+        return DiscreteActor(rebuild(Network, arrays, ""), action_set.menu)
     actor: Actor = rebuild(ACTORS[arrays["kind"].tobytes().decode()], arrays, "")
     return actor
+
+
+def _stored(name: str) -> str:
+    return _STORED_AS.get(name, name)
 
 
 def _flatten(value: Any, prefix: str) -> dict[str, Array]:
     if isinstance(value, ActionSet):
         return {}
     if is_dataclass(value):
-        parts = {field.name: getattr(value, field.name) for field in fields(value)}
+        parts = {_stored(field.name): getattr(value, field.name) for field in fields(value)}
     elif isinstance(value, tuple):
         parts = {str(index): part for index, part in enumerate(value)}
     else:
@@ -79,7 +91,7 @@ def rebuild(
         hints = get_type_hints(kind) | field_kinds
         return kind(
             *(
-                rebuild(hints[f.name], arrays, f"{prefix}{f.name}.", action_set)
+                rebuild(hints[f.name], arrays, f"{prefix}{_stored(f.name)}.", action_set)
                 for f in fields(kind)
             )
         )

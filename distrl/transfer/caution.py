@@ -28,12 +28,14 @@ def barred(
     late failure, as when a runner falls, is only a loss of return.
     """
     if protective:
-        failing, lost = np.array([(max(c.failing, c.failed), c.lost.mean()) for c in field]).T
+        failing, uncertain = np.array(
+            [(max(c.failing, c.failed), c.uncertain.mean()) for c in field]
+        ).T
         is_baseline = np.array([c.kind == "baseline" for c in field])
         usual = min((c.failed for c in field if c.kind == "baseline"), default=failing.min())
         risky = failing > usual + hyper.PROTECTED_RISK
-        least_lost = lost[~risky | is_baseline].min()
-        return (risky | (lost > least_lost + hyper.PROTECTED_RISK)) & ~is_baseline
+        least_uncertain = uncertain[~risky | is_baseline].min()
+        return (risky | (uncertain > least_uncertain + hyper.PROTECTED_RISK)) & ~is_baseline
     early = random_return + _EARLY * (best_return - random_return)
     risks = np.array(
         [c.failing * (not c.episodes and c.forecast.sum(1).mean() < early) for c in field]

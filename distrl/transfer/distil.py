@@ -11,7 +11,7 @@ from distrl.policies.actors import Actor
 from distrl.policies.exploration import Explorer
 from distrl.policies.imitation import clone
 from distrl.sources.solution import PROBE_STEPS, Solution
-from distrl.transfer.episodes import Controller, EpisodeRequest, Episodes, one_lane
+from distrl.transfer.episodes import Controller, EpisodeRequest, Episodes, as_controller
 from distrl.transfer.ledger import Ledger
 
 _ROUNDS = 4
@@ -51,7 +51,7 @@ def distil(ledger: Ledger, teacher: Controller, workers: Workers) -> Episodes[So
     for number in range(_ROUNDS if ledger.budget else 0):
         rng = generator(ledger.seed, "practice", number)
         rate = _EXPLORATION_RATE * (number % 2) * ledger.may_act_at_random
-        controller = one_lane(Explorer(action_set, rng, policy.act, rate))
+        controller = as_controller(Explorer(action_set, rng, policy.act, rate))
         until = ledger.spent + int(_LEARNING * ledger.budget)
         while ledger.spent < until:
             yield EpisodeRequest(controller, "explore", "distilled policy", until - ledger.spent)

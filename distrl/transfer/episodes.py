@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 
 from distrl.core.arrays import Array
 from distrl.core.episodes import Episode
-from distrl.core.lanes import Behaviour
+from distrl.core.sampling import Behaviour
 
 Result = TypeVar("Result")
 
@@ -20,7 +20,7 @@ class EpisodeRequest:
 
     Attributes:
         controller: None asks for the user's own `explore` controller.
-        purpose, contestant: what the episode is recorded as.
+        purpose, candidate: what the episode is recorded as.
         most_steps: the episode is cut after this many steps.
         floors: the episode is abandoned if its return after n + 1 steps is under `floors[n]`.
         start: a label; episodes with the same label are reset with the same seed.
@@ -29,7 +29,7 @@ class EpisodeRequest:
 
     controller: Controller | None
     purpose: str
-    contestant: str
+    candidate: str
     most_steps: int | None = None
     floors: Array | None = None
     start: str | None = None
@@ -40,5 +40,5 @@ class EpisodeRequest:
 Episodes: TypeAlias = Generator[EpisodeRequest, Episode, Result]
 
 
-def one_lane(behaviour: Behaviour) -> Controller:
+def as_controller(behaviour: Behaviour) -> Controller:
     return lambda observation: behaviour(observation[None])[0]

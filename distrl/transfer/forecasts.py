@@ -78,14 +78,19 @@ class Forecasts:
             parts = [job.result() for _, job in started if job]
             played = Played(*map(np.concatenate, zip(*parts, strict=True)))
         experience = ledger.experience
-        outcomes = played.charged(experience), played.lost, played.failed(experience), played.moves
+        outcomes = (
+            played.charged(experience),
+            played.uncertain,
+            played.failed(experience),
+            played.moves,
+        )
         may_fall = ledger.large and not np.isnan(played.terminal_rewards).all()
         unseen = hyper.UNSEEN_FAILURES * self._judge.error * np.linspace(0, 1, ledger.horizon)
-        for candidate, rewards, lost, failed, moves in zip(candidates, *outcomes, strict=True):
+        for candidate, rewards, uncertain, failed, moves in zip(candidates, *outcomes, strict=True):
             candidate.forecast, candidate.first_forecast = rewards.mean(1), first
             if may_fall and not (candidate.untrained or candidate.kind == "baseline"):
                 candidate.forecast -= (1 - np.exp(-unseen)) * candidate.forecast.clip(0)
-            candidate.lost, candidate.moves = lost.mean(1), moves.mean()
+            candidate.uncertain, candidate.moves = uncertain.mean(1), moves.mean()
             candidate.failing = failed.mean()
 
     def _starts(self) -> tuple[int, Array]:
@@ -100,5 +105,7 @@ def _rollouts(
 ) -> Played:
     """Each policy's rollouts in the model, with the leading axes (policies, starts, repeats)."""
     repeats = 1 + _SIMULATED_EPISODES // len(starts)
-    played = play_each(model, policies, model.frame(starts).repeat(repeats, 0), model.horizon, rng)
+    played = play_each(
+        model, policies, model.scaling(starts).repeat(repeats, 0), model.horizon, rng
+    )
     return Played(*(p.reshape(len(p), len(starts), repeats, *p.shape[2:]) for p in played))

@@ -27,7 +27,7 @@ from distrl.envs.checked import CheckedEnv
 from distrl.envs.privileged import CountedSimulator
 from distrl.envs.watchdog import watched
 from distrl.policies.actor_critic import ActorCritic
-from distrl.policies.actors import Actor, MenuActor
+from distrl.policies.actors import Actor, DiscreteActor
 from distrl.policies.imitation import clone, imitate
 from distrl.policies.network import Network
 
@@ -36,7 +36,7 @@ _LINEAR_GENERATIONS = 6
 
 
 @dataclass(frozen=True)
-class Learned:
+class LearnerResult:
     """A learner's policy.
 
     Attributes:
@@ -52,7 +52,7 @@ class Learned:
 
 
 # A method of `Job`. A batch of learners has several results, and a vain search has none.
-Learning = Callable[..., Learned | list[Learned] | None]
+LearnerMethod = Callable[..., LearnerResult | list[LearnerResult] | None]
 
 
 @dataclass(frozen=True)
@@ -70,15 +70,15 @@ class Job:
 
     def by_gradient(
         self, starts: Sequence[ActorCritic], styles: Sequence[Style], updates: int
-    ) -> list[Learned]:
+    ) -> list[LearnerResult]:
         simulator, discount = self.simulator, self.settings.discount
         widened = list(map(self._widened, starts))
         learned = improve(widened, styles, simulator, updates, discount, self.rng)
-        return [Learned(each.policy(simulator.action_set), each) for each in learned]
+        return [LearnerResult(each.policy(simulator.action_set), each) for each in learned]
 
     def by_soft_actor_critic(
         self, start: ActorCritic | SoftActorCritic | None, updates: int, warm: bool, offline: bool
-    ) -> Learned:
+    ) -> LearnerResult:
         """Without a `start` it begins untrained."""
         steps, action_set = (stacked := self.stacked).steps, self.experience.action_set
         first = (
@@ -91,15 +91,15 @@ class Job:
         if (widened := self._widened(first)) is not first or not isinstance(start, SoftActorCritic):
             start = SoftActorCritic(widened, self.settings.discount)
         given = self.simulator, stacked, updates, warm, offline, self.settings, self.rng
-        return Learned(*train_in_model(start, *given))
+        return LearnerResult(*train_in_model(start, *given))
 
-    def by_fitted_q(self, guide: Actor | None, offline: bool) -> Learned:
+    def by_fitted_q(self, guide: Actor | None, offline: bool) -> LearnerResult:
         simulator = self.simulator if offline else self.simulator.exploring()
         guide = guide and guide.within(self.simulator.memory)
         steps = self.stacked.steps
-        return Learned(fitted_q_policy(simulator, steps, guide, self.settings, self.rng))
+        return LearnerResult(fitted_q_policy(simulator, steps, guide, self.settings, self.rng))
 
-    def by_tuning(self, policies: Sequence[Actor]) -> Learned | None:
+    def by_tuning(self, policies: Sequence[Actor]) -> LearnerResult | None:
         """The most promising of the policies, tuned; or None if tuning found nothing better."""
         options = [policy.within(self.simulator.memory) for policy in policies]
         best = most_promising(self.simulator, options, self.rng)
@@ -107,28 +107,30 @@ class Job:
             self.simulator, best, self.settings.tuning_generations, hyper.TUNING_SPREAD, self.rng
         )
         origin = [option is best for option in options].index(True)
-        return None if tuned is best else Learned(tuned, origin=origin)
+        return None if tuned is best else LearnerResult(tuned, origin=origin)
 
-    def by_linear_search(self, model: Dynamics, memory: Memory, rivals: Sequence[Actor]) -> Learned:
+    def by_linear_search(
+        self, model: Dynamics, memory: Memory, rivals: Sequence[Actor]
+    ) -> LearnerResult:
         """`model` is the simulator, with a copy of the baseline if `memory` has its action."""
         best_reward = float(np.quantile(self.experience.steps.rewards, 0.99))
         learner = LinearLearner(
             model, memory, [each.within(memory) for each in rivals], best_reward
         )
         generations = _LINEAR_GENERATIONS * self.settings.tuning_generations
-        return Learned(learner.learn(generations, self.rng))
+        return LearnerResult(learner.learn(generations, self.rng))
 
-    def by_imitation(self) -> Learned:
+    def by_imitation(self) -> LearnerResult:
         """A copy of whatever controller took the steps."""
         steps, action_set = self.stacked.steps, self.experience.action_set
-        return Learned(clone(steps.observations, steps.actions, action_set, self.rng))
+        return LearnerResult(clone(steps.observations, steps.actions, action_set, self.rng))
 
     def by_protocol(
         self,
         learner: Learner,
         translation: Translation | None,
         build: Callable[[], CheckedEnv] | None,
-    ) -> Learned:
+    ) -> LearnerResult:
         """`build` makes the target's own simulator, for a learner that needs one."""
         samples = None
         if translation:
@@ -138,20 +140,20 @@ class Job:
 
         given = samples, self.settings, self.rng
 
-        def with_simulator() -> Learned:
+        def with_simulator() -> LearnerResult:
             assert build
             with build() as env:
                 counted = CountedSimulator(env)
                 learned = policy_of(learner, replace(self.stacked, simulator=counted), *given)
-                return Learned(learned, simulator_calls=counted.calls)
+                return LearnerResult(learned, simulator_calls=counted.calls)
 
         if build:
             return watched(with_simulator, self.settings.step_timeout)
-        return Learned(policy_of(learner, self.stacked, *given))
+        return LearnerResult(policy_of(learner, self.stacked, *given))
 
     def _widened(self, learner: ActorCritic) -> ActorCritic:
         """With inputs for any part of the stacked observations that it lacks."""
-        unseen = self.stacked.steps.observations[:, len(learner.frame.matrix) :]
+        unseen = self.stacked.steps.observations[:, len(learner.scaling.matrix) :]
         return learner.widened(standardising(unseen, 1.5)) if unseen.size else learner
 
 
@@ -167,15 +169,15 @@ def policy_of(
     if not isinstance(values, Network):
         known = values(observations := together(experience, samples)[0].observations)
         values = imitate(observations, known.max(1, keepdims=True) - known, rng)
-    return MenuActor(values, experience.action_set.menu)
+    return DiscreteActor(values, experience.action_set.menu)
 
 
-def combined(results: Sequence[Learned], action_set: ActionSet) -> Learned:
+def combined(results: Sequence[LearnerResult], action_set: ActionSet) -> LearnerResult:
     """One result as it is, or the average of several gradient learners."""
     if len(results) == 1:
         return results[0]
     mean = ActorCritic.mean([networks_of(each.state) for each in results if each.state])
-    return Learned(mean.policy(action_set), mean)
+    return LearnerResult(mean.policy(action_set), mean)
 
 
 def networks_of(learner: ActorCritic | SoftActorCritic) -> ActorCritic:
@@ -183,13 +185,13 @@ def networks_of(learner: ActorCritic | SoftActorCritic) -> ActorCritic:
 
 
 def run_learner(
-    learner: Learning,
+    learner: LearnerMethod,
     simulator: Simulator,
     experience: Experience,
     settings: Settings,
     rng: np.random.Generator,
     *arguments: object,
-) -> list[Learned]:
+) -> list[LearnerResult]:
     """Workers share an argument only if it stands by itself."""
     learned = learner(Job(simulator, experience, settings, rng), *arguments)
-    return [learned] if isinstance(learned, Learned) else learned or []
+    return [learned] if isinstance(learned, LearnerResult) else learned or []

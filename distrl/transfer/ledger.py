@@ -14,9 +14,9 @@ from distrl.core.endings import EndingRule
 from distrl.core.episodes import Episode, History
 from distrl.core.errors import InputError
 from distrl.core.goals import Goal
-from distrl.core.lanes import Behaviour
 from distrl.core.memory import Memory
 from distrl.core.samples import Experience
+from distrl.core.sampling import Behaviour
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
@@ -26,7 +26,7 @@ from distrl.logs.log import Log
 from distrl.policies.actors import Actor, ContinuousActor
 from distrl.policies.exploration import Dither, Explorer, dithered
 from distrl.store.journal import Journal
-from distrl.transfer.episodes import Controller, EpisodeRequest, Episodes, Result, one_lane
+from distrl.transfer.episodes import Controller, EpisodeRequest, Episodes, Result, as_controller
 from distrl.transfer.trial import Trial
 
 _SHORTEST_ASSUMED_HORIZON = 200
@@ -66,14 +66,14 @@ class Ledger:
         self._clocks: tuple[int, Clocks] | None = None
         self._rewarded = not isinstance(target, Log) or target.rewarded
         self.safety = self.env.safety if self.env else Safety()
-        limit, advised = self.safety.max_action_change, self.safety.baseline is not None
+        limit, with_baseline = self.safety.max_action_change, self.safety.baseline is not None
         self.memory = Memory(
-            target.spaces.sensors, self.action_set, int(bool(limit)), advised, limit
+            target.spaces.sensors, self.action_set, int(bool(limit)), with_baseline, limit
         )
         self.plant_seconds = 0.0
         # Steps of the task from another command, which help to tell its goals from its failures.
         self.earlier_steps: Transitions | None = None
-        self._advice: dict[int, Array] = {}
+        self._baseline_actions: dict[int, Array] = {}
         if self.budget:
             progress(label, self.spent, self.budget)
 
@@ -185,22 +185,24 @@ class Ledger:
         """The first stacked observation of each episode, with zero for any clocks."""
         firsts = self.history.steps.first_rows
         seen = self.clocks.zeroed(self.history.steps.observations[firsts])
-        advice = [self.advice[firsts]] if memory.advised else []
-        return np.hstack([seen, memory.blank(seen), *advice])
+        baseline_actions = [self.baseline_actions[firsts]] if memory.with_baseline else []
+        return np.hstack([seen, memory.blank(seen), *baseline_actions])
 
     @property
-    def advice(self) -> Array:
+    def baseline_actions(self) -> Array:
         """The baseline's action at every step. Episodes that it has not seen are replayed to it."""
         env, baseline = self.env, self.safety.baseline
         assert env and baseline
         for episode, steps in self.history:
-            if episode.episode not in self._advice:
+            if episode.episode not in self._baseline_actions:
                 baseline.reset()
                 seen = map(env.spaces.observation, steps.observations)
-                self._advice[episode.episode] = np.array(
-                    [baseline.advice(o, env.spaces) for o in seen]
+                self._baseline_actions[episode.episode] = np.array(
+                    [baseline.action_for(o, env.spaces) for o in seen]
                 )
-        return np.vstack([self._advice[episode.episode] for episode in self.history.episodes])
+        return np.vstack(
+            [self._baseline_actions[episode.episode] for episode in self.history.episodes]
+        )
 
     @property
     def goal(self) -> Goal:
@@ -229,7 +231,7 @@ class Ledger:
         None), or else the baseline with dither.
         """
         if self.may_act_at_random:
-            return one_lane(behaviour), "random"
+            return as_controller(behaviour), "random"
         if self.safety.explore:
             return None, "explore"
         controls = self.memory.controls
@@ -301,8 +303,10 @@ class Ledger:
             yield trial
         finally:
             self.plant_seconds += time.monotonic() - started
-            if trial.steps and trial.advice:
-                self._advice[len(self.history.episodes)] = np.array(trial.advice[: trial.steps])
+            if trial.steps and trial.baseline_actions:
+                self._baseline_actions[len(self.history.episodes)] = np.array(
+                    trial.baseline_actions[: trial.steps]
+                )
             trial.close()
         if trial.ending == "terminated" and self._goal and not self._goal[1].ends:
             self._goal = None
@@ -320,7 +324,7 @@ class Ledger:
         controller, name = self.explorer(Explorer(self.action_set, rng), rng)
         if guide:
             policy, name = guide.within(self.memory), GUIDED
-            controller = one_lane(Explorer(self.action_set, rng, policy.act, _GUIDE_STRAYING))
+            controller = as_controller(Explorer(self.action_set, rng, policy.act, _GUIDE_STRAYING))
             if isinstance(policy, ContinuousActor):
                 controller = dithered(policy, hyper.GUIDE_NOISE, rng)
         # Random actions soon topple a large plant, and its steps from then on say little about it.

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from distrl.agents.baseline_copy import Advised
+from distrl.agents.baseline_copy import ModelWithBaseline
 from distrl.alignment.seeding import can_seed
 from distrl.core import hyperparameters as hyper
 from distrl.core.episodes import BASELINE
@@ -73,9 +73,9 @@ class Loop:
         self.selection = PolicySelection(ledger, self.workers)
         self.choice = SourceChoice(ledger, self.shortlist, methods, self.workers, self.progress)
         self.population = Population(offline=not ledger.budget)
-        if ledger.memory.advised:
-            itself = LinearActor.following_advice(ledger.memory)
-            played = ledger.history.raced_by(BASELINE)
+        if ledger.memory.with_baseline:
+            itself = LinearActor.following_baseline(ledger.memory)
+            played = ledger.history.trials_of(BASELINE)
             self.waiting.append(Candidate(BASELINE, "baseline", itself, {}, episodes=played))
         if isinstance(methods.memory, int):
             ledger.remember(methods.memory)
@@ -217,14 +217,14 @@ class Loop:
         if not ledger.env:
             steps, rng = judge.memory.stack(ledger.steps), this_round.rng("support")
             return replace(judge, model=Supported.of(simulator, steps, rng))
-        if not ledger.memory.advised:
+        if not ledger.memory.with_baseline:
             explores = (
                 self.methods.has_action_values(ledger.memory) and not ledger.safety.protective
             )
             return replace(judge, model=simulator.exploring()) if explores else judge
-        given = judge.simulator, ledger.steps, ledger.advice, this_round.rng("advice")
-        advised = self.workers.submit(Advised.of, *given).result()
-        return replace(judge, model=advised, memory=ledger.memory)
+        given = judge.simulator, ledger.steps, ledger.baseline_actions, this_round.rng("advice")
+        with_baseline = self.workers.submit(ModelWithBaseline.of, *given).result()
+        return replace(judge, model=with_baseline, memory=ledger.memory)
 
     def _start_searches(
         self, this_round: Round, judges: Sequence[Judge], best: Judge, values: bool
@@ -239,7 +239,7 @@ class Loop:
         if not ledger.env:
             population.imitate(this_round, best)
         elif self.methods.has_linear_controller(ledger.memory):
-            for judge in [*judges, best] if best.memory.advised else judges:
+            for judge in [*judges, best] if best.memory.with_baseline else judges:
                 population.search_linear(this_round, judge, field)
 
     def _promising_sources(self) -> list[TriedSource]:

@@ -37,7 +37,7 @@ class Methods:
         if self.learner != AUTO:
             return self.learner != ACTOR_CRITIC
         smooth = memory.action_set.continuous and memory.size > memory.sensors
-        return memory.action_set.suits_menu and not smooth
+        return memory.action_set.suits_discretising and not smooth
 
     def has_actor_critic(self, action_set: ActionSet) -> bool:
         return self.learner in (AUTO, ACTOR_CRITIC) and action_set.continuous
@@ -45,7 +45,11 @@ class Methods:
     def has_linear_controller(self, memory: Memory) -> bool:
         """On a small task, or with a baseline to correct."""
         small = memory.action_set.workload(memory.sensors) < 1
-        return self.learner == AUTO and memory.action_set.continuous and (small or memory.advised)
+        return (
+            self.learner == AUTO
+            and memory.action_set.continuous
+            and (small or memory.with_baseline)
+        )
 
     def check_learner(self, target: Outline) -> None:
         if self.learner == ACTOR_CRITIC and not target.action_set.continuous:

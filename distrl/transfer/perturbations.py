@@ -93,7 +93,7 @@ class ClosedLoop:
     memory: Memory
     starts: Array
     initial_action: Array
-    advisor: Actor | None = None
+    baseline_copy: Actor | None = None
     sensitivity: Sensitivity | None = None
 
     @torch.inference_mode()
@@ -106,46 +106,52 @@ class ClosedLoop:
         )
         plant = _Plant(simulator, self.sensitivity if hidden.any() else None, hidden)
         actuators = _Actuators(gain, lag, delay, memory.action_set, self.initial_action)
-        lanes, stacked = np.arange(len(gain)), np.tile(self.starts, (len(perturbations), 1))
-        states = simulator.frame(stacked[:, : memory.remembered]).astype(np.float32)
+        rollout_ids, stacked = np.arange(len(gain)), np.tile(self.starts, (len(perturbations), 1))
+        states = simulator.scaling(stacked[:, : memory.remembered]).astype(np.float32)
         steps = min(simulator.horizon, LONGEST_ROLLOUT)
-        rewards, novel = np.zeros((len(lanes), steps)), np.zeros(len(lanes), bool)
-        terminal_rewards, actions = np.full(len(lanes), np.nan), None
+        rewards, novel = np.zeros((len(rollout_ids), steps)), np.zeros(len(rollout_ids), bool)
+        terminal_rewards, actions = np.full(len(rollout_ids), np.nan), None
         for age in range(steps):
             draws = rng.standard_normal((3, episodes, memory.sensors + 1))
-            own, added, errors = draws[:, lanes % episodes]
+            own, added, errors = draws[:, rollout_ids % episodes]
             read = states[:, : memory.sensors]
             if simulator.sensor_noise is not None:
                 read = read + own[:, : len(simulator.sensor_noise)] @ simulator.sensor_noise
-            read = simulator.machine.states.inverse(read) + noise[lanes] * added[:, :-1]
+            read = simulator.machine.states.inverse(read) + noise[rollout_ids] * added[:, :-1]
             stacked = self._stacked(read, stacked, actions)
             actions = memory.limited(stacked, self.policy.act(stacked))
-            states, paid, going, novelty = plant(states, actuators(actions, lanes), errors, lanes)
-            rewards[lanes, age] = paid * going
-            novel[lanes] |= going & (novelty > hyper.MOST_NOVELTY)
+            states, paid, going, novelty = plant(
+                states, actuators(actions, rollout_ids), errors, rollout_ids
+            )
+            rewards[rollout_ids, age] = paid * going
+            novel[rollout_ids] |= going & (novelty > hyper.MOST_NOVELTY)
             if not going.all():
                 last = plant.stepper.terminal_rewards(torch.from_numpy(states[~going]))
-                terminal_rewards[lanes[~going]] = last.numpy()
-                lanes, states = lanes[going], states[going]
+                terminal_rewards[rollout_ids[~going]] = last.numpy()
+                rollout_ids, states = rollout_ids[going], states[going]
                 stacked, actions = stacked[going], actions[going]
-                if not lanes.size:
+                if not rollout_ids.size:
                     break
         returns = rewards.sum(1)
-        returns[lanes] += (simulator.horizon - steps) * rewards[lanes, steps // 2 :].mean(1)
+        returns[rollout_ids] += (simulator.horizon - steps) * rewards[
+            rollout_ids, steps // 2 :
+        ].mean(1)
         return Outcomes(*(a.reshape(-1, episodes) for a in (returns, terminal_rewards, novel)))
 
     def _stacked(self, read: Array, before: Array, actions: Array | None) -> Array:
         """What the policy is given, after it took those `actions` in the step `before`."""
-        memory, advice = self.memory, before[:, self.memory.remembered :]
+        memory, baseline_actions = self.memory, before[:, self.memory.remembered :]
         if actions is None:
-            return np.hstack([read, memory.blank(read), advice])
-        if self.advisor:
-            advice = self.advisor.act(np.hstack([read, before[:, : memory.sensors], advice]))
-        return np.hstack([read, memory.after(before, actions), advice])
+            return np.hstack([read, memory.blank(read), baseline_actions])
+        if self.baseline_copy:
+            baseline_actions = self.baseline_copy.act(
+                np.hstack([read, before[:, : memory.sensors], baseline_actions])
+            )
+        return np.hstack([read, memory.after(before, actions), baseline_actions])
 
 
 class _Plant:
-    """The simulator, with each lane's own move of the `hidden` layer."""
+    """The simulator, with each rollout's own move of the `hidden` layer."""
 
     def __init__(self, simulator: Simulator, sensitivity: Sensitivity | None, hidden: Array):
         machine, memory = simulator.machine, replace(simulator.memory, max_change=None)
@@ -156,21 +162,21 @@ class _Plant:
         self._per_output = np.diag(machine.outputs.inverse.matrix)[:-1] * simulator.moving
         self._per_output *= np.diag(machine.states.matrix)
         self._earlier = list(memory.copies_of(tuple(range(memory.sensors))))[memory.sensors :]
-        at_rest = np.append(np.zeros(simulator.frame.size - memory.size), machine.rest)
+        at_rest = np.append(np.zeros(simulator.scaling.size - memory.size), machine.rest)
         kept = 1 + (sensitivity.late if sensitivity else 0)
         self._actions = deque([np.tile(at_rest, (len(hidden), 1))] * kept, kept)
 
     def __call__(
-        self, states: Array, actions: Array, noise: Array, lanes: Array
+        self, states: Array, actions: Array, noise: Array, rollout_ids: Array
     ) -> tuple[Array, Array, Array, Array]:
-        """Next states, rewards, which lanes go on, and the novelty. `noise` is standard normal."""
+        """Next states, rewards, which rows go on, and the novelty. `noise` is standard normal."""
         simulator, memory = self._simulator, self._simulator.memory
         controls, moved = simulator.action_set.features(actions), np.zeros(noise.shape)
         if self._sensitivity:
             self._actions.append(np.zeros_like(self._actions[0]))
-            self._actions[-1][lanes] = np.hstack([states[:, memory.size :], controls])
-            inputs = np.hstack([states[:, : memory.size], self._actions[0][lanes]])
-            moved = self._sensitivity(inputs, self._hidden[lanes])
+            self._actions[-1][rollout_ids] = np.hstack([states[:, memory.size :], controls])
+            inputs = np.hstack([states[:, : memory.size], self._actions[0][rollout_ids]])
+            moved = self._sensitivity(inputs, self._hidden[rollout_ids])
         given = states, controls, moved + noise * simulator.noise
         outcome = self.stepper.advance(*(torch.from_numpy(a.astype(np.float32)) for a in given))
         states, rewards, going, novelty = (part.numpy() for part in outcome)
@@ -184,7 +190,7 @@ class _Plant:
 
 
 class _Actuators:
-    """Those of `envs.actuators`, with a row of arguments for each lane."""
+    """Those of `envs.actuators`, with a row of arguments for each rollout."""
 
     def __init__(
         self, gain: Array, lag: Array, delay: Array, action_set: ActionSet, initial: Array
@@ -195,9 +201,9 @@ class _Actuators:
         self._commands = np.zeros((len(gain), len(ages), len(action_set.controls))) + initial
         self._applied = self._commands[:, 0]
 
-    def __call__(self, actions: Array, lanes: Array) -> Array:
+    def __call__(self, actions: Array, rollout_ids: Array) -> Array:
         self._commands = np.roll(self._commands, 1, axis=1)
-        self._commands[lanes, 0] = actions.clip(*self._bounds)
+        self._commands[rollout_ids, 0] = actions.clip(*self._bounds)
         arriving = (self._shares[..., None] * self._commands).sum(1)
         self._applied = (self._lag * self._applied + arriving).clip(*self._bounds)
-        return self._applied[lanes]
+        return self._applied[rollout_ids]

@@ -22,10 +22,17 @@ from distrl.dynamics.errors import Errors
 from distrl.dynamics.machine import Machine
 from distrl.dynamics.simulator import Simulator
 from distrl.policies.actor_critic import ActorCritic
-from distrl.store.learnings import Learnings
+from distrl.store.learners import SavedLearner
 from distrl.transfer.assignments import Assignment
 from distrl.transfer.forecasts import Judge
-from distrl.transfer.learners import Job, Learned, Learning, combined, networks_of, run_learner
+from distrl.transfer.learners import (
+    Job,
+    LearnerMethod,
+    LearnerResult,
+    combined,
+    networks_of,
+    run_learner,
+)
 from distrl.transfer.methods import Methods
 from distrl.transfer.rounds import Round
 from distrl.transfer.standings import Candidate
@@ -35,7 +42,7 @@ _SAC = "actor-critic"
 _FEWEST_MACHINE_UPDATES = 80
 
 # A job to start: the names of its learners, how they learn, and the arguments of that.
-_Wanted = tuple[Sequence[str], Learning, tuple[object, ...]]
+_Wanted = tuple[Sequence[str], LearnerMethod, tuple[object, ...]]
 
 
 @dataclass(frozen=True)
@@ -74,17 +81,17 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class _Learning:
+class _RunningLearner:
     """The running jobs of a learner or a team, and the candidate that their results make.
 
     Beside each job stands the place of a learner among its results.
     """
 
-    jobs: list[tuple[Future[list[Learned]], int]]
-    candidate: Callable[[Learned], Candidate]
+    jobs: list[tuple[Future[list[LearnerResult]], int]]
+    candidate: Callable[[LearnerResult], Candidate]
     learner: str = ""
 
-    def results(self) -> list[Learned]:
+    def results(self) -> list[LearnerResult]:
         return [each for job, place in self.jobs for each in job.result()[place : place + 1]]
 
 
@@ -98,15 +105,15 @@ class Population:
     """
 
     def __init__(self, offline: bool) -> None:
-        self._offline, self.saved = offline, dict[str | None, Learnings]()
+        self._offline, self.saved = offline, dict[str | None, SavedLearner]()
         self.translations, self.simulator_calls = dict[str, Translation](), 0
         self._states: dict[str | None, LearnerState] = {}
         self._behind: dict[str, ActorCritic] = {}
-        self._running: list[_Learning] = []
+        self._running: list[_RunningLearner] = []
 
-    def learnings(self) -> dict[str | None, Learnings]:
+    def saved_learners(self) -> dict[str | None, SavedLearner]:
         return self.saved | {
-            name: Learnings(state.best, state.machine)
+            name: SavedLearner(state.best, state.machine)
             for name, state in self._states.items()
             if state.best and state.machine
         }
@@ -137,14 +144,14 @@ class Population:
         name, phi = assignment.name, assignment.phi
         kind, sources = ("seeded", {name: 1.0}) if name else ("plain", {})
 
-        def candidate(learner: str, learned: Learned) -> Candidate:
+        def candidate(learner: str, learned: LearnerResult) -> Candidate:
             how = f"{learner}, " * bool(learner) + f"{this_round.steps:,} steps"
             label = f"{kind} learner{_origin(sources)} ({how})"
             return Candidate(label, kind, learned.policy, sources, phi)
 
         jobs = list(self._actor_critics(this_round, assignment, fit.on_gpu))
         jobs += self._of_action_values(this_round, assignment, fit) if values else ()
-        teams = defaultdict[str, list[tuple[Future[list[Learned]], int]]](list)
+        teams = defaultdict[str, list[tuple[Future[list[LearnerResult]], int]]](list)
         for learners, learn, arguments in jobs:
             identity = f"{learners[0]} {name}" + "'" * len(teams[learners[0]])
             given = this_round, learn, judge.simulator, identity
@@ -152,7 +159,7 @@ class Population:
             for place, learner in enumerate(learners):
                 teams[learner].append((job, place))
         for learner, team in teams.items():
-            self._running.append(_Learning(team, partial(candidate, learner), learner))
+            self._running.append(_RunningLearner(team, partial(candidate, learner), learner))
 
     def tune(
         self, this_round: Round, judge: Judge, tried: TriedSource, field: Sequence[Candidate]
@@ -161,27 +168,29 @@ class Population:
         own = [c for c in field if c.kind == "mapped" and tried.name in c.sources and c.phi]
         name = f"mapped policy from {tried.name} (tuned, {this_round.steps:,} steps)"
 
-        def candidate(learned: Learned) -> Candidate:
+        def candidate(learned: LearnerResult) -> Candidate:
             origin = own[learned.origin or 0]
             return Candidate(name, "mapped", learned.policy, origin.sources, origin.phi)
 
         if policies := [each.policy for each in own]:
             job = _start(this_round, Job.by_tuning, judge.simulator, f"tune {tried.name}", policies)
-            self._running.append(_Learning([(job, 0)], candidate))
+            self._running.append(_RunningLearner([(job, 0)], candidate))
 
     def search_linear(self, this_round: Round, judge: Judge, field: Sequence[Candidate]) -> None:
         """Start a search for a linear controller, which may begin as a copy of any candidate.
 
         In the plain machine it copies only those that had no source, and so owes nothing to one.
         """
-        usable = (each for each in field if each.policy.reads_advice <= judge.memory.advised)
+        usable = (
+            each for each in field if each.policy.reads_baseline <= judge.memory.with_baseline
+        )
         sources = judge.sources
         rivals = [each for each in usable if sources or not each.sources]
 
-        def candidate(learned: Learned) -> Candidate:
+        def candidate(learned: LearnerResult) -> Candidate:
             kind, steps = "seeded" if sources else "plain", f"{this_round.steps:,} steps"
             name = f"{kind} learner{_origin(sources)} (linear controller, {steps})"
-            if judge.memory.advised:
+            if judge.memory.with_baseline:
                 kind, name = "corrected", f"baseline with a correction{_origin(sources)} ({steps})"
             return Candidate(name, kind, learned.policy, sources)
 
@@ -189,14 +198,14 @@ class Population:
         job = _start(
             this_round, Job.by_linear_search, judge.simulator, f"linear {judge.sources}", *given
         )
-        self._running.append(_Learning([(job, 0)], candidate))
+        self._running.append(_RunningLearner([(job, 0)], candidate))
 
     def imitate(self, this_round: Round, judge: Judge) -> None:
         """Start copying the controller that a log recorded."""
         name = f"copy of the logged controller ({this_round.steps:,} steps)"
         job = _start(this_round, Job.by_imitation, judge.simulator, "copy")
         self._running.append(
-            _Learning([(job, 0)], lambda copy: Candidate(name, "plain", copy.policy, {}))
+            _RunningLearner([(job, 0)], lambda copy: Candidate(name, "plain", copy.policy, {}))
         )
 
     def candidates(self, this_round: Round) -> Iterator[Candidate]:
@@ -327,12 +336,12 @@ def fit_machine(
 
 def _start(
     this_round: Round,
-    learner: Learning,
+    learner: LearnerMethod,
     simulator: Simulator,
     identity: str,
     *arguments: object,
     trainer: bool = False,
-) -> Future[list[Learned]]:
+) -> Future[list[LearnerResult]]:
     given = simulator, this_round.experience, this_round.methods.settings, this_round.rng(identity)
     return this_round.workers.submit(run_learner, learner, *given, *arguments, trainer=trainer)
 

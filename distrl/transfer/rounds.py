@@ -66,7 +66,7 @@ class Round:
         methods: Methods,
         workers: Workers,
     ) -> "Round":
-        memory = ledger.memory.unadvised
+        memory = ledger.memory.without_baseline
         # With a memory, the machine and the policies learn to filter the noise themselves.
         raw = replace(cleaned, steps=ledger.steps, sensor_noise=None)
         experience = workers.share(raw if memory.length else cleaned)

@@ -27,7 +27,7 @@ class Stage:
     Attributes:
         until: no episode starts once this many steps are spent.
         stop: no episode goes on past this many steps.
-        opens_round: whether mapped policies and menu learners are made anew.
+        opens_round: whether mapped policies and discrete-action learners are made anew.
         brief: whether episodes stop with the stage, because the budget holds few whole ones.
     """
 

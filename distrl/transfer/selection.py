@@ -18,7 +18,7 @@ from distrl.policies.actors import ContinuousActor, LinearActor
 from distrl.policies.exploration import Dither, Explorer, dithered
 from distrl.ranking.prediction import random_return_by
 from distrl.transfer.caution import Gain, barred, envelope, gain_interval, may_replace
-from distrl.transfer.episodes import Controller, EpisodeRequest, Episodes, one_lane
+from distrl.transfer.episodes import Controller, EpisodeRequest, Episodes, as_controller
 from distrl.transfer.forecasts import Forecaster, Forecasts, Judge
 from distrl.transfer.ledger import GUIDED, Ledger
 from distrl.transfer.pace import Pace
@@ -204,7 +204,7 @@ class PolicySelection:
         ledger, act = self._ledger, candidate.policy.within(self._ledger.memory).act
         if ledger.safety.protective or isinstance(candidate.policy, LinearActor):
             return Dither(act, ledger.action_set, self._rng)
-        return one_lane(Explorer(ledger.action_set, self._rng, act, _EXPLORATION_RATE))
+        return as_controller(Explorer(ledger.action_set, self._rng, act, _EXPLORATION_RATE))
 
     def _reweigh(self) -> None:
         self._unweighed = 0

@@ -45,7 +45,7 @@ class Candidate:
         phi: the map between target and source that its policy began from.
         forecast: (starts, horizon); the model's reward at each step, from the real start of each
             episode from `first_forecast` on.
-        lost: (starts,); the share of each start's rollouts that left the region the model knows.
+        uncertain: (starts,); the share of each start's rollouts truncated for uncertainty.
         failing: the share of the rollouts that failed.
         moves: the share of its range by which a control moves in a step, in those rollouts.
         failed: the share of its real episodes that failed.
@@ -64,7 +64,7 @@ class Candidate:
     episodes: list[Episode] = field(default_factory=list)
     forecast: Array = field(default_factory=lambda: np.zeros((1, 1)))
     first_forecast: int = 0
-    lost: Array = field(default_factory=lambda: np.zeros(1))
+    uncertain: Array = field(default_factory=lambda: np.zeros(1))
     failing: float = 0.0
     moves: float = 0.0
     failed: float = 0.0
@@ -163,11 +163,11 @@ def estimate(
             np.median(np.abs(real - own @ forecasts - start_luck)),
         ]
     scale, centre = float(max(spreads)), real.mean() if rows else random_return
-    lost = np.array([candidate.lost.mean() for candidate in candidates])
+    uncertain = np.array([candidate.uncertain.mean() for candidate in candidates])
     means, variances, draws, luck = _posterior(
         (forecasts - centre) / scale,
         (random_return + hyper.VOID_GAIN * (best_mean - random_return) - centre) / scale,
-        np.interp(lost, (0, 1), hyper.VOID_FORECAST),
+        np.interp(uncertain, (0, 1), hyper.VOID_FORECAST),
         own,
         (real - centre) / scale,
         start_luck / scale,
@@ -187,15 +187,15 @@ def _evidence(
     start, forecast = episode.episode - candidate.first_forecast, candidate.forecast
     known = 0 <= start < len(forecast)
     rewards = forecast[start] if known else forecast.mean(0)
-    # A lost rollout says nothing about how easy its start is.
-    totals, trust = forecast.sum(1).clip(floor), 1 - candidate.lost
+    # A rollout truncated for uncertainty says nothing about how easy its start is.
+    totals, trust = forecast.sum(1).clip(floor), 1 - candidate.uncertain
     start_luck = (
         trust[start] * (totals[start] - np.average(totals, weights=trust + 1e-9)) if known else 0.0
     )
     if episode.complete:
         return episode.episode_return, start_luck, 0.0
     # A stopped episode's lead or lag on the forecast is assumed to grow for at most as many steps
-    # again. If the forecast is wild or often lost, the episode's own mean reward is used instead.
+    # again. If the forecast is wild or uncertain, the episode's own mean reward is used instead.
     played = min(1.0, episode.steps / len(rewards))
     ahead = episode.episode_return - rewards[: episode.steps].sum()
     completed = rewards.sum() + ahead * min(2, 1 / played)
@@ -259,12 +259,12 @@ def _posterior(
     average = (precisions * values) @ own / weight.clip(1e-12)
     scatter = (precisions * (values - average @ own.T) ** 2 - np.log(precisions)) @ own
     widening = 1 + weight * prior_variance
-    misfit = scatter + np.log(widening) + weight * (average - prior_mean) ** 2 / widening
+    deviance = scatter + np.log(widening) + weight * (average - prior_mean) ** 2 / widening
     means = (prior_mean + prior_variance * weight * average) / widening
     variances = np.broadcast_to(prior_variance / widening, means.shape)
 
-    least = misfit.min((1, 2), keepdims=True)
-    kinds = gap_chances * luck_chances * np.exp((least - misfit) / 2)
+    least = deviance.min((1, 2), keepdims=True)
+    kinds = gap_chances * luck_chances * np.exp((least - deviance) / 2)
     evidence = kinds.sum((1, 2), keepdims=True)
     kinds /= evidence
     shared = softmax((np.log(evidence) - least / 2).sum((1, 2, 3)))

@@ -34,11 +34,11 @@ class Supported:
     def of(cls, model: Dynamics, steps: Transitions, rng: np.random.Generator) -> "Supported":
         rows = steps.sample(_MOST_ROWS, rng)
         worst = steps.rewards[~steps.terminated].min(initial=0)
-        return cls(model, KDTree(model.frame(rows.observations)), rows.actions, worst)
+        return cls(model, KDTree(model.scaling(rows.observations)), rows.actions, worst)
 
     @property
-    def frame(self) -> InvertibleAffine:
-        return self.model.frame
+    def scaling(self) -> InvertibleAffine:
+        return self.model.scaling
 
     @property
     def action_set(self) -> ActionSet:
@@ -62,9 +62,11 @@ class Supported:
     def step(
         self, states: Array, actions: Array, steps_left: int, rng: np.random.Generator
     ) -> tuple[Array, Array, Array, Array]:
-        following, rewards, ended, lost = self.model.step(states, actions, steps_left, rng)
-        nearest = self.logged.query(self.frame(self.frame.inverse(states)), _NEIGHBOURS, eps=0.5)[1]
+        following, rewards, ended, uncertain = self.model.step(states, actions, steps_left, rng)
+        nearest = self.logged.query(
+            self.scaling(self.scaling.inverse(states)), _NEIGHBOURS, eps=0.5
+        )[1]
         gaps = self.action_set.gaps(self.actions[nearest], actions[:, None])
         untried = (gaps.min(1) > _NEAR).any(1)
         charged = np.minimum(rewards, (rewards + self.worst_reward) / 2)
-        return following, np.where(untried, charged, rewards), ended, lost
+        return following, np.where(untried, charged, rewards), ended, uncertain

@@ -13,8 +13,8 @@ from distrl.transfer.episodes import EpisodeRequest
 class Trial:
     """One episode, played by calling `ask` and `tell` in turn until there is an `ending`.
 
-    Neither call does anything slow. The episode may take `allowed` steps, and `advice` holds the
-    baseline's action at each of them.
+    Neither call does anything slow. The episode may take `allowed` steps, and `baseline_actions`
+    holds the baseline's action at each of them.
     """
 
     def __init__(
@@ -29,7 +29,11 @@ class Trial:
         self._request, self._env, self._memory = request, env, memory
         self._history, self._journal, self._allowed = history, journal, allowed
         self._floors = [] if request.floors is None else request.floors.tolist()
-        self._observations, self._actions, self.advice = list[Array](), list[Array](), list[Array]()
+        self._observations, self._actions, self.baseline_actions = (
+            list[Array](),
+            list[Array](),
+            list[Array](),
+        )
         self._rewards, self._total, self.ending = list[float](), 0.0, ""
         self._slots = self._stacked = np.zeros(0)
         self._success: bool | None = None
@@ -44,20 +48,20 @@ class Trial:
         baseline, first = env.safety.baseline, not self._actions
         if baseline and first:
             baseline.reset()
-        advice = [baseline.advice(env.observed, env.spaces)] if baseline else []
+        baseline_actions = [baseline.action_for(env.observed, env.spaces)] if baseline else []
         slots = memory.blank(observation) if first else self._slots
-        stacked = np.concatenate([observation, slots, *advice])
+        stacked = np.concatenate([observation, slots, *baseline_actions])
         wanted = request.controller(stacked) if request.controller else env.explored()
         action = env.filtered(memory.limited(stacked, wanted))
         if self._journal:
             if first:
-                self._journal.reset(observation, request.purpose, request.contestant)
+                self._journal.reset(observation, request.purpose, request.candidate)
             self._journal.action(action, self._history.spent + 1)
         self._history.spent += 1
         self._stacked = stacked
         self._observations += [observation] * first
         self._actions.append(action)
-        self.advice += advice
+        self.baseline_actions += baseline_actions
         return action
 
     def tell(
@@ -103,6 +107,6 @@ class Trial:
             seen, taken = self._observations[: count + 1], self._actions[:count]
             success = self._success if self.ending else None
             steps = episode_steps(seen, taken, self._rewards, ending)
-            self._history.add(steps, request.purpose, request.contestant, ending, success=success)
+            self._history.add(steps, request.purpose, request.candidate, ending, success=success)
         if self._journal:
             self._journal.sync()

@@ -1,4 +1,4 @@
-"""What the shipped families share: one set of equations serves one lane or a whole batch."""
+"""What the shipped families share: one set of equations serves one state or a whole batch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from distrl.core.arrays import Array
 
 
 class Family(gym.Env[Array, Any], ABC):
-    """A Gymnasium environment whose dynamics take (lanes, state) arrays.
+    """A Gymnasium environment whose dynamics take (rows, state) arrays.
 
     Action i applies `forces[i]`.
     """
@@ -40,7 +40,7 @@ class Family(gym.Env[Array, Any], ABC):
 
     @abstractmethod
     def advance(self, states: Array, forces: Array) -> tuple[Array, Array, Array]:
-        """Next states, rewards, and whether each lane terminated."""
+        """Next states, rewards, and whether each row terminated."""
 
     def observe(self, states: Array) -> Array:
         return states.copy()

@@ -23,7 +23,7 @@ _OVERLAP = 2.0
 class RadialFeatures:
     """Gaussian bumps that are normalised to sum to 1, which is a softmax of affine scores."""
 
-    frame: Affine
+    scaling: Affine
     centres: Array
     width: float
 
@@ -31,7 +31,7 @@ class RadialFeatures:
         return Affine(self.centres.T / self.width**2, -(self.centres**2).sum(1) / 2 / self.width**2)
 
     def __call__(self, observations: Array) -> Array:
-        values = softmax(self._scores()(self.frame(observations)), axis=1)
+        values = softmax(self._scores()(self.scaling(observations)), axis=1)
         # Subnormal numbers would slow every product that they are in.
         return np.where(values > 1e-30, values, 0)
 
@@ -39,7 +39,7 @@ class RadialFeatures:
         """The policy that is greedy for `self(observations) @ weights`."""
         scores = self._scores()
         biases = scores.offset, np.zeros(weights.shape[1])
-        return Network(self.frame, (scores.matrix, weights), biases, radial=True)
+        return Network(self.scaling, (scores.matrix, weights), biases, radial=True)
 
 
 # From observations and the most features wanted, to the features.
@@ -51,15 +51,15 @@ def radial_features(observations: Array, count: int, rng: np.random.Generator) -
 
     If there are at most `count` distinct observations, each gets a narrow bump, as in a table.
     """
-    frame = whitening(observations, 0.05)
-    points = frame(np.unique(observations, axis=0))
+    scaling = whitening(observations, 0.05)
+    points = scaling(np.unique(observations, axis=0))
     if len(points) <= count:
-        return RadialFeatures(frame, points, 0.1 * _spacing(points).min())
+        return RadialFeatures(scaling, points, 0.1 * _spacing(points).min())
     with warnings.catch_warnings(action="ignore"):
         centres = kmeans2(
             rng.permutation(points)[:_ROWS_CLUSTERED], count, minit="points", rng=rng
         )[0]
-    return RadialFeatures(frame, centres, _OVERLAP * float(np.median(_spacing(centres))))
+    return RadialFeatures(scaling, centres, _OVERLAP * float(np.median(_spacing(centres))))
 
 
 def feature_count(wanted: int, choices: int) -> int:

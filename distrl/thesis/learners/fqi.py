@@ -48,7 +48,7 @@ def linear_fqi(batch: Batch, discount: float) -> Array:
     fits = [
         (rows, projection(batch.before[rows], batch.weights[rows])) for rows in batch.by_action()
     ]
-    weights = np.zeros((batch.before.shape[1], batch.menu_size))
+    weights = np.zeros((batch.before.shape[1], batch.action_count))
     for _ in range(_LINEAR_ITERATIONS):
         targets = batch.rewards + batch.continuing * (batch.after @ weights).max(1).clip(*bounds)
         weights = np.column_stack([fit @ targets[rows] for rows, fit in fits])
@@ -69,8 +69,8 @@ def tree_values(
     inputs = np.hstack([steps.observations, action_set.features(steps.actions)])
 
     def values(observations: Array) -> Array:
-        menu = np.tile(action_set.menu_features, (len(observations), 1))
-        asked = np.hstack([observations.repeat(len(action_set), 0), menu])
+        discretised = np.tile(action_set.discretised_features, (len(observations), 1))
+        asked = np.hstack([observations.repeat(len(action_set), 0), discretised])
         return trees.predict(asked).reshape(len(observations), -1)
 
     trees.fit(inputs, steps.rewards, weights)

@@ -40,14 +40,14 @@ class FVI:
         settings: Settings,
         rng: np.random.Generator,
     ) -> Network:
-        simulator, menu = experience.simulator, experience.action_set.menu
+        simulator, discretised = experience.simulator, experience.action_set.menu
         assert simulator
         states = rng.permutation(together(experience, samples)[0].observations)[:_STATES]
-        frontier, count = states, feature_count(settings.features, len(menu))
+        frontier, count = states, feature_count(settings.features, len(discretised))
         tried: list[tuple[Array, Array, Array]] = []
         for resampling in range(_RESAMPLINGS + 1):
-            actions = np.tile(menu, (len(frontier), 1))
-            tried.append(simulator.simulate(frontier.repeat(len(menu), 0), actions))
+            actions = np.tile(discretised, (len(frontier), 1))
+            tried.append(simulator.simulate(frontier.repeat(len(discretised), 0), actions))
             following, rewards, ended = map(np.concatenate, zip(*tried, strict=True))
             features = self.features(states, count, rng)
             fit = projection(features(states), np.ones(len(states)))
@@ -57,7 +57,9 @@ class FVI:
             if resampling < _RESAMPLINGS:
                 frontier = rng.permutation(states)[: _STATES // _RESAMPLINGS]
                 for _ in range(_GREEDY_STEPS):
-                    moved, _, over = simulator.simulate(frontier, menu[policy(frontier).argmax(1)])
+                    moved, _, over = simulator.simulate(
+                        frontier, discretised[policy(frontier).argmax(1)]
+                    )
                     frontier = np.where(over[:, None], frontier, moved)
                 states = np.vstack([states, frontier])
         return policy

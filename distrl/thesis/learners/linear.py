@@ -29,7 +29,7 @@ class Batch:
     continuing: Array
     joined: Array
     weights: Array
-    menu_size: int
+    action_count: int
 
     @classmethod
     def of(
@@ -40,8 +40,8 @@ class Batch:
         settings: Settings,
         rng: np.random.Generator,
     ) -> tuple["Batch", RadialFeatures]:
-        (steps, weights), menu_size = together(experience, samples), len(experience.action_set)
-        count = feature_count(settings.features, menu_size)
+        (steps, weights), action_count = together(experience, samples), len(experience.action_set)
+        count = feature_count(settings.features, action_count)
         features = make_features(steps.observations, count, rng)
         batch = cls(
             before=features(steps.observations),
@@ -51,12 +51,12 @@ class Batch:
             continuing=settings.discount * ~steps.terminated,
             joined=np.append(~steps.first_rows[1:], False),
             weights=weights,
-            menu_size=menu_size,
+            action_count=action_count,
         )
         return batch, features
 
     def by_action(self) -> list[Array]:
-        return [np.flatnonzero(self.choices == choice) for choice in range(self.menu_size)]
+        return [np.flatnonzero(self.choices == choice) for choice in range(self.action_count)]
 
 
 def projection(features: Array, weights: Array) -> Array:

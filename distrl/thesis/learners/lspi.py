@@ -35,22 +35,25 @@ def lspi(batch: Batch, iterations: int = _MOST_ITERATIONS) -> Array:
     φ(s, a) is zero outside the action's block, so only blocks are multiplied, and after the first
     iteration only for the rows whose greedy action has changed.
     """
-    size, menu_size = batch.before.shape[1], batch.menu_size
+    size, action_count = batch.before.shape[1], batch.action_count
     weighted = batch.before * batch.weights[:, None]
-    system, paid = np.zeros((menu_size, size, menu_size, size)), np.zeros((menu_size, size))
+    system, paid = (
+        np.zeros((action_count, size, action_count, size)),
+        np.zeros((action_count, size)),
+    )
     for choice, rows in enumerate(batch.by_action()):
         system[choice, :, choice] = weighted[rows].T @ batch.before[rows] + RIDGE * np.eye(size)
         paid[choice] = batch.rewards[rows] @ weighted[rows]
     weighted *= batch.continuing[:, None]
 
-    weights: Array = np.zeros((menu_size, size))
+    weights: Array = np.zeros((action_count, size))
     greedy = np.full(len(batch.rewards), -1)
     for _ in range(iterations):
         greedy, before = (batch.after @ weights.T).argmax(1), greedy
         if not (changed := np.flatnonzero(greedy != before)).size:
             break
         moves = np.column_stack([batch.choices, before, greedy])[changed]
-        kinds = moves @ [(menu_size + 1) ** 2, menu_size + 1, 1]
+        kinds = moves @ [(action_count + 1) ** 2, action_count + 1, 1]
         for kind, example in zip(*np.unique(kinds, return_index=True), strict=True):
             rows, (choice, old, new) = changed[kinds == kind], moves[example]
             block = weighted[rows].T @ batch.after[rows]

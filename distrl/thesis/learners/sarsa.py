@@ -40,9 +40,11 @@ class Sarsa:
 
 def sarsa(batch: Batch, rng: np.random.Generator) -> Array:
     """(features, actions) weights."""
-    weights, trace = np.zeros((2, batch.menu_size, batch.before.shape[1]))
+    weights, trace = np.zeros((2, batch.action_count, batch.before.shape[1]))
     updates = max(_UPDATES, len(batch.rewards))
-    wild = np.where(rng.random(updates) < EPSILON, rng.integers(batch.menu_size, size=updates), -1)
+    wild = np.where(
+        rng.random(updates) < EPSILON, rng.integers(batch.action_count, size=updates), -1
+    )
     for update, rate in enumerate(np.linspace(_RATE, 0, updates)):
         row = update % len(batch.rewards)
         choice, values = batch.choices[row], weights @ batch.after[row]

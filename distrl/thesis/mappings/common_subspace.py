@@ -9,19 +9,19 @@ from scipy.spatial import KDTree
 from distrl.alignment.pair import Pair
 from distrl.core.arrays import Array
 from distrl.core.errors import InputError, did_you_mean
-from distrl.core.lanes import collect
 from distrl.core.privileges import Outline
 from distrl.core.regression import with_constant
+from distrl.core.sampling import collect
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
-from distrl.dynamics.rollouts import ModelLanes
+from distrl.dynamics.rollouts import ModelEnvs
 from distrl.dynamics.simulator import Simulator
 from distrl.thesis.mappings.triples import MODEL_UPDATES
 
 # The thesis's β₁: a target step further than this from every source step has no partner.
 _FURTHEST_PARTNER = 0.9
 _NEIGHBOURS = 40
-_STEPS_PER_LANE = 100
+_STEPS_PER_ENV = 100
 
 
 class CommonSubspace:
@@ -58,26 +58,28 @@ class CommonSubspace:
         if not len(inputs):
             return experience.steps[:0]
         model = replace(Simulator.learned(experience, MODEL_UPDATES, rng), frontier=None)
-        scale, frame = model.machine.states, source.model.coordinates.frame
-        chi = LocalRegression(scale(inputs), frame(outputs))
-        menu = experience.action_set.menu
+        scale, scaling = model.machine.states, source.model.coordinates.scaling
+        chi = LocalRegression(scale(inputs), scaling(outputs))
+        discretised = experience.action_set.menu
 
         def imitate(observations: Array) -> Array:
-            states, now = model.frame(observations), scale(observations)
+            states, now = model.scaling(observations), scale(observations)
             images, slopes = chi.with_slopes(now)
             codes = source.model.coordinates.coded(
-                source.policy.act(frame.inverse(images)), source.action_set
+                source.policy.act(scaling.inverse(images)), source.action_set
             )
             wanted = source.model.predict(images, codes)[:, :-1]
-            reached = (model.step(states, np.tile(row, (len(now), 1)), 0, rng)[0] for row in menu)
+            reached = (
+                model.step(states, np.tile(row, (len(now), 1)), 0, rng)[0] for row in discretised
+            )
             moves = [each[:, : scale.size] - now for each in reached]
-            misses = np.linalg.norm(
+            distances = np.linalg.norm(
                 (np.array(moves)[..., None, :] @ slopes)[..., 0, :] - wanted, axis=2
             )
-            return menu[misses.argmin(0)]
+            return discretised[distances.argmin(0)]
 
-        lanes = ModelLanes(model, settings.transferred_samples // _STEPS_PER_LANE, 1, rng)
-        return collect(lanes, imitate, _STEPS_PER_LANE)
+        envs = ModelEnvs(model, settings.transferred_samples // _STEPS_PER_ENV, 1, rng)
+        return collect(envs, imitate, _STEPS_PER_ENV)
 
 
 def paired_states(

@@ -33,10 +33,10 @@ def posterior(
     variances = (1 - (projected**2).sum(0)).clamp(min=0) + noise
     inner = cholesky(identity + (projected / variances) @ projected.T)
     explained = solve_triangular(inner, (projected / variances) @ outputs, upper=False)
-    misfit = (outputs**2 / variances[:, None]).sum() - (explained**2).sum()
+    deviance = (outputs**2 / variances[:, None]).sum() - (explained**2).sum()
     log_determinant = variances.log().sum() + 2 * inner.diagonal().log().sum()
     weights = solve_triangular((root @ inner).T, explained, upper=True)
-    return weights, (misfit + outputs.shape[1] * log_determinant) / 2
+    return weights, (deviance + outputs.shape[1] * log_determinant) / 2
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def through_phi(
     row is the part of the target's change that φ does not predict.
     """
     source, phi, real, coordinates = pair.source, pair.phi, pair.probe, pair.probe.coordinates
-    view = coordinates.frame.inverse.then(phi.observations).then(source.model.coordinates.frame)
+    view = coordinates.scaling.inverse.then(phi.observations).then(source.model.coordinates.scaling)
     back = np.linalg.pinv(view.matrix, rcond=0.05)
     drawn, states, actions = _counterparts(pair, view, back, settings, rng)
     if not len(drawn):
@@ -54,10 +54,10 @@ def through_phi(
         source_rows(states, actions, drawn.changes),
     )
     return Transitions(
-        observations=coordinates.frame.inverse(states),
+        observations=coordinates.scaling.inverse(states),
         actions=actions,
         rewards=_rewards(source, phi, pair.experience, drawn, actions),
-        next_observations=coordinates.frame.inverse(states + changes),
+        next_observations=coordinates.scaling.inverse(states + changes),
         terminated=drawn.terminated,
         truncated=~drawn.terminated,
     )
@@ -95,7 +95,7 @@ def _rewards(
     """The source's rewards on the target's scale, with the target's own price for each action."""
     steps, action_set = experience.steps, experience.action_set
     running, codes = ~steps.terminated, _source_codes(source, phi, steps.actions)
-    states = source.model.coordinates.frame(phi.observations(steps.observations))
+    states = source.model.coordinates.scaling(phi.observations(steps.observations))
     expected = source.model.predict(states, codes)[:, -1]
 
     def causes(source_rewards: Array, actions: Array) -> Array:

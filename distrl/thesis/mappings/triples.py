@@ -22,9 +22,9 @@ def greedy_triples(source: Source, count: int, rng: np.random.Generator) -> Arra
 
 def as_steps(triples: Array, experience: Experience, rng: np.random.Generator) -> Transitions:
     """Triples as steps. A model of the real steps gives rewards; the thesis used a simulator."""
-    sensors, menu = experience.steps.observations.shape[1], experience.action_set.menu
+    sensors, discretised = experience.steps.observations.shape[1], experience.action_set.menu
     observations, actions, following = np.split(triples, [sensors, -sensors], axis=1)
-    actions = menu[np.abs(actions[:, None] - menu).sum(2).argmin(1)]
+    actions = discretised[np.abs(actions[:, None] - discretised).sum(2).argmin(1)]
     machine = Simulator.learned(experience, MODEL_UPDATES, rng).machine
     ended, real = machine.ends(following), experience.steps
     steps = Transitions(observations, actions, np.zeros(len(ended)), following, ended, ~ended)

@@ -11,7 +11,7 @@ from distrl.core.arrays import Array
 from distrl.core.errors import InputError
 from distrl.core.privileges import Outline, estimate_table
 from distrl.core.settings import Settings
-from distrl.policies.actors import Actor, MenuActor
+from distrl.policies.actors import Actor, DiscreteActor
 from distrl.policies.network import Network
 from distrl.thesis.finite.transfer import transfer_policy
 
@@ -61,7 +61,7 @@ class Bisimulation:
         found = transfer_policy(source.table, policy, target, float(prepared["discount"][0]))
         weights, bias = np.eye(choices)[found.policy[:-1]], np.zeros(choices)
         table = Network(Affine.linear(np.eye(states)), (weights,), (bias,))
-        return MenuActor(table, experience.action_set.menu), {
+        return DiscreteActor(table, experience.action_set.menu), {
             "distance": found.distance,
             "loss_bound": found.bound,
             "true_loss": found.loss if target.exact else np.nan,

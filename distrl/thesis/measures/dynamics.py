@@ -1,4 +1,4 @@
-"""The alignment's own misfit, as a distance."""
+"""The alignment's own prediction error, as a distance."""
 
 import numpy as np
 

@@ -16,23 +16,23 @@ _FOLDER = "learners"
 
 
 @dataclass(frozen=True)
-class Learnings:
+class SavedLearner:
     """An actor-critic and its machine, both in the target's terms."""
 
     actor_critic: ActorCritic
     machine: Machine
 
 
-def write_learnings(folder: Path, by_source: Mapping[str | None, Learnings]) -> None:
+def write_learners(folder: Path, by_source: Mapping[str | None, SavedLearner]) -> None:
     """The plain learner's source is None."""
     with writing_to(folder):
-        for source, learnings in by_source.items():
+        for source, saved in by_source.items():
             (folder / _FOLDER).mkdir(exist_ok=True)
             name = f"from-{source}" if source else "plain"
-            write_whole(folder / _FOLDER / f"{name}.safetensors", encode_model(learnings))
+            write_whole(folder / _FOLDER / f"{name}.safetensors", encode_model(saved))
 
 
-def read_learnings(folder: Path, action_set: ActionSet) -> dict[str | None, Learnings]:
+def read_learners(folder: Path, action_set: ActionSet) -> dict[str | None, SavedLearner]:
     found = {}
     for path in sorted((folder / _FOLDER).glob("[!.]*.safetensors")):
         with reading(path):
@@ -43,5 +43,5 @@ def read_learnings(folder: Path, action_set: ActionSet) -> dict[str | None, Lear
                 if "machine.hidden" in arrays
                 else from_ensemble(arrays, "ensemble.", action_set)
             )
-            found[source] = Learnings(rebuild(ActorCritic, arrays, "actor_critic."), machine)
+            found[source] = SavedLearner(rebuild(ActorCritic, arrays, "actor_critic."), machine)
     return found

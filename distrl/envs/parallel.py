@@ -21,8 +21,8 @@ from distrl.envs.watchdog import pulse
 _AGE = attrgetter("age")
 
 
-class EnvLanes:
-    """Any environment, one copy a lane. A step's results are checked as one batch."""
+class GymEnvs:
+    """Copies of any environment. A step's results are checked as one batch."""
 
     def __init__(self, envs: list[CheckedEnv], rng: np.random.Generator) -> None:
         self._envs, self._pulse = envs, pulse()
@@ -32,16 +32,18 @@ class EnvLanes:
         self._seeds: list[int | None] = [draw_seed(rng) for _ in envs]
         self._results: list[Any] = []
 
-    def reset(self, lanes: Array) -> Array:
+    def reset(self, env_ids: Array) -> Array:
         observations = []
-        for lane in lanes.tolist():
-            # Seeding costs more than a step, and once a lane is enough.
-            seed, self._seeds[lane] = self._seeds[lane], None
-            observations.append(self._envs[lane].reset(seed))
+        for env_id in env_ids.tolist():
+            # Seeding costs more than a step, and once for each copy is enough.
+            seed, self._seeds[env_id] = self._seeds[env_id], None
+            observations.append(self._envs[env_id].reset(seed))
         return np.array(observations)
 
-    def step(self, lanes: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
-        envs = self._envs if len(lanes) == self.count else [self._envs[i] for i in lanes.tolist()]
+    def step(self, env_ids: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+        envs = (
+            self._envs if len(env_ids) == self.count else [self._envs[i] for i in env_ids.tolist()]
+        )
         members, results = self._spaces.actions(actions), []
         self._pulse.beats += 1
         self._pulse.task = envs[0].name
@@ -61,13 +63,13 @@ class EnvLanes:
         return observations, rewards, terminated, truncated
 
     def successes(self) -> Array:
-        """The last step's `info["is_success"]` in each of its lanes, or else NaN."""
+        """The last step's `info["is_success"]` in each environment that took it, or else NaN."""
         return np.array([success_in(result[4]) for result in self._results], float)
 
     def _batch(
         self, envs: list[CheckedEnv], results: list[Any]
     ) -> tuple[Array, Array, Array, Array] | None:
-        """None if anything is amiss, so that the checks of each lane can say what."""
+        """None if anything is amiss, so that the checks of each environment can say what."""
         try:
             seen, paid, ended, cut, _ = zip(*results, strict=True)
             observations = np.array(seen, float).reshape(len(envs), self._spaces.sensors)
@@ -86,8 +88,8 @@ class EnvLanes:
         return observations, rewards, terminated, truncated
 
 
-class FamilyLanes:
-    """A shipped family, with all lanes in one NumPy call."""
+class FamilyEnvs:
+    """A shipped family, with all environments in one NumPy call."""
 
     def __init__(self, env: CheckedEnv, count: int, rng: np.random.Generator) -> None:
         assert isinstance(env.env.unwrapped, Family)
@@ -96,43 +98,43 @@ class FamilyLanes:
         self._states = self._family.initial_states(count, rng)
         self._ages = np.zeros(count, int)
 
-    def reset(self, lanes: Array) -> Array:
-        self._states[lanes] = self._family.initial_states(len(lanes), self._rng)
-        self._ages[lanes] = 0
-        return self._family.observe(self._states[lanes])
+    def reset(self, env_ids: Array) -> Array:
+        self._states[env_ids] = self._family.initial_states(len(env_ids), self._rng)
+        self._ages[env_ids] = 0
+        return self._family.observe(self._states[env_ids])
 
-    def step(self, lanes: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+    def step(self, env_ids: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
         forces = self._family.forces[actions[:, 0].astype(int)]
-        states, rewards, terminated = self._family.advance(self._states[lanes], forces)
+        states, rewards, terminated = self._family.advance(self._states[env_ids], forces)
         if not np.isfinite(states).all():
             raise InputError("The simulation diverged. Use a smaller time_step.")
-        self._states[lanes] = states
-        self._ages[lanes] += 1
-        truncated = (self._ages[lanes] >= self._time_limit) & ~terminated
+        self._states[env_ids] = states
+        self._ages[env_ids] += 1
+        truncated = (self._ages[env_ids] >= self._time_limit) & ~terminated
         return self._family.observe(states), rewards, terminated, truncated
 
     def successes(self) -> float:
         return np.nan
 
 
-class LearningLanes:
-    """Lanes as learners see them: clocks read zero, and failures are priced.
+class LearningEnvs:
+    """Environments as learners see them: clocks read zero, and failures are priced.
 
-    `own_rewards` are the task's at the last step, and `failed` masks the lanes that failed in it.
+    `own_rewards` are the task's at the last step, and `failed` says which failed in it.
     """
 
-    def __init__(self, inner: EnvLanes | FamilyLanes, copies: "Copies") -> None:
+    def __init__(self, inner: GymEnvs | FamilyEnvs, copies: "Copies") -> None:
         self._inner, self._copies = inner, copies
         self.count, self.action_set = inner.count, inner.action_set
         self.own_rewards: Array = np.zeros(0)
         self.failed: Array = np.zeros(0, bool)
 
-    def reset(self, lanes: Array) -> Array:
-        return self._seen(self._inner.reset(lanes))
+    def reset(self, env_ids: Array) -> Array:
+        return self._seen(self._inner.reset(env_ids))
 
-    def step(self, lanes: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
-        self._copies.steps += len(lanes)
-        observations, rewards, terminated, truncated = self._inner.step(lanes, actions)
+    def step(self, env_ids: Array, actions: Array) -> tuple[Array, Array, Array, Array]:
+        self._copies.steps += len(env_ids)
+        observations, rewards, terminated, truncated = self._inner.step(env_ids, actions)
         self.own_rewards, self.failed = rewards, terminated
         if terminated.any():
             rule, successes = self._copies.rule, self._inner.successes()
@@ -157,7 +159,7 @@ def _steps_in_batches(env: gym.Env[Any, Any]) -> bool:
 class Copies(ExitStack):
     """Environments of one task, built as they are needed and then used again.
 
-    Their lanes read zero for any `clocks`, and price failures by the `rule`. `steps` counts all
+    They read zero for any `clocks`, and price failures by the `rule`. `steps` counts all
     that they take.
     """
 
@@ -168,22 +170,22 @@ class Copies(ExitStack):
         self.in_batches = _steps_in_batches(self.first.env)
         self.clocks, self.rule, self.steps = Clocks(), EndingRule(), 0
 
-    def lanes(self, count: int, rng: np.random.Generator) -> "LearningLanes":
-        """Newly seeded lanes. They replace any that were handed out before."""
+    def parallel(self, count: int, rng: np.random.Generator) -> "LearningEnvs":
+        """Newly seeded environments. They replace any that were handed out before."""
         if self.in_batches:
-            return LearningLanes(FamilyLanes(self.first, count, rng), self)
+            return LearningEnvs(FamilyEnvs(self.first, count, rng), self)
         self.envs += [self.enter_context(self._make()) for _ in range(count - len(self.envs))]
         if len({id(env.env.unwrapped) for env in self.envs}) < count:
             raise InputError(
                 f"The factory of '{self.first.name}' returns the same environment each time. Make "
                 "it build a new one, or pass the environment itself if it exists only once."
             )
-        return LearningLanes(EnvLanes(self.envs[:count], rng), self)
+        return LearningEnvs(GymEnvs(self.envs[:count], rng), self)
 
 
 @contextmanager
-def open_lanes(
+def open_envs(
     make: Callable[[], CheckedEnv], count: int, rng: np.random.Generator
-) -> Iterator[LearningLanes]:
+) -> Iterator[LearningEnvs]:
     with Copies(make) as copies:
-        yield copies.lanes(count, rng)
+        yield copies.parallel(count, rng)
