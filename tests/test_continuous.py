@@ -1,4 +1,4 @@
-"""Continuous controls through every command, on a task that is too large for a menu."""
+"""Continuous controls through every command, on a task that is too large to discretise."""
 
 import runpy
 

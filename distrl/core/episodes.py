@@ -20,7 +20,7 @@ class Episode:
     Attributes:
         purpose: "probe", "race" (the stored word for a trial in policy selection), "explore" (with
             random actions) or "log".
-        contestant (the stored column's name): the candidate that played.
+        contestant: the candidate that played, under the name of the stored column.
         ending: "terminated" or "truncated" by the task; "abandoned" because it had already lost;
             "cut" by the end of the probe, the budget or the process.
         target_steps: the steps spent when it ended.

@@ -90,7 +90,7 @@ def play(
     horizon: int,
     rng: np.random.Generator,
 ) -> Played:
-    """Play `choose(states, rollouts)` from each start."""
+    """Play `choose(states, rollout_ids)` from each start."""
     terminal_rewards, (low, high) = np.full(len(starts), np.nan), model.action_set.bounds
     moved, ages, last = np.zeros((len(starts), len(low))), np.full(len(starts), horizon), None
     rewards, strayed = np.zeros((len(starts), horizon)), np.zeros(len(starts), bool)
