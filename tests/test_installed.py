@@ -18,9 +18,8 @@ def test_the_demo_tells_its_story(monkeypatch):
     monkeypatch.setattr(demo, "_SETTINGS", QUICK)
     monkeypatch.setattr(demo, "_BUDGET", 300)
     told = invoke("demo", "--inline", "--out", "demo").stdout
-    assert all(
-        part in told for part in ("drone-simulator", "predicted return", "Effect of transfer")
-    )
+    parts = "drone-simulator", "predicted return", "yaw_rate", "inferred", "Effect of transfer"
+    assert all(part in told for part in parts)
     run = distrl.load_run("demo/run")
     assert (run.target_steps, len(run.ranking), len(run.metrics)) == (300, 3, 5)
     assert "drone-simulator" in (run.path / "report.html").read_text()

@@ -62,17 +62,17 @@ def demo(
 ) -> None:
     """Teach a worn, laden drone to hover from a library, and compare with no transfer."""
     with working(debug) as progress:
-        from distrl.cli.demo import run_demo
+        from distrl.cli.demo import run_demo, tell
         from distrl.store.files import check_empty, fresh_folder, local_path
 
         check_empty(out := local_path(out) if out else fresh_folder("demo"))
         with distrl.Library(
             out / "library", address=address, inline=inline, gpus=gpus, progress=progress
         ) as library:
-            run = run_demo(library, out / "run", seed)
+            run = run_demo(library, out, seed)
     if json:
         return print_json({"runs": [run.summary]})
-    views.demo(library.list().to_dict("records"), run)
+    tell(library, run)
 
 
 @command(epilog="Example: distrl add Pendulum-v1 --set g=5 --name light-pendulum")

@@ -2,9 +2,10 @@
 
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -12,9 +13,6 @@ from rich.table import Column, Table
 
 from distrl.report import wording
 from distrl.report.wording import number, printable
-
-if TYPE_CHECKING:
-    from distrl.store.runs import Run
 
 Row = dict[Any, Any]
 
@@ -98,15 +96,11 @@ def added(rows: Sequence[Row]) -> None:
             say(f"{row['name']} keeps a copy of {files}.")
 
 
-def demo(library: Sequence[Row], run: "Run") -> None:
-    say("The library holds a drone's simulator and two other tasks:")
-    entries(library)
-    say(
-        "The plant is a drone that is a quarter heavier, with a worn rotor and noisy sensors, in a "
-        "wind. Twenty steps are one second of its flight. Its first steps ranked the library:"
-    )
-    ranking(run.ranking.to_dict("records"), run.ranking.attrs["warnings"])
-    runs([run.summary])
+def sensor_map(rows: Sequence[Row]) -> None:
+    terms = defaultdict[str, list[str]](list)
+    for row in rows:
+        terms[row["source_sensor"]].append(f"{row['weight']:+.2f} {row['target_sensor']}")
+    _table(["the source's", "the plant's"], ((name, " ".join(own)) for name, own in terms.items()))
 
 
 def details(row: Row) -> None:
