@@ -22,6 +22,7 @@ from distrl.core.samples import Experience
 from distrl.dynamics.errors import Errors
 from distrl.envs.checked import CheckedEnv
 from distrl.ranking import fitting
+from distrl.ranking.drbdist import DRBDist
 from distrl.ranking.recognising import recognised_maps
 from distrl.store.entries import read_entry
 from distrl.store.shelf import Shelf
@@ -290,3 +291,13 @@ def test_starts_and_endings_give_the_units_that_other_physics_would_hide(empty):
     gains = [(env.sensors @ phi.observations.matrix)[8, 8] for phi in maps_of(empty, env)[0]]
     assert min(gains) < 0.7
     assert max(gains) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("make", "rate"), [(lambda: Slowed(Chain(), 2), 2), (lambda: Chain(mass=2.5), 1)]
+)
+def test_known_sensors_have_another_rate_only_if_no_physics_explain_them(chains, make, rate):
+    source, experience = read_entry(Shelf(chains.path), "chain").source, probed(make())
+    probe = Probe.of_target(experience, None, np.random.default_rng(0))
+    found = fitting.Fitting(source, {}, experience, probe, DRBDist(), 0, True).ranked([], False)
+    assert found.maps[0].rate == rate

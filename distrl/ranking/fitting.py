@@ -76,12 +76,15 @@ class Fitting:
             return None
         phi = unchanged_map(source, experience.action_set, self.same_sensors)
         phi = replace(phi, vouched_for=vouched_for)
-        own = {
-            r: self._errors(source.trained.machine, replace(phi, rate=r)).mean for r in (1, *RATES)
-        }
-        best = min(own, key=lambda rate: own[rate] * (1 if rate == 1 else AS_GIVEN))
-        phi = replace(phi, rate=best if own[best] <= hyper.RECOGNISED else 1)
-        return replace(phi, error=self._errors(Inferred(source, phi, experience).machine, phi).mean)
+        own = {r: self._errors(source.trained.machine, replace(phi, rate=r)).mean for r in RATES}
+        likeliest = min(own, key=own.__getitem__)
+        # Slower physics also look like a shorter step, so a rate must gain beyond inference.
+        tried = [phi, *[replace(phi, rate=likeliest)] * (own[likeliest] <= hyper.RECOGNISED)]
+        fitted = (
+            replace(each, error=self._errors(Inferred(source, each, experience).machine, each).mean)
+            for each in tried
+        )
+        return min(fitted, key=lambda each: each.error * (1 if each.rate == 1 else AS_GIVEN))
 
     def _errors(self, machine: Machine, phi: Phi) -> Errors:
         return reconstruction(machine, phi, self.experience.steps, self.probe)
