@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 import distrl
+from distrl.core.episodes import Episode
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.parallel import Copies
 from distrl.sources.course import Course
 from distrl.sources.evaluator import Evaluator
 from distrl.sources.fleet import Fleet
+from distrl.transfer.standings import Candidate, within_reach_of_the_best
 from tests.conftest import QUICK, ROOT, answer, command, invoke
 from tests.reaching import Reach
 
@@ -92,6 +94,7 @@ def test_a_ranking_forecasts_the_success_rate(reaching, no_pages, kwargs):
     reaching.export("Reach", "policy.py")
     real = share_reached(runpy.run_path("policy.py")["policy"], Reach(**kwargs))
     assert table.success_rate[0] == pytest.approx(real, abs=0.25)
+    assert table.predicted_high[0] <= 0
 
 
 def test_a_ranking_has_no_success_rate_without_a_goal(reaching, no_pages):
@@ -108,6 +111,15 @@ def test_a_run_reaches_goals_and_says_how_often(reaching, no_pages):
     assert answer("runs")[0]["success_rate"] == summary["success_rate"] > 0.8
     assert f"{summary['success_rate']:.0%}" in invoke("runs").stdout
     assert 0 <= summary["comparison"]["no_transfer_success_rate"] <= summary["success_rate"]
+
+
+def test_one_start_beside_the_goal_does_not_make_every_other_episode_hopeless():
+    def candidate(steps):
+        episode = Episode(0, "race", "", steps, 1.0 - steps, "terminated", steps, False, True)
+        return Candidate("", "plain", None, {}, episodes=[episode], forecast=-np.ones((3, 4)))
+
+    field, floor = within_reach_of_the_best([candidate(1), candidate(4)], -15, 20)
+    assert floor < -4 and field[1].returns == [-3]
 
 
 def test_what_c_has_buffered_stays_out_of_the_json(reaching, monkeypatch):

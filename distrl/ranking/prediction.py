@@ -89,7 +89,9 @@ class Forecasts:
         low, high = low - doubt, high + doubt + self.uncertain[place] * (self.returns.max() - high)
         low = low if phi.trusted else min(low, random)
         usual = returns.mean()
-        return tuple(np.clip([min(low, usual), usual, max(high, usual)], *self.possible).tolist())
+        ends = np.clip([min(low, usual), usual, max(high, usual)], *self.possible)
+        # A goal that pays nothing may have been raised by the least amount, to count as a bonus.
+        return tuple(np.where(abs(ends) < np.finfo(float).tiny, 0.0, ends).tolist())
 
 
 def _success_rates(played: Played, experience: Experience) -> Array:

@@ -118,8 +118,12 @@ def within_reach_of_the_best(
     Random actions can cost hundreds of times what a good controller does. On that scale, one that
     costs twice as much as another would be level with it.
     """
-    played = [np.mean(c.returns) for c in candidates if c.returns]
-    best = max(played or [c.forecast.sum(1).mean() for c in candidates])
+    # One start beside the goal costs nothing, so a lower best forecast counts as a further episode.
+    expected = max(c.forecast.sum(1).mean() for c in candidates)
+    played = [
+        np.mean([*c.returns, min(expected, np.mean(c.returns))]) for c in candidates if c.returns
+    ]
+    best = max(played or [expected])
     floor = float(min(hyper.HOPELESS_COST * best, random_return / hyper.HOPELESS_COST**2))
 
     def raised(candidate: Candidate) -> Candidate:
