@@ -16,6 +16,7 @@ from their priors.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from statistics import fmean
 
 import numpy as np
 from scipy.special import softmax
@@ -119,10 +120,8 @@ def within_reach_of_the_best(
     costs twice as much as another would be level with it.
     """
     # One start beside the goal costs nothing, so a lower best forecast counts as a further episode.
-    expected = max(c.forecast.sum(1).mean() for c in candidates)
-    played = [
-        np.mean([*c.returns, min(expected, np.mean(c.returns))]) for c in candidates if c.returns
-    ]
+    expected = max(float(c.forecast.sum(1).mean()) for c in candidates)
+    played = [fmean([*c.returns, min(expected, fmean(c.returns))]) for c in candidates if c.returns]
     best = max(played or [expected])
     floor = float(min(hyper.HOPELESS_COST * best, random_return / hyper.HOPELESS_COST**2))
 
