@@ -64,7 +64,8 @@ def denoised(experience: Experience, rng: np.random.Generator) -> Experience:
             seen - states, errors, weights, before, flow, noise, model_error
         )
         errors, _ = residuals(states)
-    shift = (states - seen) @ scaling.inverse.matrix
+    # A sensor that never moves, such as a set point, would else gain changes that nothing predicts.
+    shift = (states - seen) @ scaling.inverse.matrix * steps.changes.any(0)
     smoothed = replace(
         steps,
         observations=steps.observations + shift[before],
