@@ -175,7 +175,7 @@ def test_the_manuals_mlflow_runs(monkeypatch, tmp_path):
     library = distrl.Library
     monkeypatch.setattr(library, "__init__", partialmethod(library.__init__, inline=True))
     monkeypatch.setattr(library, "transfer", partialmethod(library.transfer, settings=QUICK))
-    page = (ROOT / "docs" / "tracking.md").read_text()
+    page = (ROOT / "docs" / "team.md").read_text()
     code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     exec(code.replace("budget=1000", "budget=200"), names := {})
     client, tracked = names["mlflow"].MlflowClient(), names["tracked"].info

@@ -12,7 +12,7 @@ import gymnasium as gym
 import pandas as pd
 
 from tests.buckets import s3_server
-from tests.conftest import ROOT
+from tests.conftest import ROOT, invoke
 
 DISTRL = Path(sys.executable).with_name("distrl")
 
@@ -28,16 +28,20 @@ def write_log(file):
     pd.DataFrame(rows, columns=names).to_csv(file, index=False)
 
 
-def test_a_colleague_ranks_a_log_and_downloads_a_policy_from_a_bucket(tmp_path):
-    page = (ROOT / "docs" / "library.md").read_text()
-    (export, add, serve), (rank, download) = (
+def test_a_colleague_ranks_a_log_and_downloads_a_policy_from_a_bucket(tmp_path, no_pages):
+    page = (ROOT / "docs" / "team.md").read_text()
+    (export, *commands, serve), (rank, download) = (
         block.splitlines() for block in re.findall(r"```console\n(.*?)```", page, re.DOTALL)[:2]
     )
     write_log("log.csv")
     with s3_server(tmp_path / "server") as bucket:
         os.environ.update([export.removeprefix("export ").split("=")])
-        quick = "--settings", "quick.yaml", "--inline"
-        subprocess.run([DISTRL, *shlex.split(add)[1:], *quick], check=True)
+        for command in commands:
+            _, verb, *rest = shlex.split(command.replace("--budget 1000", "--budget 100"))
+            quick = ("--settings", "quick.yaml", "--inline") * (verb in ("add", "transfer"))
+            result = invoke(verb, *rest, *quick)
+            assert result.exit_code == 0, result.stderr
+        assert Path("policy.py").exists() and len(list(Path("boards").iterdir())) == 2
         line = [DISTRL, *shlex.split(serve)[1:], "--port", "0"]
         with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as service:
             try:

@@ -1,4 +1,4 @@
-"""How closely a sensor follows its set point. `docs/report.md` gives the definitions.
+"""How closely a sensor follows its set point. `docs/results.md` gives the definitions.
 
 Overshoot and settling time are python-control's `step_info` of the sensor less its first value,
 with the set point as the final value. Times are in steps.
