@@ -14,10 +14,12 @@ import yaml
 import distrl
 from distrl.core.formula import Formula
 from distrl.core.settings import Settings
+from distrl.envs.actuators import usual_ranges
 from distrl.envs.fmu import archive
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import resolve
 from distrl.sources.discovery import find_parameters
+from distrl.store.tasks import stored_fmu, task_hash
 from tests.conftest import invoke, wait_until
 from tests.fmus import write_motor, write_task
 
@@ -132,6 +134,9 @@ def test_a_delay_holds_back_commands_and_noise_spares_the_set_point(version):
 
     assert currents({"actuator.delay": 2, "voltage": -3}) == [-2, -2, 3, 5]
     assert currents({"actuator.delay": 1.5}) == [1, 2, 4, 6]
+    assert currents({"actuator.delay": 2, "actuator.gain": 0.5, "voltage": -3}) == [-2, -2, 2, 3]
+    drawn, late = played(recipe({"actuator.delay": 1, "actuator.k": 0, "voltage": [-8, 8]}), [2])
+    assert drawn[1] == late[0][0][1] != 1
     noisy = recipe({"sensor.noise": 0.1, "sensor.noise.current": 2})
     clean, first, again = (played(task, [1] * 400, 3)[1] for task in (recipe(), noisy, noisy))
     errors = np.array([ours[0] - true[0] for ours, true in zip(first, clean, strict=True)])
@@ -173,6 +178,48 @@ def test_its_parameters_are_found_within_their_declared_bounds(version):
     assert np.median([member["efficiency"] for member in members]) == pytest.approx(0.9, abs=0.03)
 
 
+def redescribed(old, new):
+    text = zipfile.Path("motor.fmu", "modelDescription.xml").read_text()
+    assert text.count(old) == 1
+    write_motor(version=3, more={"modelDescription.xml": text.replace(old, new)})
+
+
+def test_a_start_value_that_the_fmu_overwrites_is_refused():
+    write_motor(version=3)
+    redescribed('name="current"', 'name="current" initial="approx" start="0"')
+    with pytest.raises(distrl.InputError, match="given 7 for 'current', and began with 1,"):
+        played(recipe(starts={"current": 7}), [])
+
+
+def test_a_parameter_and_its_alias_are_one_parameter():
+    write_motor(version=3)
+    redescribed('unit="Ohm" min="0">', 'unit="Ohm" min="0"><Alias name="R"/>')
+    with recipe({"R": 2}).build() as env:
+        found = env.env.unwrapped.wiring.parameters()
+    assert found["resistance"][0] == 2 and "R" not in found
+
+
+def test_no_gain_is_varied_on_a_control_whose_range_does_not_hold_zero():
+    def varied(actions):
+        with recipe(actions=actions).build() as env:
+            return list(usual_ranges(env.spaces.action_set))
+
+    write_motor()
+    assert varied({"voltage": [8, 12]}) == ["actuator.lag"]
+    assert varied({"voltage": [8, 12], "load[1]": [0, 1]}) == ["actuator.gain_1", "actuator.lag"]
+
+
+def test_actions_in_another_order_are_another_task():
+    write_motor()
+    names = ["load[1]", "load[2]"]
+    first, second = (
+        Inspected.of(recipe(actions={name: [0, 1] for name in order}), Settings()).stored
+        for order in (names, names[::-1])
+    )
+    assert task_hash(first) != task_hash(second) and first.fmu != second.fmu
+    assert list(stored_fmu(second, Path(), None).spec.actions) == names[::-1]
+
+
 def test_adding_a_bare_fmu_prints_a_task_file_that_works(version):
     printed = invoke("add", "motor.fmu")
     assert printed.exit_code == 0 and not Path("distrl-library").exists()
@@ -211,6 +258,7 @@ def test_other_commands_point_to_that(verb):
         ({"actions": {"voltage": [1, -1]}}, {}, r"A range is \[lowest, highest\]"),
         ({"set_points": {"goal": "high"}}, {}, "is a number, or a range"),
         ({"set_points": {"fast": 1}, "reward": 0}, {}, "cannot hold it"),
+        ({"set_points": {"speed": 1}, "observations": ["current"]}, {}, "cannot hold it"),
         ({"observations": ["speed", "goal"]}, {}, "observed anyway"),
         ({"rewrd": 1}, {}, "Did you mean 'reward'"),
         ({"step": 0}, {}, "step: Input should be greater than 0"),

@@ -123,6 +123,8 @@ def test_an_edited_fmu_is_noticed_as_edited_code_is(motor):
 def test_using_an_entry_as_a_source_loads_none_of_its_native_code(motor, monkeypatch):
     monkeypatch.setattr("distrl.envs.fmu.env.Instance", None)
     assert answer("rank", "Pendulum-v1", *QUICKLY)[0]["source"] == "motor"
+    answer("transfer", "Pendulum-v1", "--budget", 200, "--out", "run", *QUICKLY)
+    answer("list"), answer("show", "motor"), answer("copy", "motor", "--to", "other")
     assert invoke("export", "motor", "motor.c").exit_code == 0
     assert sha256(*Path("distrl-library").glob("*/*/policy.*")) in Path("motor.c").read_text()
     assert invoke("evaluate", "motor").exit_code == 2

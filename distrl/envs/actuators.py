@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from distrl.core.actions import ActionSet
 from distrl.core.arrays import Array
 from distrl.core.errors import InputError
 from distrl.core.transitions import Transitions
@@ -17,10 +18,19 @@ _GAINS, _LAGS = (0.5, 2.0), (0.0, 0.8)
 _MOST_SEPARATE_GAINS, _LONGEST_DELAY = 8, 100
 
 
-def usual_ranges(controls: int) -> dict[str, tuple[float, float]]:
+def takes_a_gain(action_set: ActionSet) -> Array:
+    """For each control. Where its range does not hold zero, a gain pins it to a bound."""
+    low, high = action_set.bounds
+    return (low <= 0) & (high >= 0)
+
+
+def usual_ranges(action_set: ActionSet) -> dict[str, tuple[float, float]]:
     """What `--vary actuators` stands for."""
-    separate = 1 < controls <= _MOST_SEPARATE_GAINS
-    gains = [f"gain_{index}" for index in range(controls)] if separate else ["gain"]
+    scaled = takes_a_gain(action_set)
+    if 1 < len(scaled) <= _MOST_SEPARATE_GAINS:
+        gains = [f"gain_{index}" for index in np.flatnonzero(scaled)]
+    else:
+        gains = ["gain"] if scaled.all() else []
     return {PREFIX + gain: _GAINS for gain in gains} | {PREFIX + "lag": _LAGS}
 
 
@@ -45,7 +55,7 @@ class Actuators(gym.Wrapper[Any, Any, Any, Any]):
 
     `actuator.delay` is how many steps late a command arrives; a fraction mixes two commands.
     `actuator.gain` multiplies every control, and `actuator.gain_N` the one in place N. Before an
-    episode's first command comes the task's `initial_action`, or else zero.
+    episode's first command, the plant has the task's `initial_action`, or else zero.
     """
 
     def __init__(self, env: gym.Env[Any, Any], arguments: dict[str, float]) -> None:
@@ -53,26 +63,23 @@ class Actuators(gym.Wrapper[Any, Any, Any, Any]):
         if not has_actuators(space := env.action_space):
             raise InputError(f"Actuator gains and lags need a Box of real actions, not {space}.")
         assert isinstance(space, gym.spaces.Box)
-        initial = getattr(env.unwrapped, "initial_action", 0.0)
-        self._dtype, self._filter = space.dtype, _Filter(space.low, space.high, arguments, initial)
+        self._dtype, self._filter = space.dtype, _Filter(space.low, space.high, arguments)
 
     def adjust(self, changes: dict[str, float]) -> None:
         self._filter.adjust(changes)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self._filter.reset()
-        return self.env.reset(seed=seed, **({"options": options} if options else {}))
+        start = self.env.reset(seed=seed, **({"options": options} if options else {}))
+        self._filter.reset(getattr(self.env.unwrapped, "initial_action", 0.0))
+        return start
 
     def step(self, action: Any) -> Any:
         return self.env.step(self._filter(action).astype(self._dtype))
 
 
 class _Filter:
-    def __init__(
-        self, low: Array, high: Array, arguments: dict[str, float], initial: Any = 0.0
-    ) -> None:
+    def __init__(self, low: Array, high: Array, arguments: dict[str, float]) -> None:
         self._low, self._high, self._arguments = low, high, dict[str, float]()
-        self._initial = np.zeros(low.shape) + initial
         self.adjust(arguments)
         self.reset()
 
@@ -103,15 +110,15 @@ class _Filter:
         gains = np.reshape([float(arguments.get(name, 1)) for name in names], self._low.shape)
         self._gains = gains * float(arguments.get(f"{PREFIX}gain", 1))
 
-    def reset(self) -> None:
-        self._applied, size = self._initial, _LONGEST_DELAY + 2
-        self._commands = deque([self._initial] * size, size)
+    def reset(self, initial: Any = 0.0) -> None:
+        self._applied, size = np.zeros(self._low.shape) + initial, _LONGEST_DELAY + 2
+        self._commands = deque([self._applied] * size, size)
 
     def __call__(self, action: Array) -> Array:
-        self._commands.appendleft(np.array(action, float))
+        self._commands.appendleft(self._gains * np.array(action, float))
         steps, share = divmod(self._delay, 1)
         later, earlier = self._commands[int(steps)], self._commands[int(steps) + 1]
         arriving = later + share * (earlier - later)
-        wanted = self._lag * self._applied + (1 - self._lag) * self._gains * arriving
+        wanted = self._lag * self._applied + (1 - self._lag) * arriving
         self._applied = wanted.clip(self._low, self._high)
         return self._applied

@@ -91,7 +91,7 @@ class FamilyPlan:
             )
         if given.get(ACTUATORS) is True:
             del given[ACTUATORS]
-            given = usual_ranges(len(task.outline.action_set.controls)) | given
+            given = usual_ranges(task.outline.action_set) | given
         return cls(recipe, Ranges.checked(given))
 
     @staticmethod

@@ -16,7 +16,7 @@ from distrl.core.ranges import MAX_PARAMETERS, Ranges
 from distrl.core.secrets import secret_keys
 from distrl.core.seeds import generator
 from distrl.core.settings import Settings
-from distrl.envs.actuators import PREFIX, has_actuators
+from distrl.envs.actuators import PREFIX, has_actuators, takes_a_gain
 from distrl.envs.checked import CheckedEnv
 from distrl.envs.fmu.env import FmuEnv
 from distrl.envs.noise import SENSOR
@@ -124,12 +124,8 @@ def _values(recipe: Recipe) -> tuple[dict[str, float], dict[str, tuple[float, fl
 
 
 def actuator_ranges(action_set: ActionSet) -> dict[str, tuple[float, float]]:
-    """A gain means nothing where the controls do not push either way from zero."""
-    low, high = action_set.bounds
-    around_zero = ((low <= 0) & (high >= 0)).all()
-    return {
-        PREFIX + name: ends for name, ends in _ACTUATORS.items() if name != "gain" or around_zero
-    }
+    scaled = takes_a_gain(action_set).all()
+    return {PREFIX + name: ends for name, ends in _ACTUATORS.items() if name != "gain" or scaled}
 
 
 def _candidates(

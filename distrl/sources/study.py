@@ -136,7 +136,7 @@ class Study:
         """The source. If it has no parameters to fit, it is given those of its actuators."""
         if self.source.ranges:
             return self.source
-        ranges = Ranges(usual_ranges(len(self.source.action_set.controls)))
+        ranges = Ranges(usual_ranges(self.source.action_set))
         family = self.of_ranges(recipe, ranges, _CLOSER_SHARE)
         return replace(self.source, family=family, ranges=ranges)
 

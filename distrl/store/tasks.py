@@ -26,6 +26,8 @@ from distrl.logs.names import are_placeholders
 from distrl.store.manifests import FMU, TASK_LABELS, StoredTask
 from distrl.store.shelf import Shelf
 
+_ORDER = "action_order"
+
 
 def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
     shown, fmu = public(recipe.kwargs), recipe.fmu
@@ -44,11 +46,17 @@ def stored_task(recipe: Recipe, env: CheckedEnv) -> StoredTask:
         sensor_names=sensor_names(env),
         step_seconds=step_seconds(env.env),
         ending=recipe.ending,
-        fmu=json.loads(json.dumps(asdict(replace(fmu.spec, path=recipe.env)))) if fmu else {},
+        fmu=_block(replace(fmu.spec, path=recipe.env)) if fmu else {},
         fmu_hash=fmu.archive.hash if fmu else "",
         **labels(env),
         **files_used(recipe),
     )
+
+
+def _block(spec: FmuSpec) -> dict[str, Any]:
+    """The order of the actions matters, and neither equality nor a hash of a mapping sees it."""
+    block: dict[str, Any] = json.loads(json.dumps(asdict(spec)))
+    return block | {_ORDER: list(spec.actions)}
 
 
 def files_used(recipe: Recipe, origins: Iterable[Path] = ()) -> dict[str, Any]:
@@ -65,7 +73,8 @@ def files_used(recipe: Recipe, origins: Iterable[Path] = ()) -> dict[str, Any]:
 
 def stored_fmu(task: StoredTask, home: Path, shelf: Shelf | None) -> FmuTask:
     """The very FMU of the run in `home`, or of the entry there if a `shelf` is given."""
-    spec, folder = validated(FmuSpec, task.fmu, f"The task of {home}"), task.find_folder(home)
+    block = {key: value for key, value in task.fmu.items() if key != _ORDER}
+    spec, folder = validated(FmuSpec, block, f"The task of {home}"), task.find_folder(home)
 
     def copies() -> Iterator[bytes]:
         if shelf:

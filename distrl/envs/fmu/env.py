@@ -33,9 +33,9 @@ class FmuEnv(gym.Env[Array, Any]):
         low, high = np.array([*((v.low, v.high) for v in observed), *goals.values()], float).T
         self.observation_space = gym.spaces.Box(low, high, dtype=np.float64)
         self.action_space = _action_space(actions)
-        # What the plant has been given before a delayed command first reaches it.
-        self.initial_action = np.array(
-            [np.clip(np.mean(wiring.starts.get(v, v.start)), *ends) for v, ends in actions.items()]
+        # What the plant has until a delayed command reaches it. Each episode may draw another.
+        self.initial_action = self._within_range(
+            [np.mean(wiring.starts.get(v, v.start)) for v in actions]
         )
         self._reading = Reading([each for each in (*observed, *wiring.used) if each not in actions])
         self._values: dict[str, float] = {}
@@ -50,6 +50,7 @@ class FmuEnv(gym.Env[Array, Any]):
         starts = {variable: _drawn(variable, ends, rng) for variable, ends in wiring.starts.items()}
         self._instance.start(starts | {variable: goals[variable.name] for variable in wiring.told})
         self._values = goals | {v.name: float(starts.get(v, v.start)) for v in wiring.actions}
+        self.initial_action = self._within_range([self._values[v.name] for v in wiring.actions])
         with self._instance.explaining():
             self._values |= self._instance.get(self._reading)
         return self._observation(), {}
@@ -80,6 +81,9 @@ class FmuEnv(gym.Env[Array, Any]):
 
     def close(self) -> None:
         self._instance.close()
+
+    def _within_range(self, action: list[Any]) -> Array:
+        return np.array(action, float).clip(*np.transpose(list(self.wiring.actions.values())))
 
     def _observation(self) -> Array:
         for name, value in self._values.items():

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import math
 import shutil
 import threading
 from collections import deque
@@ -109,7 +110,18 @@ class Instance:
             fmu.enterInitializationMode(**{} if self._fmi2 else experiment)
             self.set([pair for pair in values.items() if pair[0].causality == "input"])
             fmu.exitInitializationMode()
+            checked = [each for each in values if each.numeric and each.causality != "input"]
+            kept = self.get(Reading(checked))
         self._stepping = True
+        # An FMU accepts a value even where its initial equations then overwrite it.
+        for variable in checked:
+            given = self._held[variable.kind, variable.reference][variable.index]
+            if not math.isclose(kept[variable.name], given, rel_tol=1e-5, abs_tol=1e-9):
+                raise InputError(
+                    f"{self._model.name} was given {given:g} for '{variable.name}', and began with "
+                    f"{kept[variable.name]:g}, since it calculates that value itself. Set the "
+                    "parameter that it comes from, or export it with a fixed start value."
+                )
 
     def set(self, values: Sequence[tuple[Variable, Any]]) -> None:
         """An array is set whole, so its other elements are given their last values again."""

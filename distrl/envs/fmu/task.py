@@ -92,7 +92,8 @@ class Wiring:
         # An FMU that has a variable of a set point's name is told the set point.
         self.told = [model.variables[name] for name in goals if name in model.variables]
         for variable in self.told:
-            if variable in self.actions or not (variable.settable and variable.real):
+            held = variable.causality in ("input", "parameter") and variable not in self.actions
+            if not (held and variable.settable and variable.real):
                 raise InputError(
                     f"The set point '{variable.name}' has the name of a variable of {model.name} "
                     "that cannot hold it. Give it another name."
@@ -116,13 +117,15 @@ class Wiring:
 
     def parameters(self) -> dict[str, tuple[float, float, float]]:
         """Each real parameter that keeps one value: that value, and the limits of its range."""
-        found = {}
+        found, starts = {}, {variable.place: ends for variable, ends in self.starts.items()}
+        taken = {variable.place for variable in (*self.actions, *self.told)}
         for variable in self.model.variables.values():
             if variable.causality != "parameter" or not (variable.real and variable.settable):
                 continue
-            value, highest = self.starts.get(variable, (variable.start, variable.start))
-            if value != highest or variable in self.actions or variable.name in self.set_points:
+            value, highest = starts.get(variable.place, (variable.start, variable.start))
+            if value != highest or variable.place in taken:
                 continue
+            taken.add(variable.place)
             low, high = variable.low, variable.high
             if variable.unit == "K" and value >= _LEAST_KELVIN:
                 low, high = max(low, value / _KELVIN_FACTOR), min(high, value * _KELVIN_FACTOR)

@@ -46,6 +46,11 @@ class Variable:
         return self.starts[self.index]
 
     @property
+    def place(self) -> tuple[str, int, int]:
+        """Its aliases have the same one."""
+        return self.kind, self.reference, self.index
+
+    @property
     def real(self) -> bool:
         return self.kind in _REALS
 
