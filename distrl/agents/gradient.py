@@ -136,7 +136,7 @@ class _Learners:
 
     def _normal(self, *shape: int) -> Array:
         """Noise for the actors and the machine, with the rollouts last in `shape`."""
-        columns = len(self._simulator.action_set.controls) + len(self._simulator.noise)
+        columns = self._starts[0].controls.size + len(self._simulator.noise)
         rows = shape[-1] * len(self._starts)
         return self._rng.standard_normal((*shape[:-1], rows, columns), np.float32)
 
