@@ -1,6 +1,6 @@
-"""Transfer from MuJoCo's bodies to PyBullet's, with the whole library offered and no map given."""
+"""Transfer from MuJoCo's bodies to PyBullet's, with no map given."""
 
-from benchmarks import playing, sources
+from benchmarks import playing
 from benchmarks.jobs import Job
 from benchmarks.results import by, count, spread
 from benchmarks.targets import SEEDS
@@ -9,7 +9,8 @@ from distrl.store.runs import read_policy
 
 _PENDULUM = "InvertedPendulumBulletEnv-v0"
 _BUDGETS = {_PENDULUM: 1000, "HopperBulletEnv-v0": 3000}
-_ARMS = {"transfer": sources.MAIN, "no transfer": ()}
+_OFFERED = "InvertedPendulum-v5", "Hopper-v5", "Walker2d-v5", "HalfCheetah-v5"
+_ARMS = {"transfer": _OFFERED, "no transfer": ()}
 
 
 def jobs():
