@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,10 +12,15 @@ import pytest
 from scipy import stats
 
 import distrl
+from distrl.logs.matching import at_step
+from distrl.operations.resolve import resolve
 from distrl.report import pages
+from distrl.report.sign_off import sign_off
 from distrl.report.verdict import Case
+from distrl.report.wording import number
 from distrl.store.evaluations import evaluation_files
 from distrl.store.journal import read_request
+from distrl.store.runs import read_table, write_summary
 from tests import tanks
 from tests.conftest import answer, invoke, snapshot
 from tests.rigs import ALONE, ALONE_FLAGS, files_holding, write_rig
@@ -116,6 +122,51 @@ def test_the_verdict_follows_the_evidence(tank, controller, options, headline):
     if options is not None:
         tank.evaluate("run", **options)
     assert re.search(headline, said())
+
+
+def test_the_command_that_the_verdict_gives_adds_what_is_missing(tank):
+    tank.evaluate("run", baseline="tank.py:spilling", episodes=10)
+    tank.evaluate("run", baseline=SLOW, episodes=3)
+    (command,) = re.findall("too few episodes.*`distrl (.*?)`", said())
+    answer(*shlex.split(command.replace("RUN", "run")))
+    assert "supports using" in said()
+
+
+def test_the_verdict_gives_the_runs_baseline_as_it_was_written(tank):
+    request = json.loads(Path("run/request.json").read_text())
+    request["options"]["baseline"] = True
+    request["invocations"][0]["command"] = "distrl transfer tank.py:Tank --baseline 'my lab/a.py:B'"
+    Path("run/request.json").write_text(json.dumps(request))
+    assert "`distrl evaluate RUN --baseline 'my lab/a.py:B'`" in said()
+
+
+def test_a_mean_of_the_runs_own_episodes_has_the_estimate_beside_it(tank):
+    candidates, summary = read_table(Path("run"), "contestants"), case().summary
+    (estimate,) = candidates.loc[candidates["chosen"], "predicted_return"]
+    assert summary["predicted_return"] == estimate
+    for basis, shown in (("race episodes", True), ("fresh episodes", False)):
+        write_summary(Path("run"), summary | {"mean_return": -1.0, "return_basis": basis})
+        assert (f"estimate is {number(estimate)}" in said()) == shown
+
+
+def test_tracking_is_compared_on_the_starts_that_both_played(tank):
+    with_gain(0.05)
+    Path("weak.py").write_text("def weak(seen): return [0.06 * (seen[1] - seen[0])]")
+    paired = tank.evaluate("run", baseline="weak.py:weak", episodes=1)
+    alone = sign_off(Path("run"))["tracking"]
+    tank.evaluate("run", seed=1)
+    ours, theirs = (side["tracking"][0]["steady_error"] for side in (paired, paired["baseline"]))
+    assert f"steady error ({ours:.3g} m against {theirs:.3g} m)" in alone["worse"][0]
+    assert sign_off(Path("run"))["tracking"]["worse"] == alone["worse"]
+
+
+def test_a_runs_folder_as_a_task_is_the_log_of_its_real_steps(tank):
+    (log,) = resolve("run")
+    np.testing.assert_array_equal(log.steps.triples(), case().policy.steps.triples())
+    assert (log.sensor_names, log.action_names) == (["level", "goal"], ["valve"])
+    assert at_step(log, 0.5, "family", False, False) is log
+    with pytest.raises(distrl.InputError, match=r"lasts 0.5 s, and one of 'family' lasts 1 s"):
+        at_step(log, 1.0, "family", False, False)
 
 
 def test_a_weak_baseline_does_not_hide_a_strong_one(tank):

@@ -13,6 +13,8 @@ from playwright.sync_api import sync_playwright
 
 import distrl
 from distrl.report.wording import number
+from distrl.store.journal import read_request
+from distrl.store.runs import write_request
 from distrl.store.shelf import Shelf
 from tests import tanks
 from tests.conftest import QUICK, answer
@@ -118,6 +120,10 @@ def test_an_evaluated_run_says_what_is_signed_and_prints_whole(browser, tmp_path
     ]
     columns = ["parameter", "value", "inferred", "unit", "return", "failure_chance"]
     pd.DataFrame(rows, columns=columns).to_parquet("run/robustness.parquet")
+    candidates = pd.read_parquet("run/contestants.parquet")
+    candidates.assign(source="uncredited").to_parquet("run/contestants.parquet")
+    request = read_request(Path("run")).model_copy(update={"sources": {"uncredited": "5eed"}})
+    write_request(Path("run"), request)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("distrl.report.pages.write_report", lambda folder: None)
         checked = library.evaluate("run", set={"area": 2}, episodes=2)
@@ -132,6 +138,8 @@ def test_an_evaluated_run_says_what_is_signed_and_prints_whole(browser, tmp_path
         "\t9 s (worst 9 s)",
         f"area = 2\t{number(checked['mean_return'])}\t0 of 2\t-7\t5%",
         "cost no target steps",
+        f"With nothing moved, fresh episodes gave {number(result['mean_return'])}",
+        "Source\t5eed uncredited",
         "These move the forecast less: p2, p1.",
         MARKUP,
         f"{program['trusted_low'][0]:.6g}\t{program['trusted_high'][0]:.6g}",

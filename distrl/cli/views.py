@@ -178,6 +178,7 @@ def _run(summary: Row) -> None:
     )
     if summary["mean_return"] is not None:
         say(f"Mean return: {number(summary['mean_return'])} over {wording.evidence(summary)}")
+        say(*wording.expectation(summary))
     say(*(f"{heading}: {text}" for heading, text in wording.plant_facts(summary)))
     if bound := summary["loss_bound"]:
         say(

@@ -27,6 +27,7 @@ from distrl.envs.user_code import Code, split_attribute
 from distrl.logs.log import Log, LogSpec
 from distrl.logs.reading import is_log, read_log
 from distrl.store.files import local_path
+from distrl.store.histories import read_as_log
 from distrl.store.journal import REQUEST
 from distrl.store.manifests import StoredTask
 from distrl.store.shelf import Shelf
@@ -207,6 +208,8 @@ def _from_text(text: str, folder: Path) -> Resolved:
         path, attribute = folder / halves[0], halves[1]
         return Recipe(attribute, f"{path.name}:{attribute}", {}, code=Code.read(path))
     # A folder named like a Gymnasium id usually holds results on that task.
+    if text not in gym.registry and os.access(folder / text / REQUEST, os.F_OK):
+        return read_as_log(folder / text)
     if is_log(folder / text) or (
         text not in gym.registry and text and os.access(f"{folder / text}/.", os.F_OK)
     ):

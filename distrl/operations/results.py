@@ -44,6 +44,7 @@ def summary(loop: Loop) -> dict[str, Any]:
         "chosen_kind": winner.kind,
         "policy_kind": winner.policy.kind,
         "mean_return": float(np.mean(returns)) if returns else None,
+        "predicted_return": winner.estimate,
         "episodes": independent_episodes(loop, winner),
         "return_basis": "race episodes" if returns else "untried",
         "random_return": loop.selection.random_return

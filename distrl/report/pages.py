@@ -88,8 +88,12 @@ def _run(folder: Path) -> dict[str, Any]:
     episodes = episodes.assign(use=kinds.where(episodes["purpose"] == "race", episodes["purpose"]))
     whole = episodes[episodes["ending"].isin(["terminated", "truncated"])]
     tried = candidates[(candidates["steps"] > 0) | candidates["chosen"]]
+    # A policy may come from a source that earned no credit. Earlier formats did not record which.
+    origins = [source["name"] for source in summary["sources"]]
+    origins += filter(None, candidates[candidates["chosen"]].get("source", []))
     values = sign_off(folder) | {
         "run": summary,
+        "origins": list(dict.fromkeys(origins)),
         "request": request,
         "unnamed": all(name == f"obs_{n}" for n, name in enumerate(request.task.sensor_names)),
         "ranking": ranking.to_dict("records"),

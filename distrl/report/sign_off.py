@@ -14,7 +14,7 @@ from distrl.core.transitions import Transitions
 from distrl.policies.program import program_of
 from distrl.policies.ranges import seen_range
 from distrl.report import evidence, figures, wording
-from distrl.report.evidence import Evidence, Trace
+from distrl.report.evidence import Comparison, Evidence, Trace, Track
 from distrl.report.robustness import robustness
 from distrl.report.verdict import Case
 from distrl.store.manifests import StoredTask
@@ -124,32 +124,29 @@ def _tracking(
         "sensors": sensors,
         "controls": wording.control_cells(controls, found),
         "traces": figures.traces(shown, {column: labels[column] for column in columns}, *clock),
-        "worse": _worse(found) if own.comparisons else [],
+        "worse": [text for each in own.comparisons for text in _worse(each, stored, track)],
     }
 
 
-def _worse(found: list[dict[str, Any]]) -> list[str]:
-    """Where the policy's tracking is behind a baseline's, since the return may not show it."""
-    sentences = []
-    for theirs in found[1:]:
-        for ours, other in zip(found[0]["tracking"], theirs["tracking"], strict=True):
-            units = {
-                "overshoot": "%",
-                "settling_time": ours["time_unit"],
-                "steady_error": ours["unit"],
-            }
-            behind = []
-            for key, unit in units.items() if ours["responses"] else ():
-                own, its = (
-                    wording.in_unit(row[key] and float(f"{row[key]:.3g}"), unit)
-                    for row in (ours, other)
-                )
-                if other[key] is not None and ours[key] is None:
-                    behind.append(f"{key.replace('_', ' ')} (it does not settle)")
-                elif other[key] is not None and ours[key] > other[key] and own != its:
-                    behind.append(f"{key.replace('_', ' ')} ({own} against {its})")
-            if names := " and ".join(behind):
-                sentences.append(f"On {ours['sensor']}, it is behind the baseline in {names}.")
+def _worse(comparison: Comparison, stored: StoredPolicy, track: Track) -> list[str]:
+    """Where the policy's tracking is behind the baseline's on the same starts, since the return may
+    not show it."""
+    sides, sentences = [evidence.traces(comparison.ours), evidence.traces(comparison.theirs)], []
+    found = evidence.control_figures(sides, stored.task, stored.spaces.action_set, track)
+    for ours, other in zip(*(each["tracking"] for each in found), strict=True):
+        units = {"overshoot": "%", "settling_time": ours["time_unit"], "steady_error": ours["unit"]}
+        behind = []
+        for key, unit in units.items() if ours["responses"] else ():
+            own, its = (
+                wording.in_unit(row[key] and float(f"{row[key]:.3g}"), unit)
+                for row in (ours, other)
+            )
+            if other[key] is not None and ours[key] is None:
+                behind.append(f"{key.replace('_', ' ')} (it does not settle)")
+            elif other[key] is not None and ours[key] > other[key] and own != its:
+                behind.append(f"{key.replace('_', ' ')} ({own} against {its})")
+        if names := " and ".join(behind):
+            sentences.append(f"On {ours['sensor']}, it is behind the baseline in {names}.")
     return sentences
 
 

@@ -1,6 +1,7 @@
 """Whether to use a run's policy, in plain words that say no more than its evaluations show."""
 
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -8,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from distrl.report.evidence import Comparison, Evidence
-from distrl.report.wording import counted, estimate, number, share
-from distrl.store.evaluations import Evaluation, read_evaluations
+from distrl.report.wording import counted, estimate, expectation, number, share
+from distrl.store.evaluations import Evaluation, PlayedBaseline, read_evaluations
 from distrl.store.journal import read_request
 from distrl.store.manifests import RequestManifest
 from distrl.store.policies import StoredPolicy
@@ -89,11 +90,10 @@ class Case:
             return Verdict("open", headline, [*self._in_the_run(), f"{reason} {self._how()}"])
         if against := self._against():
             return Verdict("against", against, [])
-        if (
-            min(len(each) for each in [own.samples, *(c.ours for c in own.comparisons)])
-            < _FEWEST_EPISODES
-        ):
-            reason = f"This page asks for {_FEWEST_EPISODES} different episodes. {self._how()}"
+        short = [each.baseline for each in own.comparisons if len(each.ours) < _FEWEST_EPISODES]
+        if short or len(own.samples) < _FEWEST_EPISODES:
+            how = self._how(beside=short[0] if short else None)
+            reason = f"This page asks for {_FEWEST_EPISODES} different episodes. {how}"
             return Verdict("open", "Do not use the policy yet: too few episodes.", [reason])
         if not own.comparisons:
             reason = f"Whether that return is good enough is for you to judge. {self._how(True)}"
@@ -137,7 +137,7 @@ class Case:
         if run["return_basis"] == "fresh episodes":
             basis = "that `--compare` played to measure the effect of transfer"
         mean, episodes = number(run["mean_return"]), counted(run["episodes"], "episode")
-        return [f"It averaged {mean} over the {episodes} {basis}."]
+        return [f"It averaged {mean} over the {episodes} {basis}.", *expectation(run)]
 
     def _played(self) -> str:
         figures = self.own.outcomes
@@ -155,12 +155,14 @@ class Case:
 
     def _compared(self, comparison: Comparison) -> str:
         (ours, theirs), baseline = comparison.sides, comparison.baseline
+        rate = theirs["success_rate"]
+        reached = "" if rate is None else f", and its success rate is {share(rate)}"
         other = ", which does not act as the run's baseline did," * (baseline.as_in_run is False)
         return (
             f"The policy's gain over {baseline.name}{other} is {estimate(comparison.gain)}, on "
             f"{counted(ours['episodes'], 'paired episode')}. The baseline's mean return in those "
-            f"is {number(theirs['mean_return'])}. The policy failed in {ours['failures']:,} of "
-            f"them, and the baseline in {theirs['failures']:,}."
+            f"is {number(theirs['mean_return'])}{reached}. The policy failed in "
+            f"{ours['failures']:,} of them, and the baseline in {theirs['failures']:,}."
         )
 
     def _caveats(self) -> list[str]:
@@ -187,10 +189,11 @@ class Case:
         }
         return [text for text, holds in found.items() if holds]
 
-    def _how(self, compare: bool = False) -> str:
-        """How to get more episodes."""
+    def _how(self, compare: bool = False, beside: PlayedBaseline | None = None) -> str:
+        """How to get more episodes, `beside` that baseline or else the run's own."""
         task, words = self.request.task, ["distrl", "evaluate", "RUN"]
-        if not self.summary["budget"] or self._commands()[:1] == ["library.experiment(...,"]:
+        commands = [each.command for each in self.request.invocations]
+        if not self.summary["budget"] or any(c.startswith("library.experiment") for c in commands):
             return (
                 "distrl cannot play this target itself, so try the policy on your plant with "
                 "`distrl.load_policy`. `distrl evaluate RUN --task TASK` plays it on a simulator."
@@ -198,8 +201,10 @@ class Case:
         if not task.rebuildable:
             words += ["--task", "TASK"]
         words += [word for key in task.secrets for word in ("--set", f"{key}=...")]
-        if compare or self.request.options.get("baseline"):
-            named = [name for flag, name in pairwise(self._commands()) if flag == "--baseline"]
+        if compare or beside or self.request.options.get("baseline"):
+            named = [name for each in commands for name in _baselines_in(each)]
+            if beside and not (named and beside.as_in_run):
+                named = [beside.name] * (".py:" in beside.name)
             words += ["--baseline", named[-1] if named else "file.py:Name"]
         # A seed that has been played may be played again, to compare, but adds no episodes.
         if self.own.samples and not compare:
@@ -212,5 +217,9 @@ class Case:
             + "."
         )
 
-    def _commands(self) -> list[str]:
-        return [word for each in self.request.invocations for word in each.command.split()]
+
+def _baselines_in(command: str) -> list[str]:
+    # A Python call is not quoted as for a shell.
+    with suppress(ValueError):
+        return [name for flag, name in pairwise(shlex.split(command)) if flag == "--baseline"]
+    return []

@@ -51,6 +51,16 @@ def evidence(summary: dict[str, Any]) -> str:
     return f"{count} {episodes} by which it was chosen; `distrl evaluate` plays fresh ones"
 
 
+def expectation(summary: dict[str, Any]) -> list[str]:
+    """A few episodes may all have had easy starts, so their mean is not shown alone."""
+    if summary["return_basis"] != "race episodes" or summary.get("predicted_return") is None:
+        return []
+    return [
+        f"The run's own estimate is {number(summary['predicted_return'])}. It also weighs "
+        "forecasts from other starts, and may be far out too."
+    ]
+
+
 def standing(solved: bool | None) -> str:
     return "not known to beat random" if solved is None else "" if solved else "did not beat random"
 

@@ -4,7 +4,7 @@ import logging
 from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,10 @@ from distrl.core.actions import ActionSet
 from distrl.core.episodes import History
 from distrl.core.errors import InputError
 from distrl.core.transitions import Transitions
-from distrl.store.journal import JOURNAL, replay
+from distrl.envs.spaces import Spaces
+from distrl.logs.log import Log
+from distrl.logs.steps import ResamplingError
+from distrl.store.journal import JOURNAL, read_request, replay
 from distrl.store.runs import read_table, write_tables
 from distrl.store.steps import steps_table, table_steps
 
@@ -31,6 +34,31 @@ def history_tables(history: History, action_set: ActionSet) -> dict[str, pd.Data
 
 def write_history(folder: Path, history: History, action_set: ActionSet) -> None:
     write_tables(folder, history_tables(history, action_set))
+
+
+def read_as_log(folder: Path) -> Log:
+    """The real steps of a run, a ranking or a calibration, for use as a task."""
+    request, history = read_request(folder), read_history(folder)
+    if not history.episodes:
+        raise InputError(f"{folder} holds no steps.")
+
+    def resampled(*_: object) -> NoReturn:
+        raise ResamplingError("Only a log's own file can be resampled. Give both the same step.")
+
+    task = request.task
+    return Log(
+        folder.absolute().name,
+        str(folder),
+        history.steps,
+        Spaces.from_description(task.spaces),
+        task.sensor_names,
+        [f"Its {history.rows:,} real steps of {request.target} are read as a log."],
+        request.options.get("rewarded", True),
+        task.step_seconds,
+        task.ending,
+        task.control_names,
+        resampled,
+    )
 
 
 def read_history(folder: Path, exact: bool = False) -> History:
