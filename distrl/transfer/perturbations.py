@@ -196,14 +196,14 @@ class _Actuators:
         self, gain: Array, lag: Array, delay: Array, action_set: ActionSet, initial: Array
     ) -> None:
         ages = np.arange(int(np.ceil(delay.max())) + 1)
-        self._shares = (1 - np.abs(delay - ages)).clip(0) * gain * (1 - lag)
-        self._lag, self._bounds = lag, action_set.bounds
+        self._shares = (1 - np.abs(delay - ages)).clip(0) * (1 - lag)
+        self._gain, self._lag, self._bounds = gain, lag, action_set.bounds
         self._commands = np.zeros((len(gain), len(ages), len(action_set.controls))) + initial
         self._applied = self._commands[:, 0]
 
     def __call__(self, actions: Array, rollout_ids: Array) -> Array:
         self._commands = np.roll(self._commands, 1, axis=1)
-        self._commands[rollout_ids, 0] = actions.clip(*self._bounds)
+        self._commands[rollout_ids, 0] = self._gain[rollout_ids] * actions.clip(*self._bounds)
         arriving = (self._shares[..., None] * self._commands).sum(1)
         self._applied = (self._lag * self._applied + arriving).clip(*self._bounds)
         return self._applied[rollout_ids]
