@@ -1,4 +1,4 @@
-"""An oven's FMU, which distrl was not tuned on, with changed parameters, a delay and noise.
+"""An FMU that distrl was not tuned on, with changed parameters, a delay and noise.
 
 `python -m benchmarks.fmu` finds the PI's gains again, on the changed plant itself.
 """
@@ -9,23 +9,23 @@ import gymnasium as gym
 import numpy as np
 from scipy.optimize import differential_evolution
 
-from benchmarks import oven, playing, sources
+from benchmarks import playing, sources, vessel
 from benchmarks.jobs import Job
 from benchmarks.loops import PI
 from benchmarks.results import by, spread
 from distrl.operations.resolve import resolve
 
-SEEDS = range(901, 906)
-CHANGES = {"rating": 2200, "coupling": 8.5, "leakage": 9, "capacity": 1000}
-CHANGES |= {"actuator.delay": 1, "sensor.noise": 0.1}
+SEEDS = range(911, 916)
+CHANGES = {"valve_size": 1.4, "transfer": 0.75, "feed": 0.4, "capacity": 100}
+CHANGES |= {"actuator.delay": 1, "sensor.noise": 0.05}
 ARMS = "no flags", "--baseline"
-_GAINS_AND_BIAS, _DUTY = (0.02559, 0.00035, 0.24975), gym.spaces.Box(0, 1, (1,))
+_GAINS_AND_BIAS, _VALVE = (0.0589, 0.0018, 0.4836), gym.spaces.Box(0, 1, (1,))
 _BUDGET, _EPISODES = 1000, 40
 
 
 def jobs():
     return [
-        Job(run, (arm, seed), needs=["oven"], turn=turn)
+        Job(run, (arm, seed), needs=["vessel"], turn=turn)
         for turn, seed in enumerate(SEEDS)
         for arm in ARMS
     ]
@@ -33,12 +33,12 @@ def jobs():
 
 def run(arm, seed):
     """`evaluate` plays the policy and the PI on the same fresh episodes."""
-    tuned = PI(*_GAINS_AND_BIAS, _DUTY)
-    options = {"set": CHANGES, "source": "oven", "budget": _BUDGET, "seed": seed}
+    tuned = PI(*_GAINS_AND_BIAS, _VALVE)
+    options = {"set": CHANGES, "source": "vessel", "budget": _BUDGET, "seed": seed}
     options["baseline"] = tuned if arm == "--baseline" else None
-    done, row = playing.transfer(f"oven {arm}", oven.task_file(), **options)
+    done, row = playing.transfer(f"vessel {arm}", vessel.task_file(), **options)
     ours = sources.library().evaluate(done.path, episodes=_EPISODES, seed=seed, baseline=tuned)
-    row |= {"table": "oven", "run": arm, "in_learning": done.summary["failures"]}
+    row |= {"table": "vessel", "run": arm, "in_learning": done.summary["failures"]}
     for prefix, side in ("", ours), ("pi_", ours["baseline"]):
         figures = {"cost": -side["mean_return"], "overshoot": side["tracking"][0]["overshoot"]}
         figures |= {"failures": side["failures"], "movement": side["action_movement"]}
@@ -59,16 +59,16 @@ def _cells(own):
 
 
 def _beats_the_pi(arm, results):
-    own = results("oven", run=arm)
+    own = results("vessel", run=arm)
     costs = own.cost / own.pi_cost
     met = (costs <= 0.7) & (own.overshoot <= own.pi_overshoot) & (own.failures <= own.pi_failures)
     return spread(costs, worst=max), len(own), met.all()
 
 
-TABLES = {"oven": lambda results: by(results("oven"), ["run"], _cells)}
+TABLES = {"vessel": lambda results: by(results("vessel"), ["run"], _cells)}
 GOALS = {
     (
-        f"The oven's cost ÷ a tuned PI's, with {arm}",
+        f"The vessel's cost ÷ a tuned PI's, with {arm}",
         "At most 0.7, with no more overshoot or failures",
     ): partial(_beats_the_pi, arm)
     for arm in ARMS
@@ -76,7 +76,7 @@ GOALS = {
 
 
 def _cost_of_pi(plant, gains_and_bias):
-    controller, cost = PI(*gains_and_bias, _DUTY), 0.0
+    controller, cost = PI(*gains_and_bias, _VALVE), 0.0
     for seed in range(_EPISODES // 2):
         (observation, _), over = plant.reset(seed=seed), False
         controller.reset()
@@ -87,7 +87,7 @@ def _cost_of_pi(plant, gains_and_bias):
 
 
 if __name__ == "__main__":
-    cost = partial(_cost_of_pi, resolve(oven.task_file(), CHANGES)[0]._construct())
-    ranges = [(0, 0.1), (0, 0.005), (0, 0.6)]
+    cost = partial(_cost_of_pi, resolve(vessel.task_file(), CHANGES)[0]._construct())
+    ranges = [(0, 0.2), (0, 0.01), (0.2, 0.7)]
     found = differential_evolution(cost, ranges, popsize=5, maxiter=20, polish=False, rng=0)
     print(np.round(found.x, 5), found.fun, "against", cost(_GAINS_AND_BIAS))

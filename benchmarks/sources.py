@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import distrl
-from benchmarks import bodies, loops, oven, worlds
+from benchmarks import bodies, loops, vessel, worlds
 from benchmarks.cache import CACHE, HERE, code_version
 from distrl.cluster.inline import InlineWorkers
 from distrl.core.seeds import generator
@@ -96,8 +96,8 @@ def add(name):
         library().add(
             IMPOSTORS[name], name=name, settings=_QUARTER | {"source_steps": _IMPOSTOR_STEPS}
         )
-    elif name == "oven":
-        library().add(oven.task_file(), name=name)
+    elif name == "vessel":
+        library().add(vessel.task_file(), name=name)
     elif name in SIDE:
         task, options = SIDE[name]
         library().add(task, name=name, **options)

@@ -264,3 +264,24 @@ def test_a_source_that_explains_nothing_gets_no_credit(prediction_error, helped,
         helped,
         not helped,
     )
+
+
+def test_an_episode_is_not_abandoned_for_a_hard_start():
+    def least_allowed(by_start):
+        own = candidate("plain", [-20.0, -21.0], -100.0)
+        own.forecast = np.outer(by_start, np.full(HORIZON, 1 / HORIZON))
+        own.uncertain = np.zeros(len(by_start))
+        return finished_selection(probed("Pendulum-v1", 200), own)._hopeless_return()
+
+    assert least_allowed([-20.0, -20.0, -900.0]) < -900 < least_allowed([-20.0] * 3)
+
+
+@pytest.mark.parametrize(("left", "played"), [(500, "new"), (300, "tried")])
+def test_the_last_episodes_go_to_a_rival_that_can_still_beat_the_baseline(left, played):
+    field = [
+        candidate("baseline", [-900.0] * 3, -900),
+        candidate("plain", [-400.0], -400, name="tried"),
+        candidate("plain", [], -200, name="new"),
+    ]
+    selection = finished_selection(probed("Pendulum-v1", 1400, 1400 + left), *field)
+    assert selection._next().name == played

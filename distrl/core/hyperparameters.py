@@ -67,6 +67,8 @@ KNOWN_SHARE_OF_SAMPLES, KNOWN_SHARE_OF_STEPS = 0.75, 0.99
 # In a forecast, novelty n leaves exp(-NOVELTY_DISCOUNT n) of a step's gain over the worst pace.
 # Past the second figure, the rollout is truncated for uncertainty.
 NOVELTY_DISCOUNT, MOST_NOVELTY = 2.0, 3.0
+# A fitted cost of tracking is used only if its error is under this share of the rewards' spread.
+TRACKING_COST_ERROR = 0.15
 # A goal that has not been seen is sought this share of each sensor's range beyond the known steps.
 FRONTIER = 0.15
 

@@ -18,6 +18,7 @@ from distrl.dynamics.invariants import Invariants
 from distrl.dynamics.machine import Machine, going_on
 from distrl.dynamics.states import state_scaling, states_of
 from distrl.dynamics.stepper import Stepper
+from distrl.dynamics.tracking_cost import TrackingCost
 from distrl.dynamics.training import fine_tune
 
 _MOST_ROWS, _REMEMBERED_ENDINGS = 6000, 256
@@ -40,6 +41,7 @@ class Simulator:
         novelty: takes the source layer to a vector whose length is 1 at the edge of what is known.
         frontier: while nothing is known of the goal, the bounds past which a rollout has found it.
         endings: steps that terminated; real ones if there are any.
+        tracking_cost: gives the rewards in place of the machine, if it predicts them better.
         worst_pace: the mean reward of the worst real episode, if that is a cost.
         discount: how strongly a forecast discounts the reward of a novel step.
         hopeful: whether an uncertain rollout goes on at its last reward, and not the worst pace.
@@ -62,6 +64,7 @@ class Simulator:
     frontier: Array | None
     endings: Transitions
     reward_range: tuple[float, float]
+    tracking_cost: TrackingCost | None
     worst_pace: float
     discount: float = hyper.NOVELTY_DISCOUNT
     hopeful: bool = False
@@ -104,6 +107,7 @@ class Simulator:
             frontier=_frontier(machine, steps, known),
             endings=ended[ended.terminated][-_REMEMBERED_ENDINGS:],
             reward_range=(float(rewards.min()), float(rewards.max() + 0.2 * np.ptp(rewards))),
+            tracking_cost=_tracking_cost(machine, parts),
             worst_pace=min(0.0, _worst_pace(steps)),
         )
 
@@ -180,6 +184,28 @@ class Simulator:
             ) | uncertain
             rewards[uncertain] = discovery_reward(self.reward_range[0])
         return following, rewards, ended | uncertain, uncertain
+
+
+def _tracking_cost(machine: Machine, parts: list[Transitions]) -> TrackingCost | None:
+    """It must beat the machine on the real steps, and hold in any samples' wider range."""
+    action_set, real = machine.action_set, parts[0].thinned(_MOST_ROWS)
+    if real.one_hot or not action_set.continuous or action_set.workload(machine.sensors) == 1:
+        return None
+
+    def table(steps: Transitions) -> tuple[Array, Array, Array, Array]:
+        predicted, rows = machine.predict(steps), steps.going_on
+        reached = machine.states(steps.observations + predicted[:, :-1] * real.changes.any(0))
+        columns = reached, action_set.features(steps.actions), steps.rewards, predicted[:, -1]
+        return columns[0][rows], columns[1][rows], columns[2][rows], columns[3][rows]
+
+    reached, controls, rewards, machines = table(real)
+    if not (cost := TrackingCost.fitted(reached, controls, rewards)):
+        return None
+    if np.abs(cost(reached, controls) - rewards).mean() >= np.abs(machines - rewards).mean():
+        return None
+    reached, controls, rewards, _ = table(parts[-1].thinned(_MOST_ROWS))
+    error = np.abs(cost(reached, controls) - rewards).mean() / rewards.std()
+    return cost if error < hyper.TRACKING_COST_ERROR else None
 
 
 def _frontier(machine: Machine, real: Transitions, known: Transitions) -> Array | None:

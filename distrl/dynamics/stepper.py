@@ -44,6 +44,11 @@ class Stepper:
         self._reward_range, self._one_hot = simulator.reward_range, simulator.one_hot
         self._standardised = as_layer(machine.states, device)
         self._observed = as_layer(machine.states.inverse, device)
+        self._cost = (cost := simulator.tracking_cost) and (
+            as_layer(cost.errors, device),
+            cost.power,
+            as_layer(cost.prices, device),
+        )
         self._dials = None
         if simulator.dials is not None:
             low, turn = simulator.dials
@@ -53,12 +58,13 @@ class Stepper:
         self._ending_rewards = as_tensor(simulator.endings.rewards, device)
 
     def advance(
-        self, states: Tensor, controls: Tensor, noise: Tensor
+        self, states: Tensor, controls: Tensor, noise: Tensor, moved: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The next states, the rewards, the chance of going on, and the step's novelty.
 
         Each draw of the hidden layer takes an equal run of the rows. Controls run from -1 to 1, and
-        `noise` is standard normal, with a column for each of the machine's outputs.
+        `noise` is standard normal, with a column for each of the machine's outputs. Any `moved`
+        is added to those outputs.
         """
         now, slots, averages = torch.split(states, [*self._sizes, len(self._decays)], dim=1)
         if self._room:
@@ -69,9 +75,15 @@ class Stepper:
         bias, weights = self._translations
         outputs = torch.baddbmm(bias, activity.view(len(bias), -1, activity.shape[1]), weights)
         outputs = outputs.view_as(noise).clamp(-hyper.LARGEST_CHANGE, hyper.LARGEST_CHANGE)
+        outputs = outputs if moved is None else outputs + moved
         outputs = self._shift.addcmul(outputs.addcmul(self._noise, noise), self._scale)
         changes, rewards = torch.split(outputs, [now.shape[1], 1], dim=1)
         reached = now + changes
+        if self._cost:
+            errors, power, prices = self._cost
+            expected = reached - (self._noise * self._scale * noise)[:, :-1]
+            priced = affine(torch.cat([controls, controls**2, controls.abs()], dim=1), prices)
+            rewards = priced - (affine(expected, errors).abs() ** power).sum(1, keepdim=True)
         if self._dials is not None:
             low, turn = self._dials
             reached = reached - turn * ((reached - low) / turn.clamp(min=1e-9)).floor().detach()

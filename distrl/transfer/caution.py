@@ -15,7 +15,7 @@ from distrl.transfer.standings import Candidate, Standings
 # this share of the best candidate's gain over random actions.
 _EARLY = 0.25
 _MARGIN = 0.25
-_EPISODES_TO_WIN = 2
+EPISODES_TO_WIN = 2
 
 
 def barred(
@@ -69,20 +69,24 @@ def gain_interval(
     return Gain(float(draws.mean()), *np.quantile(draws, [0.025, 0.975]).tolist())
 
 
+def episodes_counted(rival: Candidate, whole_steps: float) -> float:
+    """Cut ones count as one for every `whole_steps` steps, and each abandoned one as minus one."""
+    cut = sum(episode.steps for episode in rival.episodes if episode.ending == "cut")
+    abandoned = sum(episode.ending == "abandoned" for episode in rival.episodes)
+    return len(rival.returns) + cut / whole_steps - abandoned
+
+
 def may_replace(
     baseline: Candidate, field: Sequence[Candidate], standings: Standings, whole_steps: float
 ) -> Array:
     """A mask of the baseline, and of the candidates that have clearly beaten it on the plant.
 
     A rival needs enough real episodes, whatever its forecast, and an interval of gain above zero.
-    Cut episodes count as one for every `whole_steps` steps, and each abandoned one as minus one.
     """
 
     def proved(rival: Candidate) -> bool:
-        cut = sum(episode.steps for episode in rival.episodes if episode.ending == "cut")
-        abandoned = sum(episode.ending == "abandoned" for episode in rival.episodes)
         return (
-            len(rival.returns) + cut / whole_steps - abandoned >= _EPISODES_TO_WIN
+            episodes_counted(rival, whole_steps) >= EPISODES_TO_WIN
             and rival.failed <= baseline.failed
             and bool(baseline.episodes)
             and gain_interval(rival, baseline, field, standings).low > 0

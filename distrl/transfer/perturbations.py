@@ -156,9 +156,8 @@ class _Plant:
     def __init__(self, simulator: Simulator, sensitivity: Sensitivity | None, hidden: Array):
         machine, memory = simulator.machine, replace(simulator.memory, max_change=None)
         self._simulator, self._sensitivity, self._hidden = simulator, sensitivity, hidden
-        # The stepper adds its noise to the outputs, so at a scale of 1 that can carry any change.
         plain = replace(simulator, memory=memory, draws=machine.hidden[None])
-        self.stepper = Stepper(replace(plain, noise=np.ones(len(plain.noise))), torch.device("cpu"))
+        self.stepper = Stepper(plain, torch.device("cpu"))
         self._per_output = np.diag(machine.outputs.inverse.matrix)[:-1] * simulator.moving
         self._per_output *= np.diag(machine.states.matrix)
         self._earlier = list(memory.copies_of(tuple(range(memory.sensors))))[memory.sensors :]
@@ -177,7 +176,7 @@ class _Plant:
             self._actions[-1][rollout_ids] = np.hstack([states[:, memory.size :], controls])
             inputs = np.hstack([states[:, : memory.size], self._actions[0][rollout_ids]])
             moved = self._sensitivity(inputs, self._hidden[rollout_ids])
-        given = states, controls, moved + noise * simulator.noise
+        given = states, controls, noise, moved
         outcome = self.stepper.advance(*(torch.from_numpy(a.astype(np.float32)) for a in given))
         states, rewards, going, novelty = (part.numpy() for part in outcome)
         # A machine with a memory would take the move for a disturbance, and add it a second time.

@@ -17,7 +17,15 @@ from distrl.core.workers import Workers
 from distrl.policies.actors import ContinuousActor, LinearActor
 from distrl.policies.exploration import Dither, Explorer, dithered
 from distrl.ranking.prediction import random_return_by
-from distrl.transfer.caution import Gain, barred, envelope, gain_interval, may_replace
+from distrl.transfer.caution import (
+    EPISODES_TO_WIN,
+    Gain,
+    barred,
+    envelope,
+    episodes_counted,
+    gain_interval,
+    may_replace,
+)
 from distrl.transfer.episodes import Controller, EpisodeRequest, Episodes, as_controller
 from distrl.transfer.forecasts import Forecaster, Forecasts, Judge
 from distrl.transfer.ledger import GUIDED, Ledger
@@ -221,12 +229,25 @@ class PolicySelection:
             if played < _BASELINE_SHARE * ledger.budget - ledger.horizon * bool(played):
                 return baseline
         allowed = self._allowed()
-        worth = np.where(allowed, standings.worth_of_an_episode(), -np.inf)
         latest = [e.steps for e in ledger.history.episodes[-3:] if e.purpose != "probe"]
+        usual, last_episodes = float(np.mean(latest or ledger.horizon)), 2
+        if baseline:
+            # An episode is wasted on a rival that can no longer play enough of them to win.
+            whole, last_episodes = self._whole_steps, EPISODES_TO_WIN + 1
+            needed = EPISODES_TO_WIN - ledger.remaining / min(usual, whole)
+            allowed &= [
+                c is baseline or episodes_counted(c, whole) >= needed for c in self.candidates
+            ]
+        worth = np.where(allowed, standings.worth_of_an_episode(), -np.inf)
         if self.perfect() or worth.max() < _NEGLIGIBLE * standings.scale:
             return self._best_of(allowed)
-        ending = ledger.remaining <= 2 * np.mean(latest or ledger.horizon)
+        ending = ledger.remaining <= last_episodes * usual
         return self.candidates[int((worth + ending * standings.means).argmax())]
+
+    @property
+    def _whole_steps(self) -> float:
+        """So many steps of cut episodes count as a whole one, against a baseline."""
+        return min(self._ledger.horizon, _BASELINE_SHARE * self._ledger.budget)
 
     def _should_explore(self, candidate: Candidate) -> bool:
         """Whether one more plain episode of this candidate would teach the learners little."""
@@ -239,7 +260,10 @@ class PolicySelection:
 
     def _hopeless_return(self) -> float:
         standings, tried = self.standings, np.array([bool(c.episodes) for c in self.candidates])
-        lows = standings.means - 2 * np.hypot(standings.deviations, standings.luck)
+        # The next start may be a hard one, from which no policy returns much.
+        by_start = [each.forecast.sum(1) for each in self.candidates]
+        hardest = np.array([returns.min() - returns.mean() for returns in by_start])
+        lows = standings.means + hardest - 2 * np.hypot(standings.deviations, standings.luck)
         return float(lows[tried].max(initial=-np.inf) - hyper.HOPELESS_EPISODE * standings.scale)
 
     def no_better_than_probe(self) -> bool:
@@ -272,8 +296,7 @@ class PolicySelection:
         """The candidate that the run would return now."""
         field, allowed = self.candidates, self._allowed()
         if baseline := self.baseline:
-            whole = min(self._ledger.horizon, _BASELINE_SHARE * self._ledger.budget)
-            allowed &= may_replace(baseline, field, self.standings, whole)
+            allowed &= may_replace(baseline, field, self.standings, self._whole_steps)
         return self._best_of(allowed)
 
     def _best_of(self, allowed: Array) -> Candidate:

@@ -1,4 +1,4 @@
-"""An oven as an FMU, built as the example's tank is."""
+"""A jacketed vessel as an FMU, built as the example's tank is."""
 
 import shutil
 from pathlib import Path
@@ -7,7 +7,7 @@ from benchmarks.cache import CACHE
 
 
 def task_file():
-    if not (file := CACHE / "oven" / "oven.yaml").exists():
+    if not (file := CACHE / "vessel" / "vessel.yaml").exists():
         from examples.tank.build import build
 
         file.parent.mkdir(parents=True, exist_ok=True)
