@@ -15,7 +15,7 @@ from benchmarks.loops import PI
 from benchmarks.results import by, spread
 from distrl.operations.resolve import resolve
 
-SEEDS = range(911, 916)
+SEEDS = range(921, 926)
 CHANGES = {"valve_size": 1.4, "transfer": 0.75, "feed": 0.4, "capacity": 100}
 CHANGES |= {"actuator.delay": 1, "sensor.noise": 0.05}
 ARMS = "no flags", "--baseline"

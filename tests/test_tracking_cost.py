@@ -6,8 +6,10 @@ import pytest
 from distrl.core.actions import ActionSet, Control
 from distrl.core.samples import Experience
 from distrl.core.transitions import Transitions
+from distrl.dynamics.machine import Machine
 from distrl.dynamics.simulator import Simulator
 from distrl.dynamics.tracking_cost import TrackingCost
+from distrl.dynamics.training import fine_tune
 
 COSTS = {
     "one absolute error": (1, lambda x, u: -3 * abs(x[:, 0] - x[:, 2]) - 0.2 * abs(u[:, 0])),
@@ -48,3 +50,15 @@ def test_rollouts_pay_most_at_a_set_point_that_no_episode_had(rng):
 
 def test_a_reward_of_another_shape_is_left_to_the_machine(rng):
     assert simulator_of(lambda error: np.cos(4 * error), rng).tracking_cost is None
+
+
+def test_a_set_point_that_samples_barely_move_leaves_known_states_known(rng):
+    action_set, count = ActionSet((Control(-1.0, 1.0, False),)), 200
+    seen = np.column_stack([rng.normal(size=count), rng.uniform(50, 70, 5).repeat(40)])
+    reached = seen + rng.normal(size=seen.shape) * [0.1, 1e-10]
+    never, last = np.zeros(count, bool), np.arange(count) % 40 == 39
+    steps = Transitions(seen, action_set.random(count, rng), seen[:, 0], reached, never, last)
+    machine = Machine.untrained(steps, action_set, 0, rng).remembering(2)
+    machine = fine_tune(machine, steps, 20, rng)
+    simulator = Simulator.of(machine, Experience(steps, action_set, 40), None, machine.memory, rng)
+    assert not simulator.step(simulator.real, steps.actions, 0, rng)[3].any()

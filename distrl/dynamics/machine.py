@@ -21,6 +21,9 @@ from distrl.dynamics.three_way import SharedHiddenRBM
 
 # Of the networks for a member's code and for the endings.
 _SMALL_WIDTH = 64
+# Samples predict a set point's change as nearly zero. Under this share of the sensor's spread it is
+# given no scale of its own, which would magnify the rounding of the earlier steps.
+_LEAST_CHANGE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,12 @@ class Machine:
         (gates,) = _random_layers([hyper.HIDDEN_UNITS, width], rng)
         first[sensors + rest.size : -1] *= bool(code_size)
         gates[:-1], gates[-1] = gates[:-1] * bool(code_size), 1
+        states, changes = standardising(steps.observations), running.changes
+        changes = changes * (changes.std(0) * np.diag(states.matrix) > _LEAST_CHANGE)
         return cls(
             action_set,
-            standardising(steps.observations),
-            standardising(np.column_stack([running.changes, running.rewards])),
+            states,
+            standardising(np.column_stack([changes, running.rewards])),
             rest[0],
             (first, *deep),
             SharedHiddenRBM(source, gates, target[:-1]),
