@@ -54,8 +54,9 @@ def test_a_reward_of_another_shape_is_left_to_the_machine(rng):
 
 def test_a_set_point_that_samples_barely_move_leaves_known_states_known(rng):
     action_set, count = ActionSet((Control(-1.0, 1.0, False),)), 200
-    seen = np.column_stack([rng.normal(size=count), rng.uniform(50, 70, 5).repeat(40)])
-    reached = seen + rng.normal(size=seen.shape) * [0.1, 1e-10]
+    changes = rng.normal(size=(count, 2)) * [0.1, 1e-10]
+    reached = np.column_stack([changes[:, 0].cumsum(), rng.uniform(50, 70, 5).repeat(40)])
+    seen = reached - changes
     never, last = np.zeros(count, bool), np.arange(count) % 40 == 39
     steps = Transitions(seen, action_set.random(count, rng), seen[:, 0], reached, never, last)
     machine = Machine.untrained(steps, action_set, 0, rng).remembering(2)

@@ -7,7 +7,6 @@ is trained on it then settles beside its set point.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from distrl.core.affine import Affine
 from distrl.core.arrays import Array
@@ -49,6 +48,9 @@ def _priced(controls: Array) -> Array:
 
 def _fit(states: Array, priced: Array, rewards: Array, count: int, power: int) -> TrackingCost:
     """It starts from the axes of a quadratic form, which the squared error of one loop is."""
+    # The simulator must import where there is only torch and NumPy.
+    from scipy.optimize import least_squares
+
     size, spread = states.shape[1], rewards.std()
     costs = (rewards.max() - rewards) / spread
     products = (states[:, :, None] * states[:, None]).reshape(len(states), -1)
