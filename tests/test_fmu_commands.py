@@ -11,10 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 
 import distrl
 from distrl.cluster.shipping import pack
+from distrl.operations.data import brought_steps
+from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import resolve
 from examples.tank.build import build
 from tests.conftest import QUICK, ROOT, answer, invoke
@@ -151,3 +154,32 @@ def test_calibration_finds_a_declared_familys_parameter_by_name(motor):
     assert (parameter["name"], parameter["value"]) == ("resistance", pytest.approx(1.6, rel=0.1))
     refused = invoke("add", "motor.yaml", "--vary", "efficiency=0.5:2", "--name", "odd", *QUICKLY)
     assert "declares a max of 1" in refused.stderr
+
+
+def test_controls_in_another_order_are_never_swapped(motor):
+    actions = {"load[1]": [0, 1], "load[2]": [0, 1]}
+    write_task("first.yaml", actions=actions)
+    write_task("second.yaml", actions=dict(reversed(actions.items())))
+    answer("add", "first.yaml", *QUICKLY)
+    answer("rank", "first.yaml", "--source", "first", "--probe", 100, "--out", "ranked", *QUICKLY)
+    for command in (
+        ("evaluate", "first", "--task", "second.yaml"),
+        ("transfer", "second.yaml", "--source", "first", "--same-sensors", *QUICKLY),
+        ("transfer", "second.yaml", "--data", "ranked", *QUICKLY),
+        ("calibrate", "first", "second.yaml", *QUICKLY),
+        ("add", "first.yaml", "second.yaml", "--family", "both", *QUICKLY),
+    ):
+        assert "The controls are in two orders" in invoke(*command).stderr, command
+
+
+@pytest.mark.parametrize("columns", [["load[2]", "load[1]"], ["load[1]", "load[2]"], ["b", "a"]])
+def test_a_logs_actions_meet_the_controls_of_their_names(columns, rng):
+    write_motor()
+    (task,) = resolve(write_task(actions={"load[1]": [0, 1], "load[2]": [0, 1]}))
+    table = pd.DataFrame(rng.random((200, 5)), columns=["speed", "current", "goal", *columns])
+    table.to_csv("log.csv", index=False)
+    block = {"path": "log.csv", "observations": list(table)[:3], "actions": columns}
+    Path("log.yaml").write_text(json.dumps({"log": block}))
+    history, _ = brought_steps(Inspected.of(task, distrl.Settings()), ["log.yaml"], rewarded=False)
+    first = "load[1]" if "load[1]" in columns else "b"
+    assert history.steps.actions[:, 0] == pytest.approx(table[first][:-1].to_numpy())

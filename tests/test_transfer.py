@@ -181,5 +181,6 @@ def test_a_ranking_predicts_the_return_and_puts_close_sources_first(solved):
     gain = own["mean_return"] - own["random_return"]
     assert first.source == "pole" and first.close and ranking.close.is_monotonic_decreasing
     assert (ranking.rehearsal_gap[~ranking.close] == 1).all()
-    assert own["random_return"] < first.predicted_return < first.predicted_high
+    assert first.predicted_return == pytest.approx(own["mean_return"], abs=0.35 * gain)
+    assert first.predicted_low <= first.predicted_return <= first.predicted_high
     assert first.predicted_high == pytest.approx(own["mean_return"], abs=0.35 * gain)

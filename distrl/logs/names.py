@@ -102,6 +102,18 @@ def certain_order(
     return order
 
 
+def require_controls_in_order(
+    ours: Sequence[str], theirs: Sequence[str], owners: tuple[str, str]
+) -> None:
+    """Controls are paired by their places, so their names must not say otherwise."""
+    order = order_by_name(ours, theirs, owners)[0] if len(ours) == len(theirs) else []
+    if order != sorted(order):
+        raise InputError(
+            f"The controls are in two orders: {owners[0]} has {listed(ours)}, and {owners[1]} has "
+            f"{listed(theirs)}. List them in one order."
+        )
+
+
 def _is_array(names: Sequence[str]) -> bool:
     """Whether these are one array's numbered columns, which say nothing of what each holds."""
     stem = names[0].removesuffix("_0")

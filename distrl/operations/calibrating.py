@@ -25,7 +25,7 @@ from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
 from distrl.logs.log import Log
 from distrl.logs.matching import with_sensors
-from distrl.logs.names import certain_order, order_by_name
+from distrl.logs.names import certain_order, order_by_name, require_controls_in_order
 from distrl.logs.steps import same_step
 from distrl.operations.context import Context, each_apart, raise_failures
 from distrl.operations.data import brought_steps, named, resampled
@@ -136,6 +136,8 @@ class Calibrating:
                 f"--same-sensors needs a target with the {len(source.sensor_names)} sensors and "
                 f"the actions of '{source.name}', and those of '{target.name}' differ."
             )
+        controls = target.described.control_names, self.entry.manifest.task.control_names
+        require_controls_in_order(*controls, (f"'{target.name}'", f"'{source.name}'"))
         like = named(target, self._source_names) if self._same_shape else target
         brought, rewarded = brought_steps(like, data, rewarded=False)
         with self.context.workers() as workers:

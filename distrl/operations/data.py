@@ -15,7 +15,12 @@ from distrl.core.errors import InputError
 from distrl.envs.spaces import Spaces
 from distrl.logs.log import Log
 from distrl.logs.matching import at_step, in_order, with_sensors
-from distrl.logs.names import are_placeholders, certain_order
+from distrl.logs.names import (
+    are_placeholders,
+    certain_order,
+    pairs_by_name,
+    require_controls_in_order,
+)
 from distrl.logs.reading import is_log
 from distrl.logs.steps import same_step
 from distrl.operations.context import announced
@@ -77,8 +82,10 @@ def resampled(log: Log, step: float | None, task: str, spaces: Spaces, rewarded:
 def conformed(log: Log, task: Inspected, rewarded: bool) -> Log:
     """The log at the task's step, with its sensors and actions in the task's order."""
     log = resampled(log, task.described.step_seconds, task.name, task.spaces, rewarded)
-    actions = task.task.action_names if isinstance(task.task, Log) else []
-    return in_order(log, task.described.sensor_names, actions, task.name)
+    controls = task.described.control_names
+    # A task file cannot rename a log's actions, so with no name in common their order stands.
+    by_name = isinstance(task.task, Log) or bool(pairs_by_name(log.action_names, controls))
+    return in_order(log, task.described.sensor_names, controls * by_name, task.name)
 
 
 def _from_folder(path: Path, target: Inspected, rewarded: bool) -> _Brought:
@@ -106,6 +113,7 @@ def _from_folder(path: Path, target: Inspected, rewarded: bool) -> _Brought:
             "The steps in %s were taken on %s %s. They are used as real steps of '%s'.",
             *(path, before.env, before.kwargs, target.name),
         )
+    require_controls_in_order(before.control_names, now.control_names, owners)
     history = read_history(path)
     names = before.sensor_names
     if len(names) != len(now.sensor_names):

@@ -19,11 +19,11 @@ from distrl.core.memory import Memory
 from distrl.core.seeds import draw_seed, generator
 from distrl.core.workers import Progress
 from distrl.envs.checked import CheckedEnv, Safety
-from distrl.envs.description import sensor_names
+from distrl.envs.description import labels, sensor_names
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
 from distrl.logs.names import listed as in_words
-from distrl.logs.names import order_by_name
+from distrl.logs.names import order_by_name, require_controls_in_order
 from distrl.operations.arguments import listed
 from distrl.operations.endings import ending_counts, success_rate
 from distrl.operations.evaluation_records import POLICY, Circumstances, keep
@@ -234,6 +234,8 @@ def _require_fit(env: CheckedEnv, stored: StoredPolicy) -> None:
             env.spaces.action_vector(learned_on.action(action))
     except (ValueError, TypeError, LookupError) as error:
         raise InputError(f"'{env.name}' does not fit the run's policy: {error}.") from error
+    owners = f"'{env.name}'", f"the policy of '{stored.name}'"
+    require_controls_in_order(labels(env)["control_names"], stored.task.control_names, owners)
 
 
 def _by_name(env: CheckedEnv, stored: StoredPolicy, memory: Memory) -> Affine:

@@ -16,7 +16,7 @@ from distrl.envs.actuators import has_actuators, usual_ranges
 from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
 from distrl.logs.log import Log
-from distrl.logs.names import certain_order
+from distrl.logs.names import certain_order, require_controls_in_order
 from distrl.operations.data import conformed, named
 from distrl.operations.inspection import Inspected
 from distrl.operations.resolve import Resolved
@@ -121,7 +121,10 @@ class FamilyPlan:
                 )
             if isinstance(member, Recipe):
                 names = shape.sensor_names, nominal.described.sensor_names
-                order = certain_order(*names, (f"'{task.name}'", f"'{nominal.name}'"))
+                controls = task.described.control_names, nominal.described.control_names
+                owners = f"'{task.name}'", f"'{nominal.name}'"
+                require_controls_in_order(*controls, owners)
+                order = certain_order(*names, owners)
                 if order != sorted(order):
                     raise InputError(
                         f"The simulator '{task.name}' has the sensors of '{nominal.name}' in "

@@ -18,7 +18,7 @@ from distrl.envs.spaces import Spaces
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import Result, watched
 from distrl.logs.log import Log
-from distrl.logs.names import listed, order_by_name
+from distrl.logs.names import listed, order_by_name, require_controls_in_order
 from distrl.operations.resolve import Resolved
 from distrl.store.manifests import TASK_LABELS, EntryManifest, StoredTask
 from distrl.store.tasks import files_used, outline, stored_log, stored_task
@@ -124,6 +124,7 @@ class Inspected:
                 f"--same-sensors pairs sensors by their places, but {owners[0]} has {listed(ours)} "
                 f"and {owners[1]} has {listed(theirs)}. Put them in one order, or drop the flag."
             )
+        require_controls_in_order(self.described.control_names, source.task.control_names, owners)
 
     def renamed(self, name: str) -> Self:
         return replace(
