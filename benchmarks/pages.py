@@ -1,4 +1,4 @@
-"""Every part's tables as Markdown, two overviews of them, and their places in the docs."""
+"""Every part's tables as Markdown, three overviews of them, and their places in the docs."""
 
 import re
 from functools import partial
@@ -11,7 +11,10 @@ from benchmarks.parts import PARTS
 from benchmarks.results import Results, Unmeasured
 
 DOCS, UNMEASURED = HERE.parent / "docs", "Not yet measured on this code."
-OVERVIEWS = "summary", "coverage"
+OVERVIEWS = "summary", "headline", "coverage"
+PAGES = DOCS / "benchmarks.md", DOCS / "published.md", HERE.parent / "README.md"
+# The README repeats the summary's rows whose names match this.
+_HEADLINE = "Score with|Lead over fine-tuned|The vessel.*no flags"
 
 
 def tables(jobs, records):
@@ -19,6 +22,7 @@ def tables(jobs, records):
     unfinished = {job.part for job in jobs if job.key not in done}
     makers = {name: make for part in PARTS.values() for name, make in part.TABLES.items()}
     makers["summary"] = partial(_summary, unfinished)
+    makers["headline"] = partial(_headline, unfinished)
     found = {name: _markdown(make, results) for name, make in makers.items()}
     return found | {"coverage": _coverage(jobs, records)}
 
@@ -41,6 +45,11 @@ def _summary(unfinished, results):
                 figure, runs, verdict = UNMEASURED, 0, "-"
             rows.append((*words, figure, runs, verdict))
     return pd.DataFrame(rows, columns=["what", "goal", "measured: mean (worst)", "runs", "met"])
+
+
+def _headline(unfinished, results):
+    rows = _summary(unfinished, results)
+    return rows[rows.what.str.match(_HEADLINE)]
 
 
 def _coverage(jobs, records):
@@ -77,5 +86,5 @@ def write(tables, records):
         (DOCS / "scores.png").unlink(missing_ok=True)
         tables = tables | {"plot": UNMEASURED}
     block = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
-    for page in (DOCS / "benchmarks.md", DOCS / "published.md"):
+    for page in PAGES:
         page.write_text(block.sub(lambda m: f"{m[1]}{tables[m[2]]}\n{m[3]}", page.read_text()))

@@ -162,6 +162,14 @@ def test_drbdist_grows_with_the_change(carts):
     assert own < near < far
 
 
+def test_a_poorly_trained_source_is_still_the_nearest_to_its_own_task(carts):
+    library, heavier = distrl.Library("both", inline=True), distrl.Task(Cart, {"mass": 1.15})
+    carts.copy("cart", to=library)
+    library.add(heavier, name="heavier", settings=QUICK | {"family_updates": 120})
+    rows = library.rank(heavier, same_sensors=True).set_index("source")
+    assert rows.distance["heavier"] < rows.distance["cart"] < rows.misfit["heavier"]
+
+
 def test_calibration_needs_no_declared_family(carts):
     result = carts.calibrate("cart", distrl.Task(Cart, {"mass": 2.0}), same_sensors=True)
     values = {row["name"]: row["value"] for row in result["parameters"]}

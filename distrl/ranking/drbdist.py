@@ -7,6 +7,7 @@ import numpy as np
 from distrl.alignment.pair import Pair
 from distrl.alignment.phi import Phi
 from distrl.alignment.probe import Probe
+from distrl.alignment.seeding import Inferred
 from distrl.alignment.source import Source
 from distrl.core.arrays import Array
 from distrl.core.settings import Settings
@@ -18,7 +19,10 @@ _MOST_ROWS = 4000
 
 
 class DRBDist:
-    """How badly the source's machine, at its own hidden layer, reconstructs the target's steps."""
+    """How badly the source's machine, at its own hidden layer, reconstructs the target's steps.
+
+    The machine's own error is discounted, or a well trained source would seem the nearest to all.
+    """
 
     def prepare(
         self, source: Source, settings: Settings, rng: np.random.Generator
@@ -26,8 +30,15 @@ class DRBDist:
         return {}
 
     def distance(self, prepared: dict[str, Array], pair: Pair) -> float:
-        machine = pair.source.trained.machine
-        return reconstruction(machine, pair.phi, pair.experience.steps, pair.probe).mean
+        source, phi, experience = pair.source, pair.phi, pair.experience
+        machine, probe = source.trained.machine, source.probe.thinned(_MOST_ROWS)
+        error, after_inference = (
+            reconstruction(each, phi, experience.steps, pair.probe).mean
+            for each in (machine, Inferred(source, phi, experience).machine)
+        )
+        # Each overstates it: one by states that the target never met, the other by a real gap.
+        own = min(Errors.of(machine.predict(probe)[:, :-1], probe).mean, after_inference)
+        return max(error - own, 0) / (1 - own) if own < 1 else 1.0
 
 
 def reconstruction(machine: Machine, phi: Phi, steps: Transitions, probe: Probe) -> Errors:

@@ -112,7 +112,7 @@ class Fitting:
         errors = [self._errors(m, phi) for m in (inferred.machine, source.trained.machine)]
         # Each source is resampled on the same runs of steps.
         swings = [e.resampled(RESAMPLES, generator(self.seed, "resample")) - e.mean for e in errors]
-        # No resampling shows how much of a distance is this machine's own error.
+        # No resampling shows how much of a score is this machine's own error.
         own = generator(self.seed, "own error", source.name).normal(size=RESAMPLES)
         return RankedSource(
             source=source.name,

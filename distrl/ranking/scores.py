@@ -37,8 +37,8 @@ class RankedSource:
     """How one source fits the target.
 
     Attributes:
-        distance: DRBDist, its machine's error on the probe at the source's own hidden layer.
-        misfit: the prediction error, which is that error after inference. This field and
+        distance: DRBDist, or the chosen measure.
+        misfit: the prediction error, which is its machine's after inference. This field and
             `rehearsal_gap` are named after the released columns of a ranking.
         maps: the best φ, on which the figures rest, then others that act differently.
         rehearsal_gap: in the target's machine, 0 for the best mapped policy and 1 for a random one.
