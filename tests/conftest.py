@@ -8,6 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 from typer.testing import CliRunner
 
@@ -52,6 +53,12 @@ def own_caches(tmp_path_factory):
         for kind in ("CACHE", "STATE"):
             patch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.mktemp(kind.lower())))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """Beside a busy process, torch's threads spin in wait for each other."""
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)
