@@ -145,9 +145,11 @@ def test_the_trials_end_in_good_order_at_the_limit_on_failures(solved, limit):
     assert distrl.load_policy(run)(np.zeros(4)) in (0, 1)
 
 
-def test_a_failure_at_the_first_step_still_leaves_a_run(solved):
+@pytest.mark.parametrize("no_transfer", [False, True])
+def test_a_failure_at_the_first_step_still_leaves_a_run(solved, no_transfer):
     env = gym.wrappers.TimeLimit(Heater(power=1e4, loss=-5), 40)
-    run = solved.transfer(env, budget=500, max_failures=1, memory="auto", settings=QUICK)
+    options = {"max_failures": 1, "memory": "auto", "no_transfer": no_transfer}
+    run = solved.transfer(env, budget=500, settings=QUICK, **options)
     assert (run.target_steps, run.summary["failures"]) == (1, 1)
 
 

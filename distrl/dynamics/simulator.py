@@ -225,7 +225,7 @@ def _novelty(layers: list[Array]) -> Affine:
     real, *transferred = layers
     repeats = max([1, *(len(part) // (2 * len(real)) for part in transferred)])
     known = np.vstack([real] * repeats + transferred, dtype=float)
-    covariance = np.cov(known.T)
+    covariance = np.cov(known.T, bias=len(known) == 1)
     floor = 1e-3 * max(np.trace(covariance) / len(covariance), 1e-6)
     matrix = np.linalg.cholesky(np.linalg.inv(covariance + 10 * floor * np.eye(len(covariance))))
     share = hyper.KNOWN_SHARE_OF_SAMPLES if transferred else hyper.KNOWN_SHARE_OF_STEPS
