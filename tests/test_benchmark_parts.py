@@ -16,7 +16,7 @@ def test_jobs_have_distinct_keys_and_need_only_entries_that_can_be_added():
 
 def test_without_rows_each_table_of_the_docs_says_so():
     tables = pages.tables(all_jobs(), [])
-    text = "".join(page.read_text() for page in pages.PAGES)
+    text = "".join(page.read_text() for page in {*pages.DOCS.glob("*.md"), *pages.PAGES})
     assert sorted(re.findall(r"<!-- table: (\S+) -->", text)) == sorted([*tables, "plot"])
     summary, *_ = map(tables.pop, pages.OVERVIEWS)
     assert set(tables.values()) == {pages.UNMEASURED}
