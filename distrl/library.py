@@ -390,6 +390,7 @@ class Library:
         episodes: int = 20,
         seed: int = 0,
         task: TaskLike | None = None,
+        as_target: bool = False,
         set: dict[str, Any] | None = None,
         ending: Ending | None = None,
         baseline: Any = None,
@@ -402,6 +403,8 @@ class Library:
         A run keeps the episodes, and its report is written again. A `baseline` plays the same
         seeds, and is also the controller that the policy corrects, if it corrects one.
         `track={"speed": 20}` gives a sensor's set point, as a number or as another sensor's name.
+        `as_target` says that `task` is the plant behind a log or an experiment, so that its
+        episodes decide the report's verdict.
         """
         require_whole("episodes", episodes, 1, 10_000)
         require_whole("seed", seed, 0, MAX_SEED)
@@ -419,6 +422,7 @@ class Library:
             episodes,
             seed,
             self._context.progress,
+            as_target=as_target,
             by_bare_name=str(Path(run)) == stored.name,
         )
 

@@ -196,6 +196,26 @@ def test_a_seed_counts_once_and_other_conditions_and_policies_not_at_all(tank):
     assert re.search("not been evaluated.*leaves out 9 earlier evaluations", said())
 
 
+def test_the_plant_behind_a_log_decides_the_verdict_only_if_the_user_says_so(tank):
+    Path("run").rename("played")
+    tank.transfer("played", no_transfer=True, settings=ALONE["settings"], memory=0, out="run")
+    with_gain(0.5)
+    plant = {"task": "tank.py:Tank", "baseline": SLOW}
+    assert not tank.evaluate("run", **plant)["on_target"]
+    assert re.search("not been evaluated on its own target.*--task TASK --as-target", said())
+
+    Path("fast.py").write_text(tanks.TANK.replace("}, 0.5", "}, 0.1"))
+    with pytest.raises(distrl.InputError, match=r"its step lasts 0.1 s, and that of '.*' 0.5 s"):
+        tank.evaluate("run", task="fast.py:Tank", as_target=True)
+    with pytest.raises(distrl.InputError, match=r"cannot be rebuilt.*can, so leave it out"):
+        tank.evaluate("played", **plant, as_target=True)
+
+    flags = "--task", "tank.py:Tank", "--set", "password=hunter2", "--baseline", SLOW
+    assert answer("evaluate", "run", *flags, "--as-target")["on_target"]
+    assert re.match("The evidence supports.*distrl cannot check: tank.py:Tank", said())
+    assert files_holding("hunter2", "run") == []
+
+
 def test_a_luckier_repeat_on_a_rig_replaces_nothing(tank):
     leaky = tanks.TANK.replace("[action[0] /", "[9 * Path('leak').exists() + action[0] /")
     Path("tank.py").write_text(f"from pathlib import Path\n{leaky}")

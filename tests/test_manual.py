@@ -15,6 +15,7 @@ import typer
 
 import distrl
 from distrl.cli.main import app
+from distrl.report.verdict import Case
 from tests.conftest import QUICK, ROOT, answer, invoke
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -64,12 +65,11 @@ def test_from_logs_alone_to_a_policy_that_beats_their_controller(no_pages):
     Path("quick.yaml").write_text(
         json.dumps(QUICK | {"family_updates": 1000, "learner_updates": 800})
     )
-    follow(blocks("docs/logs.md", "console")[0], "heater")
+    follow("".join(blocks("docs/logs.md", "console")[:2]), "heater")
     assert blocks("docs/logs.md", "yaml")[0] == Path("new.yaml").read_text()
     run = distrl.load_run("log-run")
     assert (run.target_steps, run.ranking.source[0], run.ranking.close[0]) == (0, "old", True)
-    plant = "--task", "heater.py:Heater", "--set", "power=7", "--set", "loss=0.08"
-    assert answer("evaluate", "log-run", *plant, "--baseline", "heater.py:PI")["gain"]["low"] > 0
+    assert Case.of(run.path).verdict().tone == "for"
     assert Path("policy.py").exists()
 
 

@@ -164,6 +164,12 @@ def test_what_is_ambiguous_is_announced_or_refused():
     assert any("read as discrete" in note for note in log.notes)
 
 
+def test_the_range_of_a_logs_controls_is_announced():
+    Path("log.csv").write_text("obs,action,reward\n1,-12,0\n2,0.5,0\n3,11.25,0\n4,0,0")
+    (log,) = resolve("log.csv")
+    assert any(note.endswith("its actions: action from -12 to 11.25.") for note in log.notes)
+
+
 def test_too_many_rows_are_refused_before_they_are_parsed(monkeypatch):
     Path("log.csv").write_text("obs,action,reward\n" + "1,1,1\n" * 5_000_001)
     monkeypatch.delattr(csv_table.pd, "read_csv")

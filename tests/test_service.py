@@ -295,6 +295,12 @@ def test_a_name_is_only_an_entrys(served, tiny, log):
     assert served.client.get("/entries/mass?json=1").status_code == 422
 
 
+def test_a_refusal_gives_advice_that_a_client_can_follow(served):
+    assert "`GET /entries` shows" in served.client.get("/entries/zzz").json()["detail"]
+    detail = served.client.post("/rank", content="speed,volts\n" + "1,2\n" * 60).json()["detail"]
+    assert "`actions: [NAME, ...]` in the query." in detail
+
+
 def test_an_oversized_body_is_refused_before_it_is_read(served):
     with begun(served.client, Limits().body_bytes + 1) as connection:
         assert status_on(connection) == 413

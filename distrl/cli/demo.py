@@ -49,12 +49,17 @@ def tell(library: Library, run: Run) -> None:
         "1. Its first steps ranked the library:",
     )
     views.ranking(ranking := run.ranking.to_dict("records"), run.ranking.attrs["warnings"])
-    views.say("", "2. They showed which of its sensors stands for each of the source's:")
+    views.say(
+        "",
+        "2. They showed which of its sensors stands for each of the source's. This plant is wired "
+        "like its simulator, which distrl was not told:",
+    )
     views.sensor_map(read_table(run.path, "sensors").to_dict("records"))
     views.say(
         "",
         f"3. Its physics were inferred from them: {ranking[0]['member'] or 'no member fits'}.",
-        f"The truth is {', '.join(f'{name}={value}' for name, value in _PHYSICS.items())}.",
+        f"The truth is {', '.join(f'{name}={value}' for name, value in _PHYSICS.items())}. The "
+        "estimates are rounded to three digits, and `distrl calibrate` would give their intervals.",
         "",
         "4. The source's policy was adapted, and a second run learned without the library.",
     )

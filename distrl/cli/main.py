@@ -521,6 +521,13 @@ def evaluate(
     run: Annotated[Path, Argument(help=_POLICY)],
     episodes: Annotated[int, Option(metavar="N", help="Fresh episodes to play.")] = 20,
     task: Annotated[str | None, Option(help="Play this task, not the run's own.")] = None,
+    as_target: Annotated[
+        bool,
+        Option(
+            "--as-target",
+            help="That task is the plant behind the run's log, so its episodes decide the verdict.",
+        ),
+    ] = False,
     assignments: options.Set = None,
     track: Annotated[
         list[str] | None,
@@ -543,6 +550,7 @@ def evaluate(
             episodes=episodes,
             seed=seed,
             task=task,
+            as_target=as_target,
             set=options.constructor_arguments(assignments),
             ending=ending,
             baseline=baseline,

@@ -61,7 +61,7 @@ def entries(rows: Sequence[Row]) -> None:
         (
             row["name"],
             str(row["observation_dim"]),
-            str(row["actions"]) if row["policy_kind"] == "menu" else row["policy_kind"],
+            f"{row['actions']} choices" if row["policy_kind"] == "menu" else row["policy_kind"],
             *own,
             number(row["random_return"]),
             f"{_all_steps(row):,}",
@@ -174,7 +174,7 @@ def _run(summary: Row) -> None:
         summary["verdict"],
         *wording.extra_access(summary),
         f"Chosen: {summary['chosen']}",
-        *(f"Its networks were trained on: {name}" for name in summary.get("devices", ())),
+        *(f"The run trained on: {name}" for name in summary.get("devices", ())),
     )
     if summary["mean_return"] is not None:
         say(f"Mean return: {number(summary['mean_return'])} over {wording.evidence(summary)}")
@@ -195,8 +195,9 @@ def _run(summary: Row) -> None:
             cells.append(("Success rate", wording.success(summary), f"{rate:.0%}"))
         _table(["at an equal budget", "transfer", "no transfer"], cells)
         say(
+            wording.READING_METRICS,
             f"Effect of transfer on the final return, on this one seed: {comparison['effect']}. "
-            f"Measuring it took {summary['measuring_steps']:,} more steps."
+            f"Measuring it took {summary['measuring_steps']:,} more steps.",
         )
     say(f"Saved in {summary['path']}", f"Report: {summary['report']}")
 

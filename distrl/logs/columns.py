@@ -95,9 +95,9 @@ def find_columns(
     for part, usual in _REQUIRED.items():
         if not found[part]:
             raise InputError(
-                f"{file} has no column for the {part}. Name it {usual}, or give a task file with "
-                "`log: {path: FILE, observations: [NAME, ...], actions: [NAME, ...]}`, where a "
-                f"number counts columns from 0. Its columns are: {listed(names)}."
+                f"{file} has no column for the {part}. Name it {usual}, or give `observations: "
+                "[NAME, ...]` and `actions: [NAME, ...]` under `log:` in a task file. A number "
+                f"there counts columns from 0. Its columns are: {listed(names)}."
             )
     sensors, following = len(found["observations"]), len(found["next_observations"])
     if following not in (0, sensors):

@@ -170,6 +170,10 @@ def log_from_tables(
         raise InputError(
             f"No step of {file} has a next observation: no episode has over {spec.every} rows."
         )
+    if not discrete:
+        ranges = zip(_labels(first, "actions"), steps.actions.T, strict=True)
+        seen = [f"{name} from {own.min():.4g} to {own.max():.4g}" for name, own in ranges]
+        notes.append(f"A policy from this log alone stays within its actions: {listed(seen)}.")
     return Log(
         name,
         file,

@@ -12,7 +12,7 @@ _SENSORS_NAMED = 3
 _NOTABLE = 0.25
 
 
-def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
+def correspondence_tables(loop: Loop, controls: list[str]) -> dict[str, pd.DataFrame]:
     """For the sources of the result, or else for the one that ranked first."""
     sensors, actions, sureness = [], [], []
     if ranking := loop.choice.ranking:
@@ -36,7 +36,7 @@ def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
             if phi.sureness is not None:
                 names = node_names(source.sensor_names, len(source.action_set.controls))
                 sureness += [(source.name, *pair) for pair in zip(names, phi.sureness, strict=True)]
-            actions += [(source.name, *pair) for pair in _action_pairs(phi.actions)]
+            actions += [(source.name, *pair) for pair in _action_pairs(phi.actions, controls)]
     return {
         "sensors": pd.DataFrame(
             sensors, columns=["source", "source_sensor", "target_sensor", "weight"]
@@ -46,7 +46,7 @@ def correspondence_tables(loop: Loop) -> dict[str, pd.DataFrame]:
     }
 
 
-def _action_pairs(actions: ActionMap) -> list[tuple[str, str]]:
+def _action_pairs(actions: ActionMap, controls: list[str]) -> list[tuple[str, str]]:
     """Each target action beside the source's; for continuous ones, each control."""
     if actions.transform is None:
         pairs = zip(actions.target.menu, actions.source.menu[actions.rows], strict=True)
@@ -56,9 +56,9 @@ def _action_pairs(actions: ActionMap) -> list[tuple[str, str]]:
         notable = np.flatnonzero(np.abs(weights) >= _NOTABLE * np.abs(weights).max())
         return " ".join(f"{weights[index]:+.3g} × control {index}" for index in notable)
 
-    return [
-        (f"control {n}", mixture(column)) for n, column in enumerate(actions.transform.matrix.T)
-    ]
+    columns = actions.transform.matrix.T
+    names = controls or [f"control {n}" for n in range(len(columns))]
+    return list(zip(names, map(mixture, columns), strict=True))
 
 
 def _written(action: Array) -> str:

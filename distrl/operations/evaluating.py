@@ -24,6 +24,7 @@ from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
 from distrl.logs.names import listed as in_words
 from distrl.logs.names import order_by_name, require_controls_in_order
+from distrl.logs.steps import same_step
 from distrl.operations.arguments import listed
 from distrl.operations.endings import ending_counts, success_rate
 from distrl.operations.evaluation_records import POLICY, Circumstances, keep
@@ -56,10 +57,16 @@ def evaluate(
     episodes: int,
     seed: int,
     progress: Progress,
+    as_target: bool = False,
     by_bare_name: bool = True,
 ) -> dict[str, Any]:
     """`by_bare_name` says that an entry was given by its name alone, and not by its folder."""
     folder, pairs = stored.path, _pairs(track)
+    if as_target and stored.task.rebuildable:
+        raise InputError(
+            "--as-target is for a policy whose task cannot be rebuilt, such as one that was "
+            f"learned from a log. That of '{stored.name}' can, so leave it out."
+        )
     if (rebuilt := task is None) and by_bare_name and not (folder / REQUEST).exists():
         _require_unmistakable(stored)
     task = task or stored_recipe(stored.name, stored.task, folder, kwargs, stored.shelf)
@@ -71,7 +78,8 @@ def evaluate(
             f"{folder} was made under an action_filter. Evaluate it from Python with the same one, "
             "or with action_filter=lambda action: action to go without."
         )
-    match = _Match(Circumstances(stored, recipe, rebuilt, int(seed)), pairs, episodes, progress)
+    circumstances = Circumstances(stored, recipe, rebuilt, as_target, int(seed))
+    match = _Match(circumstances, pairs, episodes, progress)
     try:
         patience = stored.options["settings"]["step_timeout"]
         watched(match.play, patience) if recipe.live is None else match.play()
@@ -105,6 +113,8 @@ class _Match:
         with recipe.build() as env:
             _require_fit(env, stored)
             self.task = stored_task(recipe, env)
+            if self.circumstances.as_target:
+                _require_same_step(env.name, self.task, stored)
             self.track = self.task.set_points | _set_points(self.pairs, self.task.sensor_names)
             ours = self.ledgers[POLICY] = self._ledger(env)
             actor = stored.actor.within(ours.memory).behind(_by_name(env, stored, ours.memory))
@@ -236,6 +246,15 @@ def _require_fit(env: CheckedEnv, stored: StoredPolicy) -> None:
         raise InputError(f"'{env.name}' does not fit the run's policy: {error}.") from error
     owners = f"'{env.name}'", f"the policy of '{stored.name}'"
     require_controls_in_order(labels(env)["control_names"], stored.task.control_names, owners)
+
+
+def _require_same_step(name: str, task: StoredTask, stored: StoredPolicy) -> None:
+    given, learned = task.step_seconds, stored.task.step_seconds
+    if given and learned and not same_step(given, learned, to_learn=True):
+        raise InputError(
+            f"'{name}' is not the run's target: its step lasts {given:.4g} s, and that of "
+            f"'{stored.name}' {learned:.4g} s."
+        )
 
 
 def _by_name(env: CheckedEnv, stored: StoredPolicy, memory: Memory) -> Affine:

@@ -48,11 +48,15 @@ _tell = logging.getLogger("distrl").warning
 
 @dataclass(frozen=True)
 class Circumstances:
-    """The `stored` policy plays the `recipe`, which was `rebuilt` if no other task was given."""
+    """The `stored` policy plays the `recipe`, which was `rebuilt` if no other task was given.
+
+    With `as_target`, the user says that the recipe is the plant that the policy was learned on.
+    """
 
     stored: StoredPolicy
     recipe: Recipe
     rebuilt: bool
+    as_target: bool
     seed: int
 
     @cached_property
@@ -81,18 +85,21 @@ class Circumstances:
         given, own = self.recipe.safety.baseline, self.stored.task
         baseline = self._identified(given) if given else None
         same = task.env == own.env
+        arguments = {
+            key: task.kwargs.get(key, "its default")
+            for key in task.kwargs | (own.kwargs if same else {})
+            if not same or task.kwargs.get(key, ...) != own.kwargs.get(key, ...)
+        }
+        named = ", ".join([redacted(task.env), *(f"{k} = {v}" for k, v in task.kwargs.items())])
         manifest = EvaluationManifest(
             date=datetime.now().astimezone(),
             version=version("distrl"),
             policy=self.stored.hash,
             seed=self.seed,
-            arguments={
-                key: task.kwargs.get(key, "its default")
-                for key in task.kwargs | (own.kwargs if same else {})
-                if not same or task.kwargs.get(key, ...) != own.kwargs.get(key, ...)
-            },
+            arguments={} if self.as_target and not same else arguments,
             differences=self._differences(task, baseline),
-            by_name=not (task.rebuildable and own.rebuildable),
+            by_name=not (self.as_target or (task.rebuildable and own.rebuildable)),
+            as_target=named * self.as_target,
             stopped=stopped,
             baseline=baseline,
             track=track,
@@ -108,8 +115,8 @@ class Circumstances:
         files = data if self.rebuilt else code + data
         corrects_another = stored.actor.reads_baseline and baseline and baseline.as_in_run is False
         found = {
-            f"the task {redacted(task.env)}": not (self.rebuilt or alike),
-            f"another FMU or task file {played}": bool(task.fmu)
+            f"the task {redacted(task.env)}": not (self.rebuilt or alike or self.as_target),
+            f"another FMU or task file {played}": bool(task.fmu and not self.as_target)
             and (task.fmu, task.fmu_hash) != (own.fmu, own.fmu_hash),
             f"a changed {', '.join(files)} {played}": files,
             # Calling every termination a failure can only count against the policy.

@@ -252,7 +252,8 @@ def stored_recipe(
     if not task.rebuildable:
         raise InputError(
             f"'{name}' cannot be rebuilt: it came from a log or a Python object, or has arguments "
-            "that JSON does not keep. Name the task itself; `evaluate` takes it as --task."
+            "that JSON does not keep. Name the task itself. `evaluate` takes it as --task, and "
+            "counts it as the run's own plant with --as-target."
         )
     remember(given := dict(kwargs or {}))
     require_secrets(name, task, given)

@@ -225,7 +225,7 @@ def ranking_table(ranking: Ranking | None, library_size: int = 0) -> pd.DataFram
     return table
 
 
-def tables(loop: Loop, library_size: int) -> dict[str, pd.DataFrame]:
+def tables(loop: Loop, library_size: int, controls: list[str]) -> dict[str, pd.DataFrame]:
     leader, ledger = loop.selection.leader(), loop.ledger
     candidates = [
         {
@@ -242,7 +242,7 @@ def tables(loop: Loop, library_size: int) -> dict[str, pd.DataFrame]:
     ]
     return {
         **history_tables(ledger.history, ledger.action_set),
-        **correspondence_tables(loop),
+        **correspondence_tables(loop, controls),
         **_sample_tables(loop),
         "contestants": pd.DataFrame(candidates),
         "ranking": ranking_table(loop.choice.ranking, library_size),

@@ -168,7 +168,8 @@ class Plan:
         }
         # An extension must not keep the forecast of the policy that it replaces.
         remove_robustness(self.folder)
-        runs.write_tables(self.folder, results.tables(loop, len(self.request.sources)))
+        tables = results.tables(loop, len(self.request.sources), self.request.task.control_names)
+        runs.write_tables(self.folder, tables)
         runs.write_policies(self.folder, loop.selection.leader().policy, loop.checkpoints)
         write_learners(self.folder, loop.population.saved_learners())
         on_plant = loop.ledger.plant_seconds

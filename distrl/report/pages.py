@@ -87,7 +87,7 @@ def _run(folder: Path) -> dict[str, Any]:
     kinds = episodes["contestant"].map(kind_of).fillna("earlier")
     episodes = episodes.assign(use=kinds.where(episodes["purpose"] == "race", episodes["purpose"]))
     whole = episodes[episodes["ending"].isin(["terminated", "truncated"])]
-    tried = candidates[(candidates["steps"] > 0) | candidates["chosen"]]
+    tried = candidates[(candidates["steps"] > 0) | candidates["chosen"] | (not summary["budget"])]
     # A policy may come from a source that earned no credit. Earlier formats did not record which.
     origins = [source["name"] for source in summary["sources"]]
     origins += filter(None, candidates[candidates["chosen"]].get("source", []))

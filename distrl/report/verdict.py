@@ -86,7 +86,8 @@ class Case:
             return Verdict("open", "Do not use the policy yet: evidence is missing.", [reason])
         if not own.samples:
             reason = "Acceptance needs fresh episodes, whose returns and failures are counted."
-            headline = "Do not use the policy yet: it has not been evaluated."
+            where = " on its own target" * bool(self.apart)
+            headline = f"Do not use the policy yet: it has not been evaluated{where}."
             return Verdict("open", headline, [*self._in_the_run(), f"{reason} {self._how()}"])
         if against := self._against():
             return Verdict("against", against, [])
@@ -173,6 +174,7 @@ class Case:
         )
         stopped = sum(manifest.stopped for manifest in manifests)
         earlier = len(self.evaluations) - len(self._present)
+        vouched = "; ".join(dict.fromkeys(filter(None, (each.as_target for each in manifests))))
         found = {
             "All of those starts played out alike, so they say nothing about any other start.": (
                 len(self.own.samples) == 1 and len(self.own.samples[0].starts) > 1
@@ -180,6 +182,8 @@ class Case:
             "The target was a Python object, so only its name shows that it was the run's.": any(
                 manifest.by_name for manifest in manifests
             ),
+            f"Whoever evaluated it said that this is the run's target, which distrl cannot check: "
+            f"{vouched}.": vouched,
             f"A signal or an error stopped {counted(stopped, 'evaluation')}. The whole episodes "
             "count, but the one that was cut short does not.": stopped,
             f"In conditions other than the run's, it failed in {failures:,} of "
@@ -193,13 +197,11 @@ class Case:
         """How to get more episodes, `beside` that baseline or else the run's own."""
         task, words = self.request.task, ["distrl", "evaluate", "RUN"]
         commands = [each.command for each in self.request.invocations]
-        if not self.summary["budget"] or any(c.startswith("library.experiment") for c in commands):
-            return (
-                "distrl cannot play this target itself, so try the policy on your plant with "
-                "`distrl.load_policy`. `distrl evaluate RUN --task TASK` plays it on a simulator."
-            )
+        unplayed = not self.summary["budget"] or any(
+            command.startswith("library.experiment") for command in commands
+        )
         if not task.rebuildable:
-            words += ["--task", "TASK"]
+            words += ["--task", "TASK", *["--as-target"] * unplayed]
         words += [word for key in task.secrets for word in ("--set", f"{key}=...")]
         if compare or beside or self.request.options.get("baseline"):
             named = [name for each in commands for name in _baselines_in(each)]
@@ -213,6 +215,7 @@ class Case:
         return (
             f"{'To compare it' if compare else 'To play them'}, run `{shlex.join(words)}`, where "
             "RUN is this page's folder"
+            + " and TASK is your plant as a Gymnasium environment" * unplayed
             + ", or call `Library.evaluate` with the run's task and functions" * bool(python)
             + "."
         )

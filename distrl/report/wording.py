@@ -19,12 +19,17 @@ METRICS = {
     "transfer_ratio": "Transfer ratio of total rewards",
     "time_to_threshold": "Time to threshold, in target steps",
 }
+READING_METRICS = (
+    "The threshold is the task's own, or else 90% of the better run's gain over random actions. A "
+    "dash marks one that was never reached, or a ratio to a run that gained nothing."
+)
 _READING_SCORES = (
     "The predicted return is that of the source's policy before any learning, with an 80% "
     "interval. A lower score is better. It adds the error of the source's dynamics model on the "
     "probe (distance), the error that is left once that model is adapted to the target (prediction "
-    "error), the difference in goal, and how far the policy trails the best one in the target's "
-    "model (policy). 'First' is how often the source leads when the probe is resampled."
+    "error), the differences in the goal and in the number of sensors (size), and how far the "
+    "policy trails the best one in the target's model (policy). 'First' is how often the source "
+    "leads when the probe is resampled. A close source explains the target and shares its goal."
 )
 _READING_SUCCESS = (
     " 'Success' is the share of that policy's episodes that are forecast to reach the goal."
@@ -117,8 +122,9 @@ def _rounded(value: float | None) -> str:
 
 def extra_access(summary: dict[str, Any]) -> list[str]:
     """What a run had beyond the steps that it counted."""
+    recorded = f"{summary['data_steps']:,} recorded steps"
     sentences = {
-        "data_steps": f"It also used {summary['data_steps']:,} steps that were brought to it.",
+        "data_steps": f"It {'also used' if summary['budget'] else 'learned from'} {recorded}.",
         "simulator_calls": f"Its learner took {summary['simulator_calls']:,} simulator steps.",
         "source_steps": f"It took {summary.get('source_steps', 0):,} steps in sources' simulators.",
         "read_table": "Its measure read the target's transition table.",
@@ -148,12 +154,13 @@ def plant_facts(summary: dict[str, Any]) -> list[tuple[str, str]]:
     if length := summary.get("memory"):
         facts.append(("Memory", f"{length} {'step' if length == 1 else 'steps'}"))
     if baseline and baseline["episodes"]:
-        mean, count = number(baseline["mean_return"]), baseline["episodes"]
-        facts.append(("The baseline's return", f"{mean}, as the mean of {count}"))
+        mean, episodes = number(baseline["mean_return"]), counted(baseline["episodes"], "episode")
+        facts.append(("The baseline's return", f"{mean} over {episodes}"))
     if baseline and (gain := baseline["gain"]):
         text = f"{number(gain['mean'])} (95%: {number(gain['low'])} to {number(gain['high'])})"
         if gain["contestant"] != summary["chosen"]:
             text += f", for its best rival, the {gain['contestant']}"
+        text += ". This is the run's estimate from equal starts, which also rests on its model"
         facts.append(("Gain over the baseline", text))
     return facts
 
@@ -199,7 +206,7 @@ def tracking_cells(controllers: Iterable[dict[str, Any]]) -> dict[str, list[list
             settling = usual if row["settling_time"] is None else f"{usual} (worst {worst})"
         return {
             "overshoot": overshoot,
-            "settling time": settling,
+            "median settling time": settling,
             "responses that settled": f"{count - row['unsettled']:,} of {count:,}",
             "steady error": in_unit(row["steady_error"], row["unit"]),
             "mean error": in_unit(row["mean_error"], row["unit"]),

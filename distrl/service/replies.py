@@ -21,6 +21,7 @@ from distrl.store.storage import UnreachableError
 NOTE_HEADER = "Distrl-Note"
 # Proxies refuse an answer with long headers.
 _MOST_NOTES, _LONGEST_NOTE = 8, 480
+_TASK_FILE = re.compile("([Uu])nder `log:` in a task file")
 _STATUSES = {UnreachableError: 503, NoEntryError: 404, TooLargeError: 413}
 
 
@@ -45,6 +46,8 @@ class Replies:
         self._places = re.compile(rf" at (?:{library})(?!/)|(?:{library})/?|{temporary}/")
 
     def _pathless(self, text: str, log: str) -> str:
+        """A client has no task file either, and gives its keys as parameters."""
+        text = _TASK_FILE.sub(lambda found: f"{'I' if found[1] == 'U' else 'i'}n the query", text)
         return self._places.sub("", self._log.sub(lambda _: log, text))
 
     def noted(self, value: Any, notes: Iterable[str], log: str) -> Response:

@@ -60,6 +60,7 @@ class EvaluationManifest(Manifest, frozen=True):
         arguments: those of the task's arguments that differ from the run's, without secrets.
         differences: in words, whatever else differs from the run's target.
         by_name: whether the target was a Python object, of which only the name could be checked.
+        as_target: the task that the user said is the run's target, if they said so.
         stopped: whether a signal or an error ended it before it had played all its episodes.
         track: the set point of each sensor that was tracked: a number, or another sensor.
     """
@@ -71,6 +72,7 @@ class EvaluationManifest(Manifest, frozen=True):
     arguments: dict[str, Any]
     differences: list[str]
     by_name: bool
+    as_target: str = ""
     stopped: bool
     baseline: PlayedBaseline | None
     track: dict[str, float | str]
