@@ -263,6 +263,7 @@ def test_other_commands_point_to_that(verb):
         ({"rewrd": 1}, {}, "Did you mean 'reward'"),
         ({"step": 0}, {}, "step: Input should be greater than 0"),
         ({"max_episode_steps": 0}, {}, "max_episode_steps"),
+        ({"max_episode_steps": True}, {}, "at max_episode_steps: Input should be a valid integer"),
         ({"path": "gone.fmu"}, {}, "gone.fmu cannot be read"),
         ({}, {"resistence": 1}, "Did you mean 'resistance'"),
         ({}, {"efficiency": 1.5}, "declares a max of 1"),

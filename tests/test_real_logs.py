@@ -164,6 +164,20 @@ def test_what_is_ambiguous_is_announced_or_refused():
     assert any("read as discrete" in note for note in log.notes)
 
 
+@pytest.mark.parametrize(
+    ("block", "said"),
+    [
+        ("{path: log.csv, actions: {drive: [-12, 12]}}", "at log.actions: Input should be"),
+        ("{path: log.csv, observations: [a, 1.5]}", "at log.observations.1: Input should be"),
+        ("{path: log.csv, evry: 2}", "unknown key 'log.evry'"),
+    ],
+)
+def test_a_wrong_value_is_placed_by_the_files_own_keys(block, said):
+    Path("task.yaml").write_text(f"log: {block}")
+    with pytest.raises(distrl.InputError, match=said):
+        resolve("task.yaml")
+
+
 def test_the_range_of_a_logs_controls_is_announced():
     Path("log.csv").write_text("obs,action,reward\n1,-12,0\n2,0.5,0\n3,11.25,0\n4,0,0")
     (log,) = resolve("log.csv")

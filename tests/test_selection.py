@@ -246,9 +246,18 @@ def test_only_a_doubtful_map_that_trails_trains_less(trusted, returned, effort):
     assert seeded.effort == effort
 
 
-@pytest.mark.parametrize("plain_return", [-400, -50])
-@pytest.mark.parametrize(("prediction_error", "helped"), [(0.95, False), (0.3, True)])
-def test_a_source_that_explains_nothing_gets_no_credit(prediction_error, helped, plain_return):
+@pytest.mark.parametrize(
+    ("prediction_error", "plain_return", "helped"),
+    [
+        (0.95, -400, False),
+        (0.95, -50, False),
+        (0.55, -400, True),
+        (0.55, -50, False),
+        (0.3, -400, True),
+        (0.3, -50, True),
+    ],
+)
+def test_a_source_is_credited_as_far_as_it_explains(prediction_error, plain_return, helped):
     seeded = candidate("seeded", [-150] * 3, -150)
     seeded.policy, ledger = SimpleNamespace(kind="continuous"), probed("Pendulum-v1")
     loop = Loop(ledger, (), SimpleNamespace(settings=Settings(), memory=0), InlineWorkers())
@@ -256,9 +265,8 @@ def test_a_source_that_explains_nothing_gets_no_credit(prediction_error, helped,
         ledger, seeded, candidate("plain", [plain_return] * 3, plain_return)
     )
     loop.selection.credited = seeded.sources
-    loop.choice.ranking = SimpleNamespace(
-        sources=[SimpleNamespace(source="source", misfit=prediction_error)]
-    )
+    ranked = SimpleNamespace(source="source", misfit=prediction_error, close=prediction_error < 0.4)
+    loop.choice.ranking = SimpleNamespace(sources=[ranked])
     assert loop.selection.leader().kind == ("seeded" if plain_return < -150 else "plain")
     assert (bool(loop.sources), _verdict(loop).startswith("No source helped")) == (
         helped,

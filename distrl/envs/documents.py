@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -87,9 +89,19 @@ def validated(model: type[Model], data: object, origin: str) -> Model:
         return pydantic.TypeAdapter(model).validate_python(data, extra="forbid")
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "the top level"
+        where = ".".join(_keys(data, first["loc"], first["type"] == "missing")) or "the top level"
         if first["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             known = getattr(model, "__annotations__", {})
             hint = did_you_mean(where, known) or f" The keys are: {', '.join(known)}."
             raise InputError(f"{origin} has an unknown key '{where}'.{hint}") from error
         raise InputError(f"{origin}, at {where}: {first['msg']}.") from error
+
+
+def _keys(data: Any, location: Sequence[int | str], missing: bool) -> Iterator[str]:
+    """Pydantic's location of an error also names the members of unions, which no user wrote."""
+    for key in location:
+        with suppress(LookupError, TypeError):
+            data = data[key]
+            yield str(key)
+    if missing:
+        yield str(location[-1])

@@ -6,16 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from distrl.alignment.action_map import ActionMap
 from distrl.alignment.source import Source
-from distrl.core.arrays import Array
-from distrl.core.seeds import draw_seed, generator
+from distrl.core.seeds import draw_seed
 from distrl.core.settings import Settings
 from distrl.core.transitions import Transitions
 from distrl.envs.members import Members
 from distrl.envs.task import Recipe
 from distrl.envs.watchdog import watched
-from distrl.policies.actors import Actor
 from distrl.policies.exploration import Explorer
 from distrl.sources.course import Course
 from distrl.sources.evaluator import Evaluator, Outcomes
@@ -78,36 +75,6 @@ def train_in(
         winner = int(np.argmax([each.scores.mean() for each in outcomes]))
         outcome = finalists[winner], outcomes[winner], winner > 0, copies.steps
         return Training(course.solver, course.history, *outcome)
-
-    return watched(work, settings.step_timeout)
-
-
-def step_rewards(
-    policy: Actor,
-    members: Sequence[Recipe],
-    actions: ActionMap,
-    horizon: int,
-    settings: Settings,
-    seed: int,
-) -> tuple[Array, int]:
-    """A worker's job: a target policy's mean reward at each step of one episode on each member,
-    and the steps taken."""
-
-    def work() -> tuple[Array, int]:
-        with Members(members) as copies:
-            world, totals = (
-                copies.parallel(len(members), generator(seed, "forecast")),
-                np.zeros(horizon),
-            )
-            observations = world.reset(running := np.arange(len(members)))
-            for step in range(horizon):
-                commands = actions.to_source(policy.act(observations))
-                observations, rewards, terminated, truncated = world.step(running, commands)
-                totals[step], going = rewards.sum(), ~(terminated | truncated)
-                if not going.any():
-                    break
-                running, observations = running[going], observations[going]
-        return totals / len(members), copies.steps
 
     return watched(work, settings.step_timeout)
 

@@ -1,6 +1,5 @@
 """What each candidate is expected to earn from the real starts, by rollouts on the workers."""
 
-from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -23,9 +22,6 @@ _STARTS, _LARGE_TASKS_STARTS = 96, 17
 # Each step of a job has a fixed cost, which so many policies share.
 _POLICIES_PER_JOB = 4
 
-# Each candidate's expected reward at each step up to a horizon, from the task's usual starts.
-Forecaster = Callable[[list[Candidate], int], Array]
-
 
 @dataclass(frozen=True)
 class Judge:
@@ -44,39 +40,29 @@ class Judge:
 
 
 class Forecasts:
-    """They come from `forecaster` if there is one, and otherwise from the judge's machine."""
+    """They come from the judge's machine."""
 
-    def __init__(
-        self, ledger: Ledger, workers: Workers, judge: Judge, forecaster: Forecaster | None
-    ) -> None:
-        self._ledger, self._workers = ledger, workers
-        self._judge, self._forecaster = judge, forecaster
+    def __init__(self, ledger: Ledger, workers: Workers, judge: Judge) -> None:
+        self._ledger, self._workers, self._judge = ledger, workers, judge
         self._model = workers.share(judge.model)
-        self._started: list[tuple[list[Candidate], Future[Played] | None]] = []
+        self._started: list[tuple[list[Candidate], Future[Played]]] = []
 
     def start(self, candidates: list[Candidate]) -> None:
         ledger, (_, starts) = self._ledger, self._starts()
         for first in range(0, len(candidates), _POLICIES_PER_JOB):
-            some, job = candidates[first : first + _POLICIES_PER_JOB], None
-            if not self._forecaster:
-                policies = [candidate.policy.within(self._judge.memory) for candidate in some]
-                rng = generator(ledger.seed, "predict", ledger.spent)
-                job = self._workers.submit(_rollouts, self._model, policies, starts, rng)
+            some = candidates[first : first + _POLICIES_PER_JOB]
+            policies = [candidate.policy.within(self._judge.memory) for candidate in some]
+            rng = generator(ledger.seed, "predict", ledger.spent)
+            job = self._workers.submit(_rollouts, self._model, policies, starts, rng)
             self._started.append((some, job))
 
     def finish(self) -> None:
         """Wait for those that have been started, and give each candidate its own."""
         started, self._started = self._started, []
-        ledger, (first, starts) = self._ledger, self._starts()
+        ledger, (first, _) = self._ledger, self._starts()
         candidates = [candidate for some, _ in started for candidate in some]
-        if self._forecaster:
-            usual = self._forecaster(candidates, ledger.horizon)[:, None, None]
-            usual = usual.repeat(len(starts), axis=1)
-            nothing = np.zeros(usual.shape[:3])
-            played = Played(usual, nothing, nothing + np.nan, nothing)
-        else:
-            parts = [job.result() for _, job in started if job]
-            played = Played(*map(np.concatenate, zip(*parts, strict=True)))
+        parts = [job.result() for _, job in started]
+        played = Played(*map(np.concatenate, zip(*parts, strict=True)))
         experience = ledger.experience
         outcomes = (
             played.charged(experience),

@@ -82,10 +82,17 @@ class Loop:
 
     @property
     def leading_sources(self) -> dict[str, float]:
-        """The share that each source has in the leader, or in the steps that it learned from."""
-        credited, leader = self.selection.credited, self.selection.leader()
-        shares = {name: share / sum(credited.values()) for name, share in credited.items()}
-        return shares if leader.kind == "plain" else leader.sources
+        """The share that each source has in the leader, or in the steps that it learned from.
+
+        Any policy may lead a plain learner that has barely begun, so only a close source is taken
+        to have guided one that then won.
+        """
+        leader, ranking = self.selection.leader(), self.choice.ranking
+        if leader.kind != "plain":
+            return leader.sources
+        close = {ranked.source for ranked in (ranking.sources if ranking else ()) if ranked.close}
+        guides = {name: share for name, share in self.selection.credited.items() if name in close}
+        return {name: share / sum(guides.values()) for name, share in guides.items()}
 
     @property
     def sources(self) -> dict[str, float]:
@@ -186,8 +193,7 @@ class Loop:
             population.candidates(this_round),
             self.simulators.finish(simulated, this_round.steps),
         )
-        forecaster = self.simulators.forecaster(simulated, this_round, ledger)
-        selection.admit(chain(self.waiting, *trained, again), judge, forecaster)
+        selection.admit(chain(self.waiting, *trained, again), judge)
         self.waiting, self.learned_rows = [], ledger.history.rows
 
     def _begin_round(self, opens_round: bool) -> Round:

@@ -27,7 +27,7 @@ from distrl.transfer.caution import (
     may_replace,
 )
 from distrl.transfer.episodes import Controller, EpisodeRequest, Episodes, as_controller
-from distrl.transfer.forecasts import Forecaster, Forecasts, Judge
+from distrl.transfer.forecasts import Forecasts, Judge
 from distrl.transfer.ledger import GUIDED, Ledger
 from distrl.transfer.pace import Pace
 from distrl.transfer.schedule import Stage
@@ -114,9 +114,7 @@ class PolicySelection:
             candidate.estimate = float(mean)
         return standings
 
-    def admit(
-        self, newcomers: Iterable[Candidate], judge: Judge, forecaster: Forecaster | None = None
-    ) -> None:
+    def admit(self, newcomers: Iterable[Candidate], judge: Judge) -> None:
         """Add the newcomers, keep the most promising veterans, and forecast for all of them.
 
         Each forecast starts as its candidate arrives, and a later one of the same name replaces it.
@@ -129,7 +127,7 @@ class PolicySelection:
             kept = [self.leader(), *filter(None, [self.baseline])]
             kept += [c for c in ordered if c.episodes or c.kind == "mapped"]
         veterans = list({veteran.name: veteran for veteran in kept}.values())[:_VETERANS_KEPT]
-        self._forecasts = forecasts = Forecasts(self._ledger, self._workers, judge, forecaster)
+        self._forecasts = forecasts = Forecasts(self._ledger, self._workers, judge)
         forecasts.start(veterans)
         joining = dict[str, Candidate]()
         for newcomer in newcomers:

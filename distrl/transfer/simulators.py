@@ -3,20 +3,15 @@
 from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
 from distrl.alignment.phi import Phi
 from distrl.alignment.source import Source
-from distrl.core.arrays import Array
-from distrl.core.samples import Experience
 from distrl.dynamics.calibration import Calibration
 from distrl.envs.task import Recipe
-from distrl.sources.retraining import Training, step_rewards, train_in
+from distrl.sources.retraining import Training, train_in
 from distrl.sources.study import Study, members_of
-from distrl.transfer.forecasts import Forecaster
-from distrl.transfer.ledger import Ledger
 from distrl.transfer.rounds import Round
 from distrl.transfer.standings import Candidate
 from distrl.transfer.tried_sources import TriedSource
@@ -24,22 +19,14 @@ from distrl.transfer.tried_sources import TriedSource
 _FITS = 12
 # A usual training takes this share of `source_steps`, on a large task.
 _TRAINING_SHARE = 0.025
-# The simulator forecasts for the selection only if its relative error on real rewards is within
-# this.
-_REWARD_ERROR = 0.25
 
 
 @dataclass(frozen=True)
 class SimulatedTraining:
-    """A running job that trains a policy in a source's simulator.
-
-    It is `faithful` if its members have the target's dynamics and rewards.
-    """
+    """A running job that trains a policy in a source's simulator."""
 
     name: str
     phi: Phi
-    members: list[Recipe]
-    faithful: bool
     job: Future[Training]
 
 
@@ -47,7 +34,9 @@ class SimulatedTraining:
 class Simulators:
     """The simulators of a run's sources.
 
-    `recipes` holds the sources that the run may build, and `spent` counts their steps.
+    `recipes` holds the sources that the run may build, and `spent` counts their steps. They
+    make no forecasts: a fit that lacks some of the target's physics can still explain its steps,
+    and would then underrate the learners that allow for them.
     """
 
     recipes: dict[str, Recipe] = field(default_factory=dict)
@@ -55,7 +44,6 @@ class Simulators:
     warnings: list[str] = field(default_factory=list)
     _families: dict[str, Source] = field(default_factory=dict)
     _trainings: dict[str, Training] = field(default_factory=dict)
-    _forecasts: dict[str, Array] = field(default_factory=dict)
 
     def begin(
         self, this_round: Round, running: list[TriedSource], effort: float
@@ -75,8 +63,9 @@ class Simulators:
             self._families[name] = study.calibratable(self.recipes[name])
             self.spent += study.spent
         source = self._families[name]
-        given = source, phi, this_round.experience, this_round.rng("calibrate")
-        fit, pays_alike = workers.submit(_fitted, *given).result()
+        seen = phi.to_source(this_round.experience.steps)
+        given = source.trained, source.ranges, seen, this_round.rng("calibrate")
+        fit = workers.submit(Calibration.of, *given).result()
         self.warnings = [
             f"No setting of the simulator of {name} explains the real steps, so training in it "
             "may not carry over."
@@ -86,9 +75,7 @@ class Simulators:
         steps = max(_FITS, round(effort * size * _TRAINING_SHARE * settings.source_steps))
         earlier = self._trainings.get(name, tried.shared)
         job = workers.submit(train_in, members, earlier, steps, settings, rng)
-        return SimulatedTraining(
-            name, phi, members, fit.explained and pays_alike and phi.unchanged, job
-        )
+        return SimulatedTraining(name, phi, job)
 
     def _usable(self, tried: TriedSource) -> bool:
         phi = tried.phi
@@ -105,49 +92,3 @@ class Simulators:
         policy = phi.carry(training.best.policy)
         if training.improved:
             yield Candidate(label, "seeded", policy, {name: 1.0}, phi, simulated=True)
-
-    def forecaster(
-        self, running: SimulatedTraining | None, this_round: Round, ledger: Ledger
-    ) -> Forecaster | None:
-        """The simulator's forecaster, if it is faithful.
-
-        It replaces the learned model, which overrates the policies that were trained in it.
-        """
-        # A simulator takes no memory or baseline, and says nothing of a policy's risks.
-        plain = ledger.memory.size == ledger.memory.sensors and not ledger.safety.protective
-        if not (running and running.faithful and plain):
-            return None
-        return partial(self._forecast, running, this_round)
-
-    def _forecast(
-        self,
-        running: SimulatedTraining,
-        this_round: Round,
-        candidates: list[Candidate],
-        horizon: int,
-    ) -> Array:
-        workers = this_round.workers
-        common = running.members, running.phi.actions, horizon, this_round.methods.settings
-        jobs = {
-            each.name: workers.submit(step_rewards, each.policy, *common, this_round.seed)
-            for each in {each.name: each for each in candidates}.values()
-            if len(self._forecasts.get(each.name, ())) != horizon
-        }
-        for name, job in jobs.items():
-            self._forecasts[name], spent = job.result()
-            self.spent += spent
-        return np.array([self._forecasts[each.name] for each in candidates])
-
-
-def _fitted(
-    source: Source, phi: Phi, experience: Experience, rng: np.random.Generator
-) -> tuple[Calibration, bool]:
-    """The calibration, and whether the family's rewards are the target's."""
-    steps = phi.to_source(experience.steps)
-    running = steps.going_on
-    expected, real = (
-        source.trained.inferred(steps).predict(steps)[running, -1],
-        steps.rewards[running],
-    )
-    alike = np.abs(expected - real).mean() <= _REWARD_ERROR * np.sqrt(np.mean(real**2))
-    return Calibration.of(source.trained, source.ranges, steps, rng), bool(alike)

@@ -31,7 +31,7 @@ class FmuSpec:
     observations: Annotated[list[str], pydantic.Field(min_length=1)]
     actions: Annotated[dict[str, Any], pydantic.Field(min_length=1)]
     reward: _Text
-    max_episode_steps: int = 1000
+    max_episode_steps: pydantic.StrictInt = 1000
     fails: _Text | None = None
     set_points: dict[str, Any] = field(default_factory=dict)
     starts: dict[str, Any] = field(default_factory=dict)
