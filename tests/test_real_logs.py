@@ -145,7 +145,7 @@ def test_text_tables_with_comments_spaces_or_no_header():
     np.savetxt("bare.dat", table)
     pd.DataFrame(table.to_numpy(float)).to_csv("counted.csv", index=False)
     for path in ("bare.dat", "counted.csv"):
-        with pytest.raises(distrl.InputError, match="a number counts columns from 0"):
+        with pytest.raises(distrl.InputError, match="A number there counts columns from 0"):
             resolve(path)
         numbers = {"observations": [0, 1, 2, 3], "actions": 4, "reward": 5, "terminated": 6}
         read(path=path, **numbers, truncated=7, next_observations=[8, 9, 10, 11])

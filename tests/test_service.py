@@ -225,7 +225,8 @@ def test_a_bad_log_gets_the_commands_own_message(served, tiny, log):
         said = invoke("rank", "log.csv", "--library", tiny.path, "--inline").stderr
         reply = served.client.post("/rank", content=body)
         assert reply.status_code == 422
-        assert reply.json()["detail"] == said.rpartition("Error: ")[2].strip()
+        said = said.rpartition("Error: ")[2].strip()
+        assert reply.json()["detail"] == said.replace("under `log:` in a task file", "in the query")
 
 
 def test_every_request_needs_the_token_before_its_body_is_read(served):

@@ -8,6 +8,7 @@ import numpy as np
 
 from distrl.alignment.phi import Phi
 from distrl.alignment.source import Source
+from distrl.core.samples import Experience
 from distrl.dynamics.calibration import Calibration
 from distrl.envs.task import Recipe
 from distrl.sources.retraining import Training, train_in
@@ -63,9 +64,8 @@ class Simulators:
             self._families[name] = study.calibratable(self.recipes[name])
             self.spent += study.spent
         source = self._families[name]
-        seen = phi.to_source(this_round.experience.steps)
-        given = source.trained, source.ranges, seen, this_round.rng("calibrate")
-        fit = workers.submit(Calibration.of, *given).result()
+        given = source, phi, this_round.experience, this_round.rng("calibrate")
+        fit = workers.submit(_calibrated, *given).result()
         self.warnings = [
             f"No setting of the simulator of {name} explains the real steps, so training in it "
             "may not carry over."
@@ -92,3 +92,9 @@ class Simulators:
         policy = phi.carry(training.best.policy)
         if training.improved:
             yield Candidate(label, "seeded", policy, {name: 1.0}, phi, simulated=True)
+
+
+def _calibrated(
+    source: Source, phi: Phi, experience: Experience, rng: np.random.Generator
+) -> Calibration:
+    return Calibration.of(source.trained, source.ranges, phi.to_source(experience.steps), rng)
