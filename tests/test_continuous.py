@@ -78,7 +78,7 @@ def test_transfer_improves_on_the_source_from_its_corrected_dynamics(thrusters, 
     assert np.polyfit(held_out.predicted_change, held_out.real_change, 1)[0] == pytest.approx(
         1, abs=0.15
     )
-    assert "control 2" in (run.path / "report.html").read_text()
+    assert "× action_2" in (run.path / "report.html").read_text()
 
 
 def test_the_sources_policy_takes_over_the_probe(thrusters, no_pages):

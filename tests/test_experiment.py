@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,14 @@ def test_an_experiment_is_the_same_run_as_a_transfer(solved, inline):
     assert experiment.run.summary["chosen"] == run.summary["chosen"]
     assert experiment.run.summary["finished"]
     assert len(rests) >= 3
+
+
+def test_the_plant_of_an_experiment_counts_as_its_target_if_the_user_says_so(empty):
+    with empty.experiment(*SPACES, out="run", **OPTIONS) as experiment:
+        for number, episode in enumerate(experiment):
+            play(episode, plant(), number)
+    evaluate = partial(empty.evaluate, "run", task=plant, episodes=2)
+    assert (evaluate()["on_target"], evaluate(as_target=True)["on_target"]) == (False, True)
 
 
 def test_misuse_is_refused_and_loses_no_step(empty):

@@ -34,7 +34,7 @@ class Labels:
                 [end if math.isfinite(end) else None for end in map(float, ends)]
                 for ends in zip(sensors.low, sensors.high, strict=True)
             ],
-            task.control_names or [f"action_{index}" for index in range(len(controls))],
+            task.named_controls(len(controls)),
             [[float(control.low), float(control.high)] for control in controls],
             task.units,
             task.set_points,

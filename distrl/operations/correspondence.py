@@ -54,11 +54,9 @@ def _action_pairs(actions: ActionMap, controls: list[str]) -> list[tuple[str, st
 
     def mixture(weights: Array) -> str:
         notable = np.flatnonzero(np.abs(weights) >= _NOTABLE * np.abs(weights).max())
-        return " ".join(f"{weights[index]:+.3g} × control {index}" for index in notable)
+        return " ".join(f"{weights[index]:+.3g} × action_{index}" for index in notable)
 
-    columns = actions.transform.matrix.T
-    names = controls or [f"control {n}" for n in range(len(columns))]
-    return list(zip(names, map(mixture, columns), strict=True))
+    return list(zip(controls, map(mixture, actions.transform.matrix.T), strict=True))
 
 
 def _written(action: Array) -> str:

@@ -35,7 +35,7 @@ from distrl.operations.resolve import (
     names_a_file,
     stored_recipe,
 )
-from distrl.report.evidence import Evidence, control_figures, control_names, traces
+from distrl.report.evidence import Evidence, control_figures, traces
 from distrl.store.evaluations import Evaluation
 from distrl.store.journal import REQUEST
 from distrl.store.manifests import ENTRY, StoredTask
@@ -187,7 +187,7 @@ class _Match:
             "endings": ending_counts(judge, counted),
             "success_rate": success_rate(judge, counted),
             "measuring_steps": self.spent,
-            "control_names": control_names(self.task, judge.action_set),
+            "control_names": self.task.named_controls(len(judge.action_set.controls)),
             **ours,
             "baseline": baseline,
             "gain": gain,

@@ -26,6 +26,7 @@ from distrl.store.evaluations import (
     EvaluationManifest,
     Outcome,
     PlayedBaseline,
+    assignments,
     write_evaluation,
 )
 from distrl.store.manifests import StoredTask
@@ -84,28 +85,31 @@ class Circumstances:
             played[episode.contestant] += 1
         given, own = self.recipe.safety.baseline, self.stored.task
         baseline = self._identified(given) if given else None
-        same = task.env == own.env
-        arguments = {
-            key: task.kwargs.get(key, "its default")
-            for key in task.kwargs | (own.kwargs if same else {})
-            if not same or task.kwargs.get(key, ...) != own.kwargs.get(key, ...)
-        }
-        named = ", ".join([redacted(task.env), *(f"{k} = {v}" for k, v in task.kwargs.items())])
         manifest = EvaluationManifest(
             date=datetime.now().astimezone(),
             version=version("distrl"),
             policy=self.stored.hash,
             seed=self.seed,
-            arguments={} if self.as_target and not same else arguments,
+            arguments=self._changed_arguments(task),
             differences=self._differences(task, baseline),
             by_name=not (self.as_target or (task.rebuildable and own.rebuildable)),
-            as_target=named * self.as_target,
+            as_target=", ".join([redacted(task.env), *assignments(task.kwargs)]) * self.as_target,
             stopped=stopped,
             baseline=baseline,
             track=track,
             outcomes=outcomes,
         )
         return Evaluation.of(manifest, [steps for _, steps in judge.history])
+
+    def _changed_arguments(self, task: StoredTask) -> dict[str, Any]:
+        given, own = task.kwargs, self.stored.task.kwargs
+        if task.env != self.stored.task.env:
+            return {} if self.as_target else given
+        return {
+            key: given.get(key, "its default")
+            for key in given | own
+            if given.get(key, ...) != own.get(key, ...)
+        }
 
     def _differences(self, task: StoredTask, baseline: PlayedBaseline | None) -> list[str]:
         stored, own, (code, data) = self.stored, self.stored.task, self._changed_files

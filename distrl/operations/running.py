@@ -168,7 +168,8 @@ class Plan:
         }
         # An extension must not keep the forecast of the policy that it replaces.
         remove_robustness(self.folder)
-        tables = results.tables(loop, len(self.request.sources), self.request.task.control_names)
+        controls = self.request.task.named_controls(len(loop.ledger.action_set.controls))
+        tables = results.tables(loop, len(self.request.sources), controls)
         runs.write_tables(self.folder, tables)
         runs.write_policies(self.folder, loop.selection.leader().policy, loop.checkpoints)
         write_learners(self.folder, loop.population.saved_learners())

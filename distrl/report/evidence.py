@@ -155,10 +155,6 @@ def traces(counted: Iterable[Sample]) -> list[Trace]:
     return [(each.steps, each.outcome.failed) for sample in counted for each in sample.plays]
 
 
-def control_names(task: StoredTask, action_set: ActionSet) -> list[str]:
-    return task.control_names or [f"action_{n}" for n in range(len(action_set.controls))]
-
-
 def responses(
     episodes: Iterable[Trace], task: StoredTask, sensor: str, set_point: float | str
 ) -> list[tracking.Response]:

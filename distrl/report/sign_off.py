@@ -86,10 +86,8 @@ def _tracking(
     if not controllers:
         return None
     task, action_set = stored.task, stored.spaces.action_set
-    track, controls = (
-        dict[str, float | str](task.set_points),
-        evidence.control_names(task, action_set),
-    )
+    track = dict[str, float | str](task.set_points)
+    controls = task.named_controls(len(action_set.controls))
     for each in own.evaluations:
         track |= each.manifest.track
     # An earlier format may have stored other names than its task now gives.
@@ -171,7 +169,8 @@ def _gains(stored: StoredPolicy, program: dict[str, Any]) -> dict[str, Any] | No
     """A linear controller, as the exports compute it: a gain on each input, and an offset."""
     if stored.actor.kind != "linear" or any(program["activations"]):
         return None
-    task, controls = stored.task, evidence.control_names(stored.task, stored.spaces.action_set)
+    task = stored.task
+    controls = task.named_controls(len(stored.spaces.action_set.controls))
     controller = reduce(Affine.then, (Affine(*map(np.array, layer)) for layer in program["layers"]))
     inputs: list[tuple[str, str | None]] = [(name, name) for name in task.sensor_names]
     slot = [*task.sensor_names, *controls]

@@ -65,7 +65,7 @@ class Answers:
 
     def require(self, name: str) -> None:
         if name not in self._shelf:
-            raise NoEntryError(str(self._shelf.missing(name, "GET /entries")))
+            raise NoEntryError(str(self._shelf.missing(name)))
 
     def show(self, name: str) -> dict[str, Any]:
         self.require(name)

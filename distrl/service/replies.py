@@ -21,7 +21,12 @@ from distrl.store.storage import UnreachableError
 NOTE_HEADER = "Distrl-Note"
 # Proxies refuse an answer with long headers.
 _MOST_NOTES, _LONGEST_NOTE = 8, 480
-_TASK_FILE = re.compile("([Uu])nder `log:` in a task file")
+# A client has neither the command line nor a task file.
+_ADVICE = {
+    "`distrl list`": "`GET /entries`",
+    "Under `log:` in a task file": "In the query",
+    "under `log:` in a task file": "in the query",
+}
 _STATUSES = {UnreachableError: 503, NoEntryError: 404, TooLargeError: 413}
 
 
@@ -45,15 +50,15 @@ class Replies:
         self._log = re.compile(rf"{temporary}/distrl-log-\w+/log")
         self._places = re.compile(rf" at (?:{library})(?!/)|(?:{library})/?|{temporary}/")
 
-    def _pathless(self, text: str, log: str) -> str:
-        """A client has no task file either, and gives its keys as parameters."""
-        text = _TASK_FILE.sub(lambda found: f"{'I' if found[1] == 'U' else 'i'}n the query", text)
+    def _for_client(self, text: str, log: str) -> str:
+        for ours, theirs in _ADVICE.items():
+            text = text.replace(ours, theirs)
         return self._places.sub("", self._log.sub(lambda _: log, text))
 
     def noted(self, value: Any, notes: Iterable[str], log: str) -> Response:
         reply = json_reply(value)
         for note in list(dict.fromkeys(notes))[:_MOST_NOTES]:
-            line = self._pathless(note, log).encode("unicode_escape").decode().strip()
+            line = self._for_client(note, log).encode("unicode_escape").decode().strip()
             cut = line if len(line) <= _LONGEST_NOTE else f"{line[: _LONGEST_NOTE - 3]}..."
             reply.headers.append(NOTE_HEADER, cut)
         return reply
@@ -70,6 +75,6 @@ class Replies:
             # An error of a ranking's own thread arrives as the cause of another.
             kinds = type(error), type(error.__cause__)
             status = next((_STATUSES[kind] for kind in kinds if kind in _STATUSES), 422)
-            return refusal(status, self._pathless(str(error), log))
+            return refusal(status, self._for_client(str(error), log))
         self._tell("".join(traceback.format_exception(error)))
         return refusal(500, "The service failed. Its own output says why.")

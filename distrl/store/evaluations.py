@@ -81,8 +81,11 @@ class EvaluationManifest(Manifest, frozen=True):
     @property
     def conditions(self) -> str:
         """What differed from the run's own target, if anything did."""
-        arguments = (f"{key} = {value}" for key, value in sorted(self.arguments.items()))
-        return ", ".join([*self.differences, *arguments])
+        return ", ".join([*self.differences, *assignments(self.arguments)])
+
+
+def assignments(arguments: dict[str, Any]) -> list[str]:
+    return [f"{key} = {value}" for key, value in sorted(arguments.items())]
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,9 @@ class StoredTask(pydantic.BaseModel, frozen=True):
         """The names of the user's files that are stored, the main one first."""
         return [self.env] if self.fmu else list(self.code)
 
+    def named_controls(self, count: int) -> list[str]:
+        return self.control_names or [f"action_{index}" for index in range(count)]
+
     def find_folder(self, home: Path) -> Path | None:
         """The folder of the user's files, if it can be found from the run or entry in `home`."""
         known, origins = (

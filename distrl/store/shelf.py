@@ -211,6 +211,6 @@ class Shelf:
         if name not in self:
             raise self.missing(name)
 
-    def missing(self, name: str, listing: str = "distrl list") -> InputError:
-        hint = did_you_mean(name, self.names()) or f" `{listing}` shows its entries."
+    def missing(self, name: str) -> InputError:
+        hint = did_you_mean(name, self.names()) or " `distrl list` shows its entries."
         return InputError(f"The library at {self.location} has no entry '{name}'.{hint}")
