@@ -36,6 +36,14 @@ def meet(folder, count, stalling=None):
     return node
 
 
+def gather(folder, count):
+    """Wait until so many jobs run at once."""
+    Path(folder, f"gathered-{os.getpid()}").touch()
+    while len(list(Path(folder).glob("gathered-*"))) < count:
+        time.sleep(0.05)
+    return os.getpid()
+
+
 class Sampled(PendulumBalance):
     def __init__(self, folder):
         super().__init__()

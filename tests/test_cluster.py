@@ -20,6 +20,7 @@ from distrl.alignment.source import Source
 from distrl.cluster import actors, attempts, pool
 from distrl.cluster.session import loopback_only
 from distrl.dynamics.devices import gpu_fault
+from distrl.sources import study
 from tests.conftest import ENVS, QUICK, wait_until
 from tests.user_envs import Chain
 
@@ -109,6 +110,33 @@ def test_a_slow_simulator_is_stepped_on_several_nodes_survives_a_kill_and_matche
     assert hashes[0] == hashes[1]
     assert len(list(Path().glob("killed-*"))) == 1
     assert len(nodes_of("stepper")) > 1
+
+
+def test_more_jobs_than_cpus_run_at_once_until_the_widening_ends(cluster, probes):
+    with cluster.workers.widened(4) as workers:
+        jobs = [workers.submit(probes.gather, str(Path.cwd()), 4) for _ in range(4)]
+        processes = {job.result(timeout=120) for job in jobs}
+        assert len(processes) == 4 > workers.size
+        assert workers.submit(os.getpid, trainer=True).result() not in processes
+    wait_until(lambda: not any(map(psutil.pid_exists, processes)))
+
+
+def test_the_samplers_that_are_asked_for_also_sample_the_family(cluster, monkeypatch):
+    widths, submit = [], actors.RayWorkers.submit
+
+    def noting(workers, function, *arguments, **options):
+        if function is study._sound_members:
+            widths.append((workers._unreserved or workers._workers)[0]._most)
+        return submit(workers, function, *arguments, **options)
+
+    monkeypatch.setattr(actors.RayWorkers, "submit", noting)
+    hashes = {
+        distrl.Library(name, inline=not samplers)
+        .add("distrl/SingleMass-v0", samplers=samplers, settings=QUICK)
+        .content_hash[0]
+        for name, samplers in (("wide", 4), ("inline", None))
+    }
+    assert (len(hashes), set(widths)) == (1, {4})
 
 
 def test_a_run_spreads_survives_kills_and_matches_inline(

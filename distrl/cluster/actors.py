@@ -46,14 +46,28 @@ class _Gpus:
     said_gone: bool = False
 
 
+def _opened_pool(
+    stack: ExitStack, most: int, kind: type, wanted: str, **resources: float
+) -> tuple[Pool, ThreadPoolExecutor]:
+    import ray
+
+    remote: Any = ray.remote(kind).options(scheduling_strategy="SPREAD", **resources)
+    actors, threads = Pool(remote.remote, most, wanted), ThreadPoolExecutor(most)
+    stack.callback(threads.shutdown, cancel_futures=True)
+    stack.callback(actors.close)
+    return actors, threads
+
+
+def _acquire(pool: Pool, wanted: Callable[[], bool]) -> tuple[Pool, Any]:
+    return pool, pool.acquire(wanted)
+
+
 class RayWorkers:
     """One worker a CPU. Trainers hold `gpus` each; where there is no GPU, the workers train too."""
 
     def __init__(self, address: str | None, gpus: float | None) -> None:
         with ExitStack() as stack:
             self._private = stack.enter_context(connected(address))
-            import ray
-
             # If the caller shut Ray down first, a waiting job would start one with its defaults.
             automatic = "ray._private.auto_init_hook.enable_auto_connect"
             stack.enter_context(mock.patch(automatic, False))
@@ -63,16 +77,7 @@ class RayWorkers:
                     f"--gpus {gpus:g} was asked for, but this machine has {present:g}."
                 )
             most = max(1, int(nodes.total("CPU"))) if self._private else _MOST_ACTORS
-
-            def pool(
-                kind: type, wanted: str, **resources: float
-            ) -> tuple[Pool, ThreadPoolExecutor]:
-                remote: Any = ray.remote(kind).options(scheduling_strategy="SPREAD", **resources)
-                actors, threads = Pool(remote.remote, most, wanted), ThreadPoolExecutor(most)
-                stack.callback(threads.shutdown, cancel_futures=True)
-                stack.callback(actors.close)
-                return actors, threads
-
+            pool = partial(_opened_pool, stack, most)
             self._workers = self._trainers = pool(Worker, "1 CPU for a worker", num_cpus=1)
             self._gpus = _Gpus(bool(gpus))
             if gpus := min(present, 1) if gpus is None else gpus:
@@ -82,6 +87,7 @@ class RayWorkers:
             self._resources = stack.pop_all()
         self.devices = set[str]()
         self._patience: Patience | None = None
+        self._unreserved: tuple[Pool, ThreadPoolExecutor] | None = None
 
     @property
     def size(self) -> int:
@@ -112,14 +118,15 @@ class RayWorkers:
 
         if trainer and self._has_trainers:
             return Attempts(call, self._acquire_trainer, self._trainers[1], self._patience).outcome
-        return Attempts(call, self._acquire_worker, self._workers[1], self._patience).outcome
+        pool, threads = self._unreserved if self._unreserved and not trainer else self._workers
+        return Attempts(call, partial(_acquire, pool), threads, self._patience).outcome
 
     def follow(
         self, function: Callable[..., Result], listen: Callable[[Any], None], *args: Any
     ) -> Future[Result]:
         self._require_open()
         call = partial(self._stream, (function, args), listen)
-        return Attempts(call, self._acquire_worker, self._workers[1]).outcome
+        return Attempts(call, partial(_acquire, self._workers[0]), self._workers[1]).outcome
 
     def _stream(self, job: object, listen: Callable[[Any], None], actor: Any) -> Any:
         import ray
@@ -134,6 +141,14 @@ class RayWorkers:
 
     def samplers(self, jobs: int, asked_for: int | None) -> RaySamplers:
         return RaySamplers(asked_for or max(1, self.size // jobs), bool(asked_for))
+
+    @contextmanager
+    def widened(self, count: int) -> Iterator["RayWorkers"]:
+        view = copy(self)
+        with ExitStack() as stack:
+            if count > self.size:
+                view._unreserved = _opened_pool(stack, count, Worker, "a sampler", num_cpus=0)
+            yield view
 
     @contextmanager
     def on_call(
@@ -154,9 +169,6 @@ class RayWorkers:
     def _has_trainers(self) -> bool:
         return self._trainers is not self._workers
 
-    def _acquire_worker(self, wanted: Callable[[], bool]) -> tuple[Pool, Any]:
-        return self._workers[0], self._workers[0].acquire(wanted)
-
     def _acquire_trainer(self, wanted: Callable[[], bool]) -> tuple[Pool, Any]:
         gpus, trainers = self._gpus, self._trainers[0]
 
@@ -169,7 +181,7 @@ class RayWorkers:
         if wanted() and not (gpus.unusable or gpus.said_gone):
             gpus.said_gone = True
             logging.getLogger("distrl").warning("The cluster has no GPU left, so CPUs train.")
-        return self._acquire_worker(wanted)
+        return _acquire(self._workers[0], wanted)
 
     def _passes_its_check(self, trainer: Any) -> bool:
         """Whether torch can use the trainer's GPU. If not, the trainer is ended."""

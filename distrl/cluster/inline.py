@@ -51,6 +51,9 @@ class InlineWorkers:
     def samplers(self, jobs: int, asked_for: int | None) -> None:
         return None
 
+    def widened(self, count: int) -> AbstractContextManager["InlineWorkers"]:
+        return nullcontext(self)
+
     def on_call(
         self, count: int, repeatable: bool, prepare: Callable[[], None]
     ) -> AbstractContextManager["InlineWorkers"]:

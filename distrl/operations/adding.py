@@ -130,7 +130,10 @@ class Addition:
     def _add(self, planned: list[_Planned], errors: list[DistrlError]) -> list[dict[str, Any]]:
         added: list[EntryManifest] = []
         if planned:
-            with self.context.workers() as workers, ExitStack() as claims:
+            with self.context.workers() as cluster, ExitStack() as claims:
+                at_once = min(len(planned), cluster.size)
+                # A family takes about as many steps as the solving, so the samplers take both.
+                workers = claims.enter_context(cluster.widened(at_once * (self.samplers or 0)))
                 # A thread that hangs in its task would otherwise never give up its entry's folder.
                 claim = {plan.name: claims.enter_context(ExitStack()) for plan in planned}
                 samplers = workers.samplers(len(planned), self.samplers)
