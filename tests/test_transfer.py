@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import distrl
+from distrl.transfer.forecasts import Forecasts
+from distrl.transfer.tried_sources import SourceChoice
 from tests.conftest import ENVS, QUICK, answer, command, invoke, mean_return, snapshot
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -184,3 +186,24 @@ def test_a_ranking_predicts_the_return_and_puts_close_sources_first(solved):
     assert first.predicted_return == pytest.approx(own["mean_return"], abs=0.35 * gain)
     assert first.predicted_low <= first.predicted_return <= first.predicted_high
     assert first.predicted_high == pytest.approx(own["mean_return"], abs=0.35 * gain)
+
+
+@pytest.mark.parametrize(
+    ("close", "max_failures", "plays"), [(0, None, True), (0, 5, False), (9, None, False)]
+)
+def test_forecasts_cannot_dismiss_an_inexact_sources_policy_unless_the_plant_is_protected(
+    solved, monkeypatch, close, max_failures, plays
+):
+    def against_mapped_policies(forecasts, finish=Forecasts.finish):
+        mapped = [c for some, _ in forecasts._started for c in some if c.kind == "mapped"]
+        finish(forecasts)
+        for candidate in mapped:
+            candidate.forecast, candidate.failing = candidate.forecast - 1000, 1.0
+
+    monkeypatch.setattr(Forecasts, "finish", against_mapped_policies)
+    monkeypatch.setattr(SourceChoice, "may_know_the_target", lambda _: False)
+    monkeypatch.setattr("distrl.core.hyperparameters.CLOSE", close)
+    options = {"source": "mass", "budget": 600, "max_failures": max_failures, "settings": QUICK}
+    episodes = solved.transfer("distrl/SingleMass-v0", **options).episodes
+    first = episodes[episodes.purpose != "probe"].contestant.iloc[0]
+    assert first.startswith("mapped policy from mass") == plays

@@ -286,11 +286,23 @@ class Loop:
         yield from ledger.probe(min(steps, FIRST_LOOK))
         if not (guide := self._sure_policy()):
             yield from ledger.probe(steps)
-            # Policies that are trained in a large task's machine must measure up to this one.
-            if ledger.large and ledger.remaining:
-                guide = next((c for c in self._ranked() if c.phi and c.phi.trusted), None)
+            guide = self._policy_to_measure() if ledger.remaining else None
         if guide:
             yield from self._follow(guide, steps)
+
+    def _policy_to_measure(self) -> Candidate | None:
+        """The source's policy that plays first, where the machine is too inexact to judge it.
+
+        Policies that are trained in that machine must then measure up to its real episode.
+        """
+        mapped, ranking = self._ranked(), self.choice.ranking
+        if self.ledger.large:
+            return next((c for c in mapped if c.phi and c.phi.trusted), None)
+        assert ranking
+        if ranking.anything_close or self.ledger.safety.protective:
+            return None
+        useful = {ranked.source for ranked in ranking.sources if ranked.misfit < hyper.UNEXPLAINED}
+        return next((c for c in mapped if c.sources.keys() <= useful), None)
 
     def _follow(self, guide: Candidate, until: int) -> Episodes[None]:
         """Play a source's policy for at least one episode, and until there are so many steps."""
