@@ -25,7 +25,7 @@ class _Loader(yaml.SafeLoader):
     and 1:30 is text. It refuses a key that is given twice."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        tag = super().resolve(kind, value, implicit)
         return f"{_TAG}str" if tag in (f"{_TAG}int", f"{_TAG}float") and ":" in value else tag
 
     def construct_whole(self, node: yaml.ScalarNode) -> int:
