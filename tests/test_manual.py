@@ -73,7 +73,7 @@ def test_from_logs_alone_to_a_policy_that_beats_their_controller(no_pages):
     assert Path("policy.py").exists()
 
 
-def test_the_readmes_hopper_runs(no_pages):
+def test_the_readmes_hopper_runs(no_pages, recwarn):
     Path("quick.yaml").write_text(json.dumps(QUICK | {"family_updates": 500}))
     for line in blocks("README.md", "console")[0].replace("2000", "300").splitlines():
         arguments = shlex.split(line)[1:]
@@ -85,6 +85,7 @@ def test_the_readmes_hopper_runs(no_pages):
     assert (run.ranking.source[0], run.ranking.close[0]) == ("Hopper-v5", True)
     # Under random actions it falls at once, with a return of about 15.
     assert result["mean_return"] > 100
+    assert not [str(each.message) for each in recwarn if each.category is RuntimeWarning]
 
 
 def test_the_readmes_python(monkeypatch, no_pages):

@@ -13,12 +13,14 @@ from benchmarks.robustness import agreement
 from distrl.core.actions import ActionSet, Control
 from distrl.core.affine import Affine
 from distrl.core.memory import Memory
+from distrl.dynamics.machine import never_ending
 from distrl.dynamics.simulator import Simulator
+from distrl.dynamics.three_way import SharedHiddenRBM
 from distrl.envs.checked import CheckedEnv
 from distrl.operations.robustness import stretched
 from distrl.policies.actors import LinearActor
 from distrl.transfer.ledger import Ledger
-from distrl.transfer.perturbations import ClosedLoop, Perturbation
+from distrl.transfer.perturbations import ClosedLoop, Perturbation, Sensitivity
 from tests.conftest import QUICK
 from tests.heaters import FILE, LINEAR, PI
 
@@ -84,6 +86,28 @@ def test_the_policy_keeps_its_limit_on_changes(slide):
         closed = ClosedLoop(simulator, policy.within(memory), memory, starts, np.zeros(1))
         outcomes = closed.play([Perturbation()], np.random.default_rng(0))
         assert np.isfinite(outcomes.terminal_rewards.item()) == fails
+
+
+def test_a_rollout_that_runs_away_keeps_a_finite_return(slide):
+    """No ending stops it here, and the further it goes, the more the hidden layer's move adds."""
+    machine = slide.machine
+    source, gates, target = machine.rbm.weights
+    gates = np.random.default_rng(0).standard_normal(gates.shape, np.float32)
+    endless = replace(machine, ending_layers=never_ending(machine.ending_layers))
+    moving = replace(machine, rbm=SharedHiddenRBM(source, gates, target))
+    policy = LinearActor.of(Affine.linear(-np.eye(1)), Affine.linear(np.eye(1)), SLIDE)
+    closed = ClosedLoop(
+        replace(slide, machine=endless, horizon=300),
+        policy,
+        Memory(1, SLIDE),
+        np.array([[-1.0], [1.0]]),
+        np.zeros(1),
+        sensitivity=Sensitivity(moving, 0),
+    )
+    moves = [Perturbation(hidden=np.full(len(machine.hidden), size)) for size in (-1e3, 1e3)]
+    outcomes = closed.play(moves, np.random.default_rng(0))
+    assert outcomes.returns == pytest.approx(np.full((2, 2), 300))
+    assert outcomes.novel.all()
 
 
 def test_anchoring_keeps_the_order_and_the_bounds():

@@ -63,7 +63,9 @@ class Sensitivity:
         """The change in the standardised outputs, for states beside their actions' features."""
         source, hidden, target = self.machine.rbm.weights
         factors = self.machine.source_layer(inputs) @ source
-        return (factors * (moves.astype(np.float32) @ hidden[:-1])) @ target
+        change = (factors * (moves.astype(np.float32) @ hidden[:-1])) @ target
+        # It grows with the state, so without the machine's own bound a rollout could overflow.
+        return change.clip(-hyper.LARGEST_CHANGE, hyper.LARGEST_CHANGE)
 
 
 class Outcomes(NamedTuple):
