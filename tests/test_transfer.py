@@ -189,10 +189,16 @@ def test_a_ranking_predicts_the_return_and_puts_close_sources_first(solved):
 
 
 @pytest.mark.parametrize(
-    ("close", "max_failures", "plays"), [(0, None, True), (0, 5, False), (9, None, False)]
+    ("close", "safety", "plays"),
+    [
+        (0, {}, True),
+        (0, {"max_failures": 5}, False),
+        (0, {"explore": lambda observation: int(observation[1] > 0)}, False),
+        (9, {}, False),
+    ],
 )
 def test_forecasts_cannot_dismiss_an_inexact_sources_policy_unless_the_plant_is_protected(
-    solved, monkeypatch, close, max_failures, plays
+    solved, monkeypatch, close, safety, plays
 ):
     def against_mapped_policies(forecasts, finish=Forecasts.finish):
         mapped = [c for some, _ in forecasts._started for c in some if c.kind == "mapped"]
@@ -203,7 +209,7 @@ def test_forecasts_cannot_dismiss_an_inexact_sources_policy_unless_the_plant_is_
     monkeypatch.setattr(Forecasts, "finish", against_mapped_policies)
     monkeypatch.setattr(SourceChoice, "may_know_the_target", lambda _: False)
     monkeypatch.setattr("distrl.core.hyperparameters.CLOSE", close)
-    options = {"source": "mass", "budget": 600, "max_failures": max_failures, "settings": QUICK}
+    options = {"source": "mass", "budget": 600, "settings": QUICK} | safety
     episodes = solved.transfer("distrl/SingleMass-v0", **options).episodes
     first = episodes[episodes.purpose != "probe"].contestant.iloc[0]
     assert first.startswith("mapped policy from mass") == plays

@@ -299,7 +299,9 @@ class Loop:
         if self.ledger.large:
             return next((c for c in mapped if c.phi and c.phi.trusted), None)
         assert ranking
-        if ranking.anything_close or self.ledger.safety.protective:
+        # A far source's unjudged policy is no safer than the random actions that a user ruled out.
+        guarded = self.ledger.safety.protective or not self.ledger.may_act_at_random
+        if ranking.anything_close or guarded:
             return None
         useful = {ranked.source for ranked in ranking.sources if ranked.misfit < hyper.UNEXPLAINED}
         return next((c for c in mapped if c.sources.keys() <= useful), None)
