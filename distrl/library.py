@@ -19,7 +19,7 @@ from distrl.core.errors import InputError
 from distrl.core.methods import MEASURES, choose_method
 from distrl.core.progress import under_way
 from distrl.core.settings import require_whole
-from distrl.core.workers import Progress, silent
+from distrl.core.workers import Progress, Workers, silent
 from distrl.envs.baseline import Baseline
 from distrl.envs.checked import Safety
 from distrl.envs.spaces import Spaces
@@ -39,7 +39,7 @@ from distrl.operations.arguments import (
 )
 from distrl.operations.calibrating import Calibrating, simulator_for
 from distrl.operations.catalogue import Catalogue
-from distrl.operations.context import Cluster, Context
+from distrl.operations.context import Context
 from distrl.operations.experiment import Experiment, Rig
 from distrl.operations.inspection import Inspected
 from distrl.operations.journalling import probe_folder
@@ -107,7 +107,7 @@ class Library:
             held.close()
 
     @contextmanager
-    def _workers(self) -> Iterator[Cluster]:
+    def _workers(self) -> Iterator[Workers]:
         if self._inline:
             yield InlineWorkers(use_gpu=self._gpus != 0)
             return

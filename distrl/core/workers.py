@@ -67,6 +67,10 @@ class Workers(Protocol):
     def samplers(self, jobs: int, asked_for: int | None) -> Samplers | None:
         """The samplers that each of `jobs` concurrent jobs may start, if there can be any."""
 
+    def widened(self, count: int) -> AbstractContextManager["Workers"]:
+        """The same workers, but `count` submitted jobs run at once even on fewer CPUs, as suits a
+        simulator that mostly waits. Trainers' jobs still take their turn."""
+
     def on_call(
         self, count: int, repeatable: bool, prepare: Callable[[], None]
     ) -> AbstractContextManager["Workers"]:

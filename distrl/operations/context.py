@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import gymnasium as gym
 
@@ -28,18 +28,12 @@ from distrl.store.shelf import Shelf
 Result = TypeVar("Result")
 
 
-class Cluster(Workers, Protocol):
-    def widened(self, count: int) -> AbstractContextManager[Workers]:
-        """The same workers, but `count` submitted jobs run at once even on fewer CPUs, as suits a
-        simulator that mostly waits. Trainers' jobs still take their turn."""
-
-
 @dataclass(frozen=True)
 class Context:
     """`workers` is opened only after the input has been checked, so that mistakes fail at once."""
 
     shelf: Shelf
-    workers: Callable[[], AbstractContextManager[Cluster]]
+    workers: Callable[[], AbstractContextManager[Workers]]
     progress: Progress
 
     def entry(self, task: TaskLike | None) -> str | None:
