@@ -13,6 +13,7 @@ from distrl.envs.checked import CheckedEnv
 from distrl.operations.results import _verdict
 from distrl.transfer.assignments import assignments
 from distrl.transfer.episodes import EpisodeRequest
+from distrl.transfer.forecasts import Forecasts, Judge
 from distrl.transfer.ledger import Ledger
 from distrl.transfer.loop import Loop
 from distrl.transfer.pace import Pace
@@ -176,6 +177,33 @@ def test_a_wild_forecast_does_not_bear_itself_out_by_completing_a_cut_episode():
     hovering.forecast[:, : HORIZON // 2] = 0.2
     hovering.episodes = [Episode(0, "race", "seeded", HORIZON // 2, 20, "cut", 0)]
     assert estimate([confirmed, hovering], -200).means.argmax() == 0
+
+
+@pytest.mark.parametrize(("ends_at_a_goal", "counted"), [(True, 150), (False, 600)])
+def test_a_cut_episode_keeps_its_pace_unless_it_is_on_its_way_to_a_goal(ends_at_a_goal, counted):
+    descending = candidate("seeded", [], 0, uncertain=1)
+    descending.episodes = [Episode(0, "race", "seeded", HORIZON // 4, 150, "cut", 0)] * 20
+    standings = estimate([descending], -200, 100, ends_at_a_goal)
+    assert standings.means[0] == pytest.approx(counted, rel=0.15)
+
+
+@pytest.mark.parametrize(("doubted", "winner"), [(False, "seeded"), (True, "mapped")])
+def test_a_doubted_forecast_does_not_displace_a_policy_that_has_landed(
+    monkeypatch, doubted, winner
+):
+    monkeypatch.setattr(Forecasts, "start", lambda *_: None)
+    monkeypatch.setattr(Forecasts, "finish", lambda *_: None)
+    monkeypatch.setattr(PolicySelection, "blind_to_clocks", lambda *_: None)
+    ledger = probed("MountainCar-v0", HORIZON)
+    landed, hovering = candidate("mapped", [250], 130), candidate("seeded", [], 950)
+    hovering.forecast[:, : HORIZON // 2] = 1.4
+    hovering.episodes = [Episode(0, "race", "seeded", HORIZON // 2, 140, "cut", 0)]
+    selection = PolicySelection(ledger, InlineWorkers())
+    landing = SimpleNamespace(terminated=np.array([False, True]), rewards=np.array([1, 100]))
+    selection.guide = SimpleNamespace(samples=landing)
+    selection.random_score = -480
+    selection.admit([landed, hovering], Judge(None, None, ledger.memory, {}, 0.6, doubted))
+    assert selection.leader().kind == winner
 
 
 def test_the_probe_is_evidence_about_the_policy_that_took_it():

@@ -189,18 +189,21 @@ def test_a_ranking_predicts_the_return_and_puts_close_sources_first(solved):
 
 
 @pytest.mark.parametrize(
-    ("close", "safety", "plays"),
+    ("close", "safety", "plays", "doubted"),
     [
-        (0, {}, True),
-        (0, {"max_failures": 5}, False),
-        (0, {"explore": lambda observation: int(observation[1] > 0)}, False),
-        (9, {}, False),
+        (0, {}, True, True),
+        (0, {"max_failures": 5}, False, True),
+        (0, {"explore": lambda observation: int(observation[1] > 0)}, False, False),
+        (9, {}, False, False),
     ],
 )
 def test_forecasts_cannot_dismiss_an_inexact_sources_policy_unless_the_plant_is_protected(
-    solved, monkeypatch, close, safety, plays
+    solved, monkeypatch, close, safety, plays, doubted
 ):
+    doubts = set()
+
     def against_mapped_policies(forecasts, finish=Forecasts.finish):
+        doubts.add(forecasts._judge.doubted)
         mapped = [c for some, _ in forecasts._started for c in some if c.kind == "mapped"]
         finish(forecasts)
         for candidate in mapped:
@@ -213,3 +216,4 @@ def test_forecasts_cannot_dismiss_an_inexact_sources_policy_unless_the_plant_is_
     episodes = solved.transfer("distrl/SingleMass-v0", **options).episodes
     first = episodes[episodes.purpose != "probe"].contestant.iloc[0]
     assert first.startswith("mapped policy from mass") == plays
+    assert doubts == {doubted}

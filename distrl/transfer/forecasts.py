@@ -29,7 +29,8 @@ class Judge:
 
     `model` is its `simulator`, or a wrapper of that. `memory` lays out the model's observations,
     and `sources` holds each source's share in the machine. `error` is its prediction error on the
-    steps that it had not yet seen.
+    steps that it had not yet seen. If it is `doubted`, the standings take all of its rollouts for
+    uncertain ones.
     """
 
     simulator: Simulator
@@ -37,6 +38,7 @@ class Judge:
     memory: Memory
     sources: dict[str, float]
     error: float
+    doubted: bool = False
 
 
 class Forecasts:

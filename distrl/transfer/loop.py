@@ -183,7 +183,9 @@ class Loop:
             population.train(this_round, assignment, fit, judge, values)
         best = int(np.argmin([each.error for each in judges]))
         self.machine_error = fits[best].error
-        self.judge = judge = self._for_forecasts(this_round, judges[best], fits[best].simulator)
+        judge = self._for_forecasts(this_round, judges[best], fits[best].simulator)
+        doubted = bool(self._partly_known_sources) and judge.error >= hyper.CLOSE
+        self.judge = judge = replace(judge, doubted=doubted)
         if opens_round:
             self._start_searches(this_round, judges, judge, values)
 
@@ -295,16 +297,24 @@ class Loop:
 
         Policies that are trained in that machine must then measure up to its real episode.
         """
-        mapped, ranking = self._ranked(), self.choice.ranking
+        mapped = self._ranked()
         if self.ledger.large:
             return next((c for c in mapped if c.phi and c.phi.trusted), None)
-        assert ranking
-        # A far source's unjudged policy is no safer than the random actions that a user ruled out.
-        guarded = self.ledger.safety.protective or not self.ledger.may_act_at_random
-        if ranking.anything_close or guarded:
+        if self.ledger.safety.protective:
             return None
-        useful = {ranked.source for ranked in ranking.sources if ranked.misfit < hyper.UNEXPLAINED}
-        return next((c for c in mapped if c.sources.keys() <= useful), None)
+        return next((c for c in mapped if c.sources.keys() <= self._partly_known_sources), None)
+
+    @property
+    def _partly_known_sources(self) -> set[str]:
+        """The sources whose policies may well work, though none of their machines is close.
+
+        Only real episodes can then judge them. Those are no safer than random actions, so there are
+        none where the user has ruled these out. A large task's budget holds too few.
+        """
+        ledger, ranking = self.ledger, self.choice.ranking
+        if not ranking or ranking.anything_close or ledger.large or not ledger.may_act_at_random:
+            return set()
+        return {ranked.source for ranked in ranking.sources if ranked.misfit < hyper.UNEXPLAINED}
 
     def _follow(self, guide: Candidate, until: int) -> Episodes[None]:
         """Play a source's policy for at least one episode, and until there are so many steps."""

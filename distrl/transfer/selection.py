@@ -12,6 +12,7 @@ from distrl.core import hyperparameters as hyper
 from distrl.core.arrays import Array
 from distrl.core.clocks import Clocks
 from distrl.core.episodes import Episode
+from distrl.core.goals import reaches_a_goal
 from distrl.core.seeds import generator
 from distrl.core.workers import Workers
 from distrl.policies.actors import ContinuousActor, LinearActor
@@ -58,6 +59,7 @@ class PolicySelection:
         # The source whose policy took the probe. Its random steps stand in for the target's.
         self.guide: Source | None = None
         self._forecasts: Forecasts | None = None
+        self._doubted = False
         self._pace, self._unweighed = Pace(ledger.history), 0
 
     @property
@@ -96,11 +98,21 @@ class PolicySelection:
                 score -= ledger.rule.step_cost * max(0, ledger.horizon - episode.steps)
                 episode = replace(episode, ending="truncated")
             episodes.append(replace(episode, episode_return=score))
-        return replace(candidate, episodes=episodes)
+        uncertain = np.maximum(candidate.uncertain, self._doubted)
+        return replace(candidate, episodes=episodes, uncertain=uncertain)
 
     @property
     def baseline(self) -> Candidate | None:
         return next((each for each in self.candidates if each.kind == "baseline"), None)
+
+    @property
+    def _ends_at_a_goal(self) -> bool:
+        """Whether a real episode has, or those of the source that took the probe."""
+        ledger = self._ledger
+        ended = (episode for episode in ledger.history.episodes if episode.ending == "terminated")
+        return any(map(ledger.reached, ended)) or bool(
+            self.guide and reaches_a_goal(self.guide.samples)
+        )
 
     @cached_property
     def standings(self) -> Standings:
@@ -108,7 +120,10 @@ class PolicySelection:
         if (steps := self._ledger.history.steps).rewards.max() <= 0:
             field, lowest = within_reach_of_the_best(field, self.random_score, self._ledger.horizon)
         standings = estimate(
-            field, max(self.random_score, lowest), steps.rewards[steps.terminated].max(initial=0)
+            field,
+            max(self.random_score, lowest),
+            steps.rewards[steps.terminated].max(initial=0),
+            self._ends_at_a_goal,
         )
         for candidate, mean in zip(self.candidates, standings.means, strict=True):
             candidate.estimate = float(mean)
@@ -128,6 +143,7 @@ class PolicySelection:
             kept += [c for c in ordered if c.episodes or c.kind == "mapped"]
         veterans = list({veteran.name: veteran for veteran in kept}.values())[:_VETERANS_KEPT]
         self._forecasts = forecasts = Forecasts(self._ledger, self._workers, judge)
+        self._doubted = judge.doubted
         forecasts.start(veterans)
         joining = dict[str, Candidate]()
         for newcomer in newcomers:

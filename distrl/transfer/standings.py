@@ -139,9 +139,13 @@ def within_reach_of_the_best(
 
 
 def estimate(
-    candidates: Sequence[Candidate], random_return: float, terminal_reward: float = 0.0
+    candidates: Sequence[Candidate],
+    random_return: float,
+    terminal_reward: float = 0.0,
+    ends_at_a_goal: bool = False,
 ) -> Standings:
-    """`terminal_reward` is the most that a real ending has paid."""
+    """`terminal_reward` is the most that a real ending has paid. A task `ends_at_a_goal` if its
+    good episodes stop before the horizon."""
     totals = [candidate.forecast.sum(1) for candidate in candidates]
     seen = [episode.episode_return for c in candidates for episode in c.episodes]
     whole = [total for candidate in candidates for total in candidate.returns]
@@ -150,7 +154,7 @@ def estimate(
     floor = min([random_return, *seen]) - (max(best - random_return, 0) or abs(random_return))
     forecasts = np.array([total.clip(floor).mean() for total in totals])
     rows = [
-        (index, *_evidence(candidate, episode, floor, terminal_reward))
+        (index, *_evidence(candidate, episode, floor, terminal_reward, ends_at_a_goal))
         for index, candidate in enumerate(candidates)
         for episode in candidate.episodes[-_LATEST_EPISODES:]
     ]
@@ -182,7 +186,11 @@ def estimate(
 
 
 def _evidence(
-    candidate: Candidate, episode: Episode, floor: float, terminal_reward: float
+    candidate: Candidate,
+    episode: Episode,
+    floor: float,
+    terminal_reward: float,
+    ends_at_a_goal: bool,
 ) -> tuple[float, float, float]:
     """The episode's return, completed by the forecast if it was stopped early; the forecast from
     its start less the mean forecast; and the share of the episode that was cut off."""
@@ -207,6 +215,8 @@ def _evidence(
     completed = min(completed, episode.episode_return + most)
     if rewards.sum() < floor or (trust[start] if known else trust.mean()) < _TRUSTED:
         completed = episode.episode_return / played
+        # Gains on the way to a goal end there, and do not go on for the whole horizon.
+        completed = min(completed, episode.episode_return) if ends_at_a_goal else completed
     unseen = (1 - played) * (episode.ending == "cut")
     return max(float(completed), floor), start_luck, unseen
 
